@@ -1,0 +1,91 @@
+"""The SSA structure that graphs and kernels share. Nothing here changes once it is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from accy.ir.errors import Source
+from accy.ir.formats import Format
+from accy.ir.types import BufferType, Shape, Type
+
+Dialect: TypeAlias = Literal["graph", "kernel"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Var:
+    """An SSA value, compared by identity."""
+
+    type: Type | BufferType
+
+    @property
+    def format(self) -> Format:
+        return self.type.format
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape if isinstance(self.type, Type) else ()
+
+
+class Attrs(dict[str, Any]):
+    """An op's attributes: a dict that cannot be changed, and so can be hashed."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("an op's attributes cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self.values()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attrs, (dict(self),)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Op:
+    """One operation. `attrs` holds every attribute of its table row, defaults included."""
+
+    name: str
+    operands: tuple[Var, ...]
+    results: tuple[Var, ...]
+    attrs: Mapping[str, Any]
+    regions: tuple[Region, ...] = ()
+    source: Source | None = None
+
+    @property
+    def result(self) -> Var:
+        (result,) = self.results
+        return result
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Region:
+    """Ops in order, with the values that they receive and yield.
+
+    A kernel's regions see the values around them. A graph's see only their own parameters.
+    """
+
+    params: tuple[Var, ...]
+    ops: tuple[Op, ...]
+    yields: tuple[Var, ...]
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at any depth, each before those inside it."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+    def captures(self) -> tuple[Var, ...]:
+        """The values from outside that are used at any depth, in order of first use."""
+        defined = set(self.params)
+        used: list[Var] = []
+        for op in self.ops:
+            used += op.operands
+            for region in op.regions:
+                used += region.captures()
+            defined.update(op.results)
+        return tuple(var for var in dict.fromkeys((*used, *self.yields)) if var not in defined)

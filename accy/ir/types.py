@@ -1,0 +1,85 @@
+"""The types of SSA values, and literal contents for them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from accy.ir.formats import Array, Format, Number, as_format
+
+Shape: TypeAlias = tuple[int, ...]
+Space: TypeAlias = Literal["global", "shared", "scratch"]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Type:
+    """A scalar, a kernel's vector, or a graph's tensor."""
+
+    format: Format
+    shape: Shape = ()
+
+    def __repr__(self) -> str:
+        return f"{self.format}{list(self.shape) if self.shape else ''}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class BufferType:
+    """Flat memory that a kernel indexes. A `size` of None is known only at launch."""
+
+    format: Format
+    size: int | None = None
+    space: Space = "global"
+
+    def __repr__(self) -> str:
+        return f"{self.space}<{self.format}{'' if self.size is None else f', {self.size}'}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """The bits of a value: every element in C order, or one that all elements share."""
+
+    type: Type
+    data: bytes
+
+    @staticmethod
+    def full(type: Type, number: Number) -> Constant:
+        return Constant.from_bits(type, type.format.encode(number))
+
+    @staticmethod
+    def from_bits(type: Type, bits: int) -> Constant:
+        return Constant(type, bits.to_bytes(type.format.nbytes, "little"))
+
+    @staticmethod
+    def of(array: Array | np.generic) -> Constant:
+        format = as_format(array.dtype)
+        data = np.asarray(array, format.dtype).tobytes()
+        first = data[: format.nbytes] or bytes(format.nbytes)
+        return Constant(Type(format, array.shape), first if data == first * array.size else data)
+
+    @property
+    def is_uniform(self) -> bool:
+        return len(self.data) == self.type.format.nbytes
+
+    @property
+    def bits(self) -> int:
+        """The bits of the first element."""
+        return int.from_bytes(self.data[: self.type.format.nbytes], "little")
+
+    @property
+    def array(self) -> Array:
+        """A read-only array; a uniform constant takes no memory."""
+        stored = np.frombuffer(self.data, self.type.format.dtype)
+        if self.is_uniform:
+            return np.broadcast_to(stored.reshape(()), self.type.shape)
+        return stored.reshape(self.type.shape)
