@@ -1,0 +1,155 @@
+"""Branches and loops, and the statements that check and print."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from accy.ir import AccyError, Region, Tree, Type, Var, f32, flatten, i1, i32
+from accy.kernel.values import Operand, Value, as_value, common_format, perform
+from accy.tracing import Trace, as_number, current_trace, step, user_source
+
+_NOTHING = Region((), (), ())
+
+
+def _build(trace: Trace, tree: Tree, vars: Sequence[Var]) -> Any:
+    return tree.build([Value(trace, var) for var in vars])
+
+
+def _returned(tree: Tree, returned: object, count: int, what: str) -> list[Operand]:
+    """The leaves of what a user's function returned, which must have the form of `tree`."""
+    if returned is None and count:
+        raise AccyError("missing_yield", f"{what} returns nothing, but must return a value")
+    found = len(flatten(returned)[0])
+    if found != count:
+        raise AccyError("carry_mismatch", f"{what} returns {found} values, but must return {count}")
+    return tree.leaves(returned, f"what {what} returns") if count else []
+
+
+def _typed(leaves: Sequence[Operand], models: Sequence[Var]) -> list[Var]:
+    """`leaves` as SSA values; a number takes the type of its model."""
+    pairs = zip(leaves, models, strict=True)
+    return [(x if isinstance(x, Value) else as_value(x, m.format, m.shape)).var for x, m in pairs]
+
+
+@contextmanager
+def when(predicate: Value | bool) -> Iterator[None]:
+    """Run the block only where `predicate` holds. Its values cannot be used afterwards."""
+    trace = current_trace("kernel")
+    source = user_source() if trace.by_user else None
+    with trace.scope() as scope:
+        yield
+    with trace.at(source):
+        regions = scope.finish(), _NOTHING
+        trace.attempt(lambda: trace.emit("if", as_value(predicate, i1).var, regions=regions))
+
+
+@step
+def cond(
+    predicate: Value | bool, then_fn: Callable[[], Any], else_fn: Callable[[], Any] = lambda: None
+) -> Any:
+    """Run one of two functions, and give what it returns: nothing, a value or a tuple."""
+    trace = current_trace("kernel")
+    with trace.scope() as first:
+        if_true, tree = flatten(then_fn())
+        trace.check([x.var for x in if_true if isinstance(x, Value)])
+    with trace.scope() as second:
+        if_false = _returned(tree, else_fn(), len(if_true), "the second branch")
+        trace.check([x.var for x in if_false if isinstance(x, Value)])
+    # A number takes the type of the other branch's value, so its constant is made out here.
+    models = [_model(a, b) for a, b in zip(if_true, if_false, strict=True)]
+    regions = first.finish(_typed(if_true, models)), second.finish(_typed(if_false, models))
+    return _build(trace, tree, trace.emit("if", as_value(predicate, i1).var, regions=regions))
+
+
+def _model(*operands: Operand) -> Var:
+    traced = [x.var for x in operands if isinstance(x, Value)]
+    return traced[0] if traced else Var(Type(common_format(operands)))
+
+
+@step
+def for_loop(
+    lower: Value | int,
+    upper: Value | int,
+    step: Value | int,
+    init: Any,
+    body: Callable[[Value, Any], Any],
+) -> Any:
+    """Fold `body(i, carry)` over `lower`, `lower + step`... below `upper`. The counter never wraps.
+
+    A carry is a value, a tuple of them, or None. Python numbers in `init` are i32, f32 or i1.
+    """
+    trace = current_trace("kernel")
+    bounds = _bounds(trace, lower, upper, step)
+    leaves, tree = flatten(init)
+    carries = [as_value(leaf).var for leaf in leaves]
+
+    def trip(counter: Var, *carried: Var) -> list[Var]:
+        returned = body(Value(trace, counter), _build(trace, tree, carried))
+        return _typed(_returned(tree, returned, len(carries), "the body"), carries)
+
+    region = trace.region([var.type for var in (bounds[0], *carries)], trip)
+    return _build(trace, tree, trace.emit("for", *bounds, *carries, regions=[region]))
+
+
+@contextmanager
+def loop(lower: Value | int, upper: Value | int, step: Value | int = 1) -> Iterator[Value]:
+    """`with k.loop(0, n) as i:` is `for_loop` with nothing carried."""
+    trace = current_trace("kernel")
+    source = user_source() if trace.by_user else None
+    bounds = trace.attempt(lambda: _bounds(trace, lower, upper, step))
+    with trace.scope() as scope:
+        yield Value(trace, trace.parameter(bounds[0].type))
+    with trace.at(source):
+        trace.emit("for", *bounds, regions=[scope.finish()])
+
+
+def _bounds(trace: Trace, *bounds: Value | int) -> list[Var]:
+    format = common_format(bounds)
+    stride = bounds[2]
+    if isinstance(stride, Value):
+        maker = trace.producers.get(stride.var)
+        is_constant = maker is not None and maker.name == "constant"
+        stride = maker.attrs["value"].array.flat[0] if maker and is_constant else 1
+    if as_number(stride) <= 0:
+        raise AccyError("bad_step", f"the step is {stride}; it must be at least 1")
+    return [as_value(bound, format).var for bound in bounds]
+
+
+@step
+def while_loop(test: Callable[[Any], Value], body: Callable[[Any], Any], init: Any = None) -> Any:
+    """Replace the carry by `body(carry)` for as long as `test(carry)` holds."""
+    trace = current_trace("kernel")
+    leaves, tree = flatten(init)
+    carries = [as_value(leaf).var for leaf in leaves]
+
+    def check(*carried: Var) -> list[Var]:
+        (flag,) = _returned(Tree(), test(_build(trace, tree, carried)), 1, "the test")
+        return [as_value(flag, i1).var]
+
+    def trip(*carried: Var) -> list[Var]:
+        returned = body(_build(trace, tree, carried))
+        return _typed(_returned(tree, returned, len(carries), "the body"), carries)
+
+    regions = [trace.region([var.type for var in carries], each) for each in (check, trip)]
+    return _build(trace, tree, trace.emit("while", *carries, regions=regions))
+
+
+@step
+def assert_(condition: Value | bool, message: str = "assertion failed") -> None:
+    """Stop the launch with an `assertion` error where `condition` is false."""
+    perform("assert", as_value(condition, i1), message=message)
+
+
+@step
+def print(text: str, *values: Operand) -> None:
+    """Print a line from each thread, with a value in place of each `{}`."""
+    perform("print", *map(_printable, values), pieces=tuple(text.split("{}")))
+
+
+def _printable(operand: Operand) -> Value:
+    value = as_value(operand)
+    if value.format is i1:
+        return value.astype(i32)
+    return value.astype(f32) if value.format.is_narrow else value

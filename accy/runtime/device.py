@@ -1,0 +1,324 @@
+"""The interface of every device. Arguments are checked here, so all refuse in the same words."""
+
+from __future__ import annotations
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from accy.backends import Backend, Code
+from accy.ir import (
+    AccyError,
+    Array,
+    BufferType,
+    Dim3,
+    Format,
+    FormatLike,
+    Kernel,
+    Target,
+    Type,
+    as_format,
+)
+from accy.ir.launches import Extents, as_block, as_grid
+from accy.ir.verifier import static_shared_bytes
+from accy.passes.lowering import lower
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A handle on device memory. `storage` is the device's own business."""
+
+    device: Device = field(repr=False)
+    format: Format
+    count: int
+    storage: Any = field(repr=False)
+    is_live: bool = True
+    is_borrowed: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.format.nbytes
+
+
+@dataclass(frozen=True)
+class Param:
+    """A kernel's parameter. Foreign code gives no type: any buffer or NumPy scalar may fit."""
+
+    name: str
+    type: Type | BufferType | None
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A loaded kernel. `loaded` is the device's own business."""
+
+    device: Device = field(repr=False)
+    name: str
+    params: tuple[Param, ...]
+    loaded: Any = field(repr=False)
+    globals: Mapping[str, Buffer] = field(default_factory=dict)
+    grid: Dim3 | None = None
+    block: Dim3 | None = None
+    static_shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """A checked launch. Its scalars are NumPy scalars of their parameters' formats."""
+
+    module: Module
+    grid: Dim3
+    block: Dim3
+    args: tuple[Buffer | np.generic, ...]
+    shared_bytes: int = 0
+
+
+class Device(ABC):
+    """Allocates, copies and launches. A subclass supplies the methods with an underscore."""
+
+    name: str
+    target: Target
+    backend: ClassVar[Backend]
+
+    def __repr__(self) -> str:
+        return f"<accy device {self.name} for {self.target.name}>"
+
+    def alloc(self, format: FormatLike, count: int) -> Buffer:
+        """Uninitialised memory for `count` elements."""
+        format = as_format(format)
+        if not isinstance(count, numbers.Integral) or count < 0:
+            raise AccyError("bad_shape", f"cannot allocate {count!r} elements")
+        return Buffer(self, format, int(count), self._alloc(format, int(count)))
+
+    def upload(self, buffer: Buffer, array: Array) -> None:
+        """Fill `buffer` from an array of its format and size, read in C order."""
+        self._check(buffer)
+        array = self._admit(np.asarray(array), buffer.format)
+        if array.size != buffer.count:
+            raise AccyError(
+                "shape_mismatch", f"the buffer has {buffer.count} elements, the array {array.size}"
+            )
+        self._upload(buffer, np.require(array, buffer.format.dtype, ["C", "A"]).reshape(-1))
+
+    def download(self, buffer: Buffer) -> Array:
+        """A fresh flat array with the contents, after all earlier launches."""
+        self._check(buffer)
+        return self._download(buffer)
+
+    def copy(
+        self, to: Buffer, source: Buffer, count: int | None = None, *, at: int = 0, start: int = 0
+    ) -> None:
+        """Copy `count` elements, by default all, from `source[start:]` to `to[at:]`."""
+        self._check(to)
+        self._check(source)
+        count = source.count - start if count is None else count
+        if to.format is not source.format:
+            raise AccyError("format_mismatch", f"cannot copy {source.format} to {to.format}")
+        if min(count, at, start) < 0 or at + count > to.count or start + count > source.count:
+            raise AccyError("out_of_bounds", f"a copy of {count} elements leaves its buffers")
+        if count:
+            self._copy(to, at, source, start, count)
+
+    def free(self, buffer: Buffer) -> None:
+        self._check(buffer)
+        if buffer.is_borrowed:
+            raise AccyError("bad_handle", "this buffer belongs to a module, and cannot be freed")
+        buffer.is_live = False
+        self._free(buffer)
+        buffer.storage = None
+
+    def load(self, kernel: Kernel | Code | str, *, entry: str | None = None) -> Module:
+        """Make a kernel ready to launch. A GPU takes PTX text too, with its `entry`."""
+        if isinstance(kernel, str):
+            return self._load_text(kernel, entry)
+        if not isinstance(kernel, Kernel | Code):
+            raise AccyError("no_kernel", f"a {type(kernel).__name__} is not a kernel")
+        code = kernel if isinstance(kernel, Code) else lower(kernel, self.target, self.backend)
+        if code.language != self.backend.language:
+            raise AccyError("unsupported", f"{self.name} does not run {code.language} code")
+        loaded, globals = self._load(code)
+        kernel = code.kernel
+        params = tuple(map(Param, kernel.param_names, (var.type for var in kernel.body.params)))
+        shared = static_shared_bytes(kernel.body.walk())
+        return Module(self, kernel.name, params, loaded, globals, kernel.grid, kernel.block, shared)
+
+    def launch(
+        self,
+        module: Module,
+        *,
+        grid: Extents | None = None,
+        block: Extents | None = None,
+        args: Sequence[Any] = (),
+        shared_bytes: int = 0,
+    ) -> None:
+        """Start a kernel on buffers and numbers. A fault may surface only at `synchronize`."""
+        self._launch(self.prepare(module, grid, block, args, shared_bytes))
+
+    def prepare(
+        self,
+        module: Module,
+        grid: Extents | None,
+        block: Extents | None,
+        args: Sequence[Any],
+        shared_bytes: int = 0,
+    ) -> Dispatch:
+        """Check a launch without starting it."""
+        self._check(module)
+        _check_count(module, args)
+        grid = module.grid if grid is None else grid
+        block = module.block if block is None else block
+        if grid is None or block is None:
+            missing = "grid" if grid is None else "block"
+            raise AccyError(
+                "bad_launch", f"{module.name} has no default {missing}; pass {missing}="
+            )
+        room = self.target.max_shared_bytes - module.static_shared_bytes
+        if not isinstance(shared_bytes, numbers.Integral) or not 0 <= shared_bytes <= room:
+            raise AccyError("bad_launch", f"shared_bytes={shared_bytes!r} is not from 0 to {room}")
+        checked = []
+        for param, arg in zip(module.params, args, strict=True):
+            try:
+                checked.append(self._argument(param.type, arg))
+            except AccyError as error:
+                where = f"argument {param.name!r} of {module.name}"
+                raise AccyError(error.kind, f"{where}: {error.message}") from None
+        return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), int(shared_bytes))
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all launches, and raise the fault of one that failed."""
+
+    def module_global(self, module: Module, name: str) -> Buffer:
+        """A buffer over the module's own storage for a global."""
+        self._check(module)
+        if name not in module.globals:
+            known = ", ".join(map(repr, module.globals)) or "none"
+            raise AccyError(
+                "no_module_symbol", f"{module.name} has no global {name!r}; it has {known}"
+            )
+        return module.globals[name]
+
+    def run(
+        self,
+        kernel: Kernel | Code | str,
+        *,
+        grid: Extents | None = None,
+        block: Extents | None = None,
+        args: Sequence[Any] = (),
+        shared_bytes: int = 0,
+        entry: str | None = None,
+    ) -> None:
+        """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
+        module = self.load(kernel, entry=entry)
+        _check_count(module, args)
+        arrays = {id(arg): arg for arg in args if isinstance(arg, np.ndarray)}
+        buffers: dict[int, Buffer] = {}
+        try:
+            for key, array in arrays.items():
+                buffers[key] = self.alloc(array.dtype, array.size)
+                self.upload(buffers[key], array)
+            passed = [buffers.get(id(arg), arg) for arg in args]
+            self.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
+            self.synchronize()
+            _write_back([(array, self.download(buffers[key])) for key, array in arrays.items()])
+        finally:
+            for buffer in buffers.values():
+                self.free(buffer)
+
+    def _check(self, handle: Buffer | Module) -> None:
+        if not isinstance(handle, Buffer | Module):
+            raise AccyError("bad_handle", f"a {type(handle).__name__} is not a device's handle")
+        if handle.device is not self:
+            raise AccyError("bad_handle", "this handle is from another device")
+        if isinstance(handle, Buffer) and not handle.is_live:
+            raise AccyError("bad_handle", "this buffer has been freed")
+
+    def _argument(self, type: Type | BufferType | None, arg: Any) -> Buffer | np.generic:
+        if isinstance(type, Type):
+            return _scalar(type.format, arg)
+        if type is None and isinstance(arg, np.generic | int | float):
+            return self._untyped_scalar(arg)
+        self._check(arg)
+        if type is not None and arg.format is not type.format:
+            raise AccyError("format_mismatch", _wrong_format(arg.format, type.format))
+        if type is not None and type.size not in (None, arg.count):
+            raise AccyError("shape_mismatch", f"it has {arg.count} elements, not {type.size}")
+        buffer: Buffer = arg
+        return buffer
+
+    def _untyped_scalar(self, arg: np.generic | int | float) -> np.generic:
+        if not isinstance(arg, np.generic):
+            raise AccyError("bad_operand", f"say its format, as in np.int32({arg!r})")
+        return arg
+
+    def _admit(self, array: Array, format: Format) -> Array:
+        """`array` as it will be stored in a buffer of `format`."""
+        if as_format(array.dtype) is not format:
+            raise AccyError("format_mismatch", _wrong_format(as_format(array.dtype), format))
+        return array
+
+    def _load_text(self, text: str, entry: str | None) -> Module:
+        raise AccyError("unsupported", f"{self.name} runs kernels, not text. Use emu or cuda.")
+
+    @abstractmethod
+    def _alloc(self, format: Format, count: int) -> Any:
+        """The storage for a new buffer."""
+
+    @abstractmethod
+    def _upload(self, buffer: Buffer, array: Array) -> None:
+        """`array` is flat, contiguous, and of the buffer's format and size."""
+
+    @abstractmethod
+    def _download(self, buffer: Buffer) -> Array: ...
+
+    @abstractmethod
+    def _copy(self, to: Buffer, at: int, source: Buffer, start: int, count: int) -> None: ...
+
+    @abstractmethod
+    def _free(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def _load(self, code: Code) -> tuple[Any, Mapping[str, Buffer]]:
+        """What `Module.loaded` will hold, and a borrowed buffer over each module global."""
+
+    @abstractmethod
+    def _launch(self, dispatch: Dispatch) -> None: ...
+
+
+def _check_count(module: Module, args: Sequence[Any]) -> None:
+    if len(args) != len(module.params):
+        names = ", ".join(param.name for param in module.params)
+        raise AccyError(
+            "bad_arity",
+            f"{module.name} takes {len(module.params)} arguments ({names}), not {len(args)}",
+        )
+
+
+def _wrong_format(found: Format, wanted: Format) -> str:
+    return f"it is {found}, but must be {wanted}. Convert it: x.astype(accy.{wanted}.dtype)."
+
+
+def _scalar(format: Format, arg: object) -> np.generic:
+    if isinstance(arg, np.generic) and arg.dtype == format.dtype:
+        return arg
+    number = arg.item() if isinstance(arg, np.generic) else arg
+    if not isinstance(number, int | float):
+        raise AccyError("bad_operand", f"it must be a number, not a {type(arg).__name__}")
+    scalar: np.generic = format.unsigned.dtype.type(format.encode(number)).view(format.dtype)
+    return scalar
+
+
+def _write_back(results: Sequence[tuple[Array, Array]]) -> None:
+    """Update arrays that a kernel changed. Comparing first leaves read-only inputs alone."""
+    changed = [
+        (array, result.reshape(array.shape))
+        for array, result in results
+        if result.tobytes() != array.astype(result.dtype, copy=False).tobytes()
+    ]
+    if not all(array.flags.writeable for array, _ in changed):
+        raise AccyError("read_only", "the kernel wrote to a read-only array. Pass a copy of it.")
+    for array, result in changed:
+        array[...] = result
