@@ -1,0 +1,39 @@
+"""What a suite yields: something to run, the inputs to run it on, and what it stands for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from accy.ir import Array, Freedoms, Program
+from properties.launches import Launch
+
+
+class Cell(NamedTuple):
+    """A square of the coverage matrix. `op` may be qualified, as in "convert to f16"."""
+
+    op: str
+    format: str
+    rounding: str = "nearest_even"
+
+
+@dataclass(frozen=True, eq=False)
+class InputSet:
+    """One array for each input, in order. `kind` names the class of values."""
+
+    kind: str
+    arrays: tuple[Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A program or launch with its inputs. `cells` has one entry for each output, or is empty."""
+
+    name: str
+    function: Program | Launch
+    inputs: tuple[InputSet, ...]
+    cells: tuple[Cell, ...] = ()
+
+    @property
+    def math(self) -> Freedoms:
+        return self.function.math

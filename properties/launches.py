@@ -1,0 +1,178 @@
+"""A kernel with all that it takes to run it, so that it can be checked like a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+from accy.ir import (
+    AccyError,
+    Array,
+    BufferType,
+    Format,
+    Freedoms,
+    Kernel,
+    Math,
+    Number,
+    Port,
+    Program,
+    Shape,
+    Type,
+    as_format,
+    require,
+)
+from accy.ir.launches import Extents, as_block, as_grid
+from accy.runtime.device import Device
+from accy.tracing import as_number, step
+
+
+@runtime_checkable
+class Spec(Protocol):
+    """An argument whose values the checker chooses, such as `accy.spec(accy.f32, n=64)`."""
+
+    @property
+    def format(self) -> Format: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+
+Argument: TypeAlias = Spec | Array | np.generic | Number
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A kernel, its launch shape and its arguments, which are specs, arrays or numbers.
+
+    The specs are the launch's inputs; for an output, that is what it holds beforehand. `outputs`
+    are the positions of the buffers to judge, by default all of them.
+
+    A `reference` says what the outputs must be. A function takes every argument, and returns an
+    array for each output. A `Program` takes the arguments that are not outputs.
+    """
+
+    kernel: Kernel
+    _: KW_ONLY
+    grid: Extents | None = None
+    block: Extents | None = None
+    args: Sequence[Argument] = ()
+    outputs: Sequence[int] = ()
+    reference: Program | Callable[..., Any] | None = None
+    shared_bytes: int = 0
+
+    @step
+    def __post_init__(self) -> None:
+        kernel = self.kernel
+        if not isinstance(kernel, Kernel):
+            raise AccyError(
+                "no_kernel", f"a {type(kernel).__name__} is not a kernel. Use k.define."
+            )
+        grid = kernel.grid if self.grid is None else self.grid
+        block = kernel.block if self.block is None else self.block
+        if grid is None or block is None:
+            missing = "grid" if grid is None else "block"
+            raise AccyError("bad_launch", f"{self.name} has no default {missing}; pass {missing}=")
+        _check_arguments(kernel, self.args)
+        settled = {
+            "grid": as_grid(grid),
+            "block": as_block(block),
+            "args": tuple(self.args),
+            "outputs": _outputs(kernel, self.outputs),
+        }
+        for field, value in settled.items():
+            object.__setattr__(self, field, value)
+
+    def __repr__(self) -> str:
+        return f"<Launch of {self.name!r} grid={self.grid} block={self.block}>"
+
+    @property
+    def name(self) -> str:
+        return self.kernel.name
+
+    @property
+    def math(self) -> Freedoms:
+        return self.kernel.math
+
+    def with_math(self, math: Math) -> Launch:
+        return replace(self, kernel=self.kernel.with_math(math))
+
+    @property
+    def input_positions(self) -> tuple[int, ...]:
+        """Where the specs are among the arguments."""
+        return tuple(position for position, arg in enumerate(self.args) if isinstance(arg, Spec))
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return tuple(map(self.port, self.input_positions))
+
+    def port(self, position: int) -> Port:
+        """The name, format and shape of an argument."""
+        shape = getattr(self.args[position], "shape", ())
+        format = self.kernel.body.params[position].format
+        axes = tuple(map(str, range(len(shape))))
+        return Port(self.kernel.param_names[position], format, axes, shape)
+
+    def arguments(self, inputs: Sequence[Array] = ()) -> list[Any]:
+        """Fresh arguments for `Device.run`, with `inputs` in place of the specs."""
+        given: list[Any] = list(self.args)
+        for position, array in zip(self.input_positions, inputs, strict=True):
+            given[position] = array
+        return [
+            np.array(arg, order="C") if isinstance(param.type, BufferType) else _scalar(arg)
+            for param, arg in zip(self.kernel.body.params, given, strict=True)
+        ]
+
+    def run(self, device: Device, inputs: Sequence[Array] = ()) -> list[Array]:
+        """What the outputs hold after one launch on `device`."""
+        args = self.arguments(inputs)
+        device.run(
+            self.kernel, grid=self.grid, block=self.block, args=args, shared_bytes=self.shared_bytes
+        )
+        return [args[position] for position in self.outputs]
+
+
+def _scalar(arg: Any) -> Any:
+    return arg[()] if isinstance(arg, np.ndarray) else arg
+
+
+def _check_arguments(kernel: Kernel, args: Sequence[Argument]) -> None:
+    names = kernel.param_names
+    if len(args) != len(names):
+        raise AccyError(
+            "bad_arity",
+            f"{kernel.name} takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
+        )
+    for name, param, arg in zip(names, kernel.body.params, args, strict=True):
+        try:
+            _check_argument(param.type, arg)
+        except AccyError as error:
+            where = f"argument {name!r} of {kernel.name}"
+            raise AccyError(error.kind, f"{where}: {error.message}") from None
+
+
+def _check_argument(wanted: Type | BufferType, arg: Argument) -> None:
+    if isinstance(arg, np.ndarray | Spec):
+        found = Type(as_format(arg.dtype) if isinstance(arg, np.ndarray) else arg.format, arg.shape)
+        fits = (
+            wanted.size in (None, found.size) if isinstance(wanted, BufferType) else not arg.shape
+        )
+        complaint = f"it is {found}, but must be {wanted}"
+        require(found.format is wanted.format, "format_mismatch", complaint)
+        require(fits, "shape_mismatch", complaint)
+    elif isinstance(wanted, BufferType):
+        raise AccyError("bad_operand", f"it must be a spec or an array, not {type(arg).__name__}")
+    else:
+        wanted.format.encode(as_number(arg))
+
+
+def _outputs(kernel: Kernel, outputs: Sequence[int]) -> tuple[int, ...]:
+    params = kernel.body.params
+    buffers = [i for i, param in enumerate(params) if isinstance(param.type, BufferType)]
+    if not isinstance(outputs, tuple | list) or any(each not in buffers for each in outputs):
+        raise AccyError(
+            "bad_operand", f"outputs={outputs!r} must list positions of buffers, from {buffers}"
+        )
+    return tuple(outputs or buffers)

@@ -1,0 +1,24 @@
+"""The table of suites. A unit of work is (suite, seed, batch), and is the same in any process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from properties.cases import Case, Cell
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`cases(seed, batch)` yields one batch. A default run takes batches 0 to `batches - 1`.
+
+    Later batches are valid too, and make new cases. A default run fills all of `cells`.
+    """
+
+    name: str
+    batches: int
+    cases: Callable[[int, int], Iterator[Case]]
+    cells: tuple[Cell, ...] = ()
+
+
+SUITES: dict[str, Suite] = {}
