@@ -1,0 +1,5 @@
+"""GPUs without hardware."""
+
+from fakegpu.table import Reference, TableDevice
+
+__all__ = ["Reference", "TableDevice"]

@@ -1,0 +1,251 @@
+"""A device for testing host code: it runs no kernel, but calls a host function of that name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accy.backends import Code
+from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target, f32
+from accy.ir.verifier import static_shared_bytes
+from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_ONE = (1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a kernel computes, as a host function of its arguments.
+
+    `fn` gets a flat copy of each buffer, and each scalar. It returns one array for each argument
+    position in `writes`, which by default is the last buffer. If it has a parameter `globals`,
+    that maps the module's globals to their own storage, which it may change.
+    """
+
+    fn: Callable[..., Any]
+    writes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of the device interface, with its arguments by name."""
+
+    method: str
+    arguments: Mapping[str, Any]
+
+
+def _recorded(method: Method) -> Method:
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def record(self: TableDevice, *args: Any, **kwargs: Any) -> Any:
+        arguments = signature.bind(self, *args, **kwargs).arguments
+        del arguments["self"]
+        self.calls.append(Call(method.__name__, arguments))
+        return method(self, *args, **kwargs)
+
+    return cast(Method, record)
+
+
+class TableDevice(Device):
+    """Looks each launch's name up in `references`, and rounds what it stores.
+
+    `globals` gives each module's globals, by module and then by name. `calls` lists every call so
+    far, refused ones too; `run` appears as the calls that it stands for.
+    """
+
+    name = "table"
+
+    def __init__(
+        self,
+        references: Mapping[str, Reference | Callable[..., Any]] | None = None,
+        *,
+        globals: Mapping[str, Mapping[str, ArrayLike]] | None = None,
+        target: Target | str = "sm_90",
+    ) -> None:
+        self.target = as_target(target)
+        self.calls: list[Call] = []
+        self._references = {
+            name: entry if isinstance(entry, Reference) else Reference(entry)
+            for name, entry in (references or {}).items()
+        }
+        self._globals = {
+            module: {name: np.array(contents) for name, contents in declared.items()}
+            for module, declared in (globals or {}).items()
+        }
+
+    alloc = _recorded(Device.alloc)
+    upload = _recorded(Device.upload)
+    download = _recorded(Device.download)
+    copy = _recorded(Device.copy)
+    free = _recorded(Device.free)
+    launch = _recorded(Device.launch)
+    synchronize = _recorded(Device.synchronize)
+    module_global = _recorded(Device.module_global)
+
+    @_recorded
+    def load(self, kernel: Kernel | Code | str, *, entry: str | None = None) -> Module:
+        """The module for a name, or for a kernel's name. A kernel's body is never lowered."""
+        if isinstance(kernel, Code):
+            kernel = kernel.kernel
+        if isinstance(kernel, str):
+            reference = self._find(kernel)
+            params = tuple(Param(name, None) for name in _parameter_names(kernel, reference))
+            return Module(self, kernel, params, reference, self._storage(kernel, {}), _ONE, _ONE)
+        if not isinstance(kernel, Kernel):
+            return super().load(kernel, entry=entry)
+        reference = self._find(kernel.name)
+        _check_fits(kernel, reference)
+        ops = list(kernel.body.walk())
+        declared = {op.attrs["name"]: op.attrs["value"].array for op in ops if op.name == "global"}
+        return Module(
+            self,
+            kernel.name,
+            tuple(map(Param, kernel.param_names, (var.type for var in kernel.body.params))),
+            reference,
+            self._storage(kernel.name, declared),
+            kernel.grid,
+            kernel.block,
+            static_shared_bytes(ops),
+        )
+
+    def _find(self, name: str) -> Reference:
+        if name not in self._references:
+            known = ", ".join(map(repr, sorted(self._references)))
+            raise AccyError("no_kernel", f"the table has no kernel {name!r}; it has {known}")
+        return self._references[name]
+
+    def _storage(self, module: str, declared: Mapping[str, Array]) -> dict[str, Buffer]:
+        buffers = {}
+        for name, array in {**declared, **self._globals.get(module, {})}.items():
+            format = as_format(array.dtype)
+            storage = array.astype(format.dtype).ravel()
+            buffers[name] = Buffer(self, format, array.size, storage, is_borrowed=True)
+        return buffers
+
+    def _untyped_scalar(self, arg: np.generic | int | float) -> np.generic:
+        # With no format to give it, a Python number reaches the reference as it was passed.
+        return cast(np.generic, arg)
+
+    def _admit(self, array: Array, format: Format) -> Array:
+        return _rounded(array, format)
+
+    def _alloc(self, format: Format, count: int) -> Array:
+        return np.zeros(count, format.dtype)
+
+    def _upload(self, buffer: Buffer, array: Array) -> None:
+        buffer.storage[:] = array
+
+    def _download(self, buffer: Buffer) -> Array:
+        return np.array(buffer.storage)
+
+    def _copy(self, to: Buffer, at: int, source: Buffer, start: int, count: int) -> None:
+        to.storage[at : at + count] = source.storage[start : start + count]
+
+    def _free(self, buffer: Buffer) -> None:
+        pass
+
+    def _load(self, code: Code) -> tuple[Any, Mapping[str, Buffer]]:
+        module = self.load(code)
+        return module.loaded, module.globals
+
+    def _launch(self, dispatch: Dispatch) -> None:
+        module, args = dispatch.module, dispatch.args
+        reference: Reference = module.loaded
+        written = _written(dispatch, reference)
+        options = {}
+        if "globals" in inspect.signature(reference.fn).parameters:
+            options["globals"] = {name: buffer.storage for name, buffer in module.globals.items()}
+        values = [self._download(arg) if isinstance(arg, Buffer) else arg for arg in args]
+        results = _results(module.name, reference.fn(*values, **options), written)
+        for buffer, result in zip(written, results, strict=True):
+            self._upload(buffer, result)
+
+
+def _parameter_names(kernel: str, reference: Reference) -> list[str]:
+    params = inspect.signature(reference.fn).parameters.values()
+    if any(param.kind is param.VAR_POSITIONAL for param in params):
+        raise AccyError(
+            "bad_arity", f"the reference for {kernel!r} takes *args. Name each of its parameters."
+        )
+    positional = (p for p in params if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+    return [p.name for p in positional if p.default is p.empty and p.name != "globals"]
+
+
+def _check_fits(kernel: Kernel, reference: Reference) -> None:
+    signature = inspect.signature(reference.fn)
+    options = {"globals": None} if "globals" in signature.parameters else {}
+    try:
+        signature.bind(*kernel.param_names, **options)
+    except TypeError:
+        names = ", ".join(kernel.param_names)
+        raise AccyError(
+            "bad_arity", f"the reference for {kernel.name!r} must take its arguments ({names})"
+        ) from None
+
+
+def _written(dispatch: Dispatch, reference: Reference) -> list[Buffer]:
+    buffers = {i: arg for i, arg in enumerate(dispatch.args) if isinstance(arg, Buffer)}
+    if reference.writes is None:
+        return list(buffers.values())[-1:]
+    for position in reference.writes:
+        if position not in buffers:
+            raise AccyError(
+                "bad_arity",
+                f"the reference for {dispatch.module.name!r} writes argument {position}, "
+                "which is not a buffer",
+            )
+    return [buffers[position] for position in reference.writes]
+
+
+def _results(kernel: str, returned: Any, written: list[Buffer]) -> list[Array]:
+    """What a reference returned, as it will be stored. Nothing is, unless all of it fits."""
+    who = f"the reference for {kernel!r}"
+    if returned is None:
+        returned = ()
+    elif len(written) == 1 and not isinstance(returned, tuple):
+        returned = (returned,)
+    if not isinstance(returned, tuple | list) or len(returned) != len(written):
+        raise AccyError(
+            "bad_arity", f"{who} must return an array for each buffer it writes: {len(written)}"
+        )
+    results = []
+    for buffer, result in zip(written, map(np.asarray, returned), strict=True):
+        if result.size != buffer.count:
+            raise AccyError(
+                "shape_mismatch",
+                f"{who} gave {result.size} elements for a buffer of {buffer.count}",
+            )
+        results.append(_rounded(result, buffer.format).ravel())
+    return results
+
+
+def _rounded(array: Array, format: Format) -> Array:
+    """`array` in `format`, as the contract's `convert` gives it."""
+    source = as_format(array.dtype)
+    if source is format:
+        return array
+    with np.errstate(all="ignore"):
+        if source.is_float and format.is_integer:
+            wide = np.nan_to_num(array.astype(np.float64), posinf=np.inf)
+            inside = np.where(wide < format.max, np.maximum(wide, format.min), 0)
+            return np.where(wide < format.max, inside.astype(format.dtype), format.max)
+        if format.is_narrow:
+            array = _to_odd(array.astype(np.float64))
+        return array.astype(format.dtype)
+
+
+def _to_odd(wide: Array) -> Array:
+    """f64 to f32 with a sticky last bit, so that narrowing further does not round twice."""
+    nearest = wide.astype(f32.dtype)
+    is_inexact = np.isfinite(nearest) & (nearest != wide)
+    toward_zero = np.where(abs(nearest) > abs(wide), np.nextafter(nearest, np.float32(0)), nearest)
+    return np.where(is_inexact, (toward_zero.view(np.uint32) | 1).view(f32.dtype), nearest)
