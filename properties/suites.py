@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from properties import ops
 from properties.cases import Case, Cell
 
 
@@ -21,4 +22,4 @@ class Suite:
     cells: tuple[Cell, ...] = ()
 
 
-SUITES: dict[str, Suite] = {}
+SUITES = {suite.name: suite for suite in (Suite("ops", ops.BATCHES, ops.cases, ops.CELLS),)}

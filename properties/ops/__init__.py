@@ -1,0 +1,5 @@
+"""The `ops` suite: every scalar op in every format and rounding mode, read from the op table."""
+
+from properties.ops.batches import BATCHES, CELLS, cases
+
+__all__ = ["BATCHES", "CELLS", "cases"]

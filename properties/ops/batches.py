@@ -1,0 +1,100 @@
+"""Packing ops into programs, and programs into batches of about equal cost.
+
+The packing is fixed, so that any seed fills every cell. The seed chooses lengths and values.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from hypothesis import strategies as st
+from numpy.random import Generator
+
+from accy.ir import Number, f32
+from properties.cases import Case
+from properties.generation import generate, generators
+from properties.ops import forms
+from properties.ops.forms import Group, Use
+from properties.ops.variants import VARIANTS, Variant
+
+T = TypeVar("T")
+
+_FREEDOMS = ("contract", "reciprocal", "approx", "flush")
+_GROUP_COST = 48
+_BATCH_COST = 96
+_COMPILE_COST = 6
+# The unsound rewrites that compilers have shipped are tried in every run.
+_ALWAYS_TRIED: dict[str, tuple[Number, ...]] = {
+    "add": (0,),
+    "sub": (0,),
+    "mul": (0, 1),
+    "div": (41, 4),
+    "rem": (4,),
+}
+
+
+def _pack(items: Iterable[T], cost: Callable[[T], int], most: int) -> list[tuple[T, ...]]:
+    packs: list[list[T]] = []
+    room = 0
+    for item in items:
+        if cost(item) > room:
+            packs.append([])
+            room = most
+        packs[-1].append(item)
+        room -= cost(item)
+    return [tuple(pack) for pack in packs]
+
+
+def _groups(
+    form: Callable[[Generator, Group], Case], uses: Iterable[Use], freedom: str = "strict"
+) -> Iterator[Group]:
+    alike = defaultdict(list)
+    for use in uses:
+        alike[use.variant.formats, use.variant.is_elementary].append(use)
+    for each in alike.values():
+        for pack in _pack(each, lambda use: use.variant.cost, _GROUP_COST):
+            yield Group(form, pack, freedom)
+
+
+def _with_constants(variant: Variant) -> list[Use]:
+    tried = _ALWAYS_TRIED.get(variant.op, ()) if variant.rounding == "nearest_even" else ()
+    return [Use(variant, number) for number in (None, *tried)]
+
+
+def _all_groups() -> Iterator[Group]:
+    uses = [Use(variant) for variant in VARIANTS if not variant.is_kernel_only]
+    yield from _groups(forms.inputs, uses)
+    yield from _groups(forms.launched, (Use(each) for each in VARIANTS if each.is_kernel_only))
+    yield from _groups(forms.constants, uses)
+    several = [use.variant for use in uses if len(use.variant.formats) > 1]
+    yield from _groups(forms.one_constant, (u for each in several for u in _with_constants(each)))
+    # A tail is handled by loads and stores, so the cheap ops show it in every pair of formats.
+    yield from _groups(forms.tails, (use for use in uses if _shows_tails(use.variant)))
+    relaxed = [use for use in uses if use.variant.format is f32 and "to" not in use.variant.attrs]
+    for freedom in _FREEDOMS:
+        yield from _groups(forms.inputs, relaxed, freedom)
+    divisions = [Use(each, 41) for each in several if each.op == "div" and each.format is f32]
+    yield from _groups(forms.one_constant, divisions, "reciprocal")
+
+
+def _shows_tails(variant: Variant) -> bool:
+    return variant.cost <= 2 and not variant.attrs.get("saturate")
+
+
+def _cost(group: Group) -> int:
+    return _COMPILE_COST + sum(use.variant.cost for use in group.uses)
+
+
+_GROUPS = tuple(_all_groups())
+_BATCHES = _pack(_GROUPS, _cost, _BATCH_COST)
+
+BATCHES = len(_BATCHES)
+CELLS = tuple(dict.fromkeys(use.variant.cell(g.freedom) for g in _GROUPS for use in g.uses))
+
+
+def cases(seed: int, batch: int) -> Iterator[Case]:
+    for position, group in enumerate(_BATCHES[batch % BATCHES]):
+        strategy = st.builds(group.form, generators, st.just(group))
+        yield from generate(strategy, 1, "ops", seed, batch, position)
