@@ -64,7 +64,7 @@ class GpuTarget:
 Target: TypeAlias = CpuTarget | GpuTarget
 
 _KNOWN: tuple[Target, ...] = (
-    GpuTarget(75, "6.5", A100, 64 * 1024),
+    GpuTarget(75, "7.0", A100, 64 * 1024),
     GpuTarget(80, "7.0", A100, 163 * 1024),
     GpuTarget(90, "8.1", H100, 227 * 1024),
     CpuTarget("avx2", "x86_64-unknown-linux-gnu", "x86-64-v3", "", 32, 16),
