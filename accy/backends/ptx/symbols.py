@@ -1,0 +1,77 @@
+"""Users' names as PTX identifiers and back, and the rules for calling into a module.
+
+An identifier is an escaped name, then `$$` and a tag that makes it unique. Escaping writes each
+byte that an identifier cannot hold as `$` and two hex digits, so no name can end one early.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from urllib.parse import quote, unquote
+
+from accy.ir import FORMATS, AccyError, Format, u8
+
+_UNSAFE = re.compile(r"^[^A-Za-z]|[^A-Za-z0-9_]")
+_RESERVED = frozenset({"WARP_SZ", "function_name", "inlined_at", "vprintf", "malloc", "free"})
+_ERRORS = "surrogatepass"
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return "".join(f"${byte:02X}" for byte in match[0].encode(errors=_ERRORS))
+
+
+def identifier(name: str, tag: str = "") -> str:
+    if name in _RESERVED:
+        tag = tag or "1"
+    return _UNSAFE.sub(_escaped, name) + (f"$${tag}" if tag else "")
+
+
+def global_identifier(entry: str, name: str) -> str:
+    """What the module global `name` of one kernel is called."""
+    return identifier(name, f"of_{entry}")
+
+
+def user_name(symbol: str) -> str:
+    """The name that `identifier` was given. Other compilers' symbols stay as they are."""
+    escaped = symbol.partition("$$")[0]
+    if not re.fullmatch(r"(\w|\$[0-9A-F]{2})*", escaped):
+        return symbol
+    return unquoted(escaped.replace("$", "%"))
+
+
+def quoted(path: str) -> str:
+    """A path as the contents of a PTX string, which is ASCII and has no escapes of its own."""
+    return quote(path, safe="/ :<>", errors=_ERRORS)
+
+
+def unquoted(text: str) -> str:
+    try:
+        return unquote(text, errors=_ERRORS)
+    except UnicodeDecodeError:
+        return text
+
+
+def choose_entry(entries: Sequence[str], wanted: str | None) -> str:
+    """The entry that a caller means. A module with only one needs no name."""
+    if wanted is None and len(entries) == 1:
+        return entries[0]
+    for entry in (*(each for each in entries if each == wanted), *entries):
+        if wanted in (entry, user_name(entry)):
+            return entry
+    problem = "say which entry= to run" if wanted is None else f"there is no entry {wanted!r}"
+    raise AccyError("no_kernel", f"{problem}; the PTX has {', '.join(entries) or 'none'}")
+
+
+def declared_format(type: str) -> Format:
+    """The format in which the host sees a variable of a PTX type, such as "s32"."""
+    return FORMATS.get(type.replace("s", "i").replace("b", "u"), u8)
+
+
+def check_argument_size(kernel: str, param: str, given: int, declared: int) -> None:
+    """PTX's parameters have sizes, not formats. A buffer is passed as its 8-byte address."""
+    if given != declared:
+        raise AccyError(
+            "format_mismatch",
+            f"argument {param!r} of {kernel}: it has {given} bytes, but must have {declared}",
+        )
