@@ -1,0 +1,26 @@
+"""Ops on 8- and 16-bit floats: widen, compute, and round once more."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accy.expand.directed import nearest_sum
+from accy.ir import SCALAR_OPS, Rounding, bf16, f32, f64
+from accy.kernel import Value
+from accy.tracing import apply
+
+
+def compute(name: str, operands: Sequence[Value], rounding: Rounding) -> Value:
+    """Two roundings in one direction are one, and so are two to nearest from twice the bits."""
+    format, row = operands[0].format, SCALAR_OPS[name]
+    if name == "fma" and rounding == "nearest_even":
+        return _fma(*operands)
+    options = {"rounding": rounding} if row.rounds else {}
+    wide: Value = apply(name, *(x.astype(f32) for x in operands), **options)
+    return wide if row.predicate else wide.astype(format, rounding=rounding)
+
+
+def _fma(a: Value, b: Value, c: Value) -> Value:
+    # The product must be exact, and that of two bf16 values can leave the range of f32.
+    wide = f64 if a.format is bf16 else f32
+    return nearest_sum(a.astype(wide) * b.astype(wide), c.astype(wide)).to_odd().astype(a.format)
