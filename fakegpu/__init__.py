@@ -1,5 +1,6 @@
 """GPUs without hardware."""
 
-from fakegpu.table import Reference, TableDevice
+from fakegpu.references import Reference
+from fakegpu.table import TableDevice
 
 __all__ = ["Reference", "TableDevice"]

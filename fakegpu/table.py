@@ -15,23 +15,11 @@ from accy.backends import Code
 from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target, f32
 from accy.ir.verifier import static_shared_bytes
 from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
+from fakegpu.references import LIBRARY, Reference
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _ONE = (1, 1, 1)
-
-
-@dataclass(frozen=True)
-class Reference:
-    """What a kernel computes, as a host function of its arguments.
-
-    `fn` gets a flat copy of each buffer, and each scalar. It returns one array for each argument
-    position in `writes`, which by default is the last buffer. If it has a parameter `globals`,
-    that maps the module's globals to their own storage, which it may change.
-    """
-
-    fn: Callable[..., Any]
-    writes: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,8 +46,8 @@ def _recorded(method: Method) -> Method:
 class TableDevice(Device):
     """Looks each launch's name up in `references`, and rounds what it stores.
 
-    `globals` gives each module's globals, by module and then by name. `calls` lists every call so
-    far, refused ones too; `run` appears as the calls that it stands for.
+    It knows the kernel library already. `globals` gives each module's globals, by module and then
+    by name. `calls` lists every call so far, refused ones too; `run` is the calls it stands for.
     """
 
     name = "table"
@@ -75,7 +63,7 @@ class TableDevice(Device):
         self.calls: list[Call] = []
         self._references = {
             name: entry if isinstance(entry, Reference) else Reference(entry)
-            for name, entry in (references or {}).items()
+            for name, entry in {**LIBRARY, **(references or {})}.items()
         }
         self._globals = {
             module: {name: np.array(contents) for name, contents in declared.items()}
@@ -161,13 +149,22 @@ class TableDevice(Device):
         module, args = dispatch.module, dispatch.args
         reference: Reference = module.loaded
         written = _written(dispatch, reference)
-        options = {}
-        if "globals" in inspect.signature(reference.fn).parameters:
-            options["globals"] = {name: buffer.storage for name, buffer in module.globals.items()}
+        storage = {name: buffer.storage for name, buffer in module.globals.items()}
+        offered = {"globals": storage, "grid": dispatch.grid, "block": dispatch.block}
+        options = {name: offered[name] for name in _options(reference)}
         values = [self._download(arg) if isinstance(arg, Buffer) else arg for arg in args]
         results = _results(module.name, reference.fn(*values, **options), written)
         for buffer, result in zip(written, results, strict=True):
             self._upload(buffer, result)
+
+
+def _options(reference: Reference) -> list[str]:
+    """What a reference takes by keyword. A kernel's own parameter may well be called `grid`."""
+    return [
+        name
+        for name, param in inspect.signature(reference.fn).parameters.items()
+        if name == "globals" or (name in ("grid", "block") and param.kind is param.KEYWORD_ONLY)
+    ]
 
 
 def _parameter_names(kernel: str, reference: Reference) -> list[str]:
@@ -181,10 +178,9 @@ def _parameter_names(kernel: str, reference: Reference) -> list[str]:
 
 
 def _check_fits(kernel: Kernel, reference: Reference) -> None:
-    signature = inspect.signature(reference.fn)
-    options = {"globals": None} if "globals" in signature.parameters else {}
+    options = dict.fromkeys(_options(reference))
     try:
-        signature.bind(*kernel.param_names, **options)
+        inspect.signature(reference.fn).bind(*kernel.param_names, **options)
     except TypeError:
         names = ", ".join(kernel.param_names)
         raise AccyError(

@@ -3,6 +3,7 @@ import pytest
 
 import accy
 from accy import kernel as k
+from accy.kernel import library
 from fakegpu import Reference, TableDevice
 
 
@@ -129,3 +130,13 @@ def test_every_call_is_recorded_on_its_own_device():
     assert [call.method for call in device.calls] == methods
     assert device.calls[3].arguments["grid"] == 3
     assert other.calls == []
+
+
+@pytest.mark.parametrize("name", library.__all__)
+def test_every_kernel_of_the_library_has_a_reference(name):
+    assert TableDevice().load(getattr(library, name)()).name == name
+
+
+def test_a_library_reference_refuses_a_count_past_its_buffers():
+    args = [floats(0), floats(1, 2), 2]
+    assert refusal(lambda: TableDevice().run("prefix_sum", args=args)).kind == "out_of_bounds"

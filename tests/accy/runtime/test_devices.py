@@ -6,6 +6,7 @@ import pytest
 import accy
 from accy import kernel as k
 from accy.ir import FORMATS
+from accy.kernel import library
 from fakegpu import Reference, TableDevice
 
 
@@ -131,6 +132,20 @@ def test_a_global_is_the_modules_own_storage(device):
     assert device.download(out).tolist() == device.download(counters).tolist() == [3, 4]
     fresh = device.module_global(device.load(count), "counters")
     assert device.download(fresh).tolist() == [10, 20]
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.bf16, accy.i32], ids=str)
+def test_the_librarys_kernels_give_the_same_answers_everywhere(device, format):
+    def run(kernel, *args, grid=1):
+        out = np.full(5, 9, format.dtype)
+        device.run(kernel, grid=grid, args=[out, np.arange(1, 7).astype(format.dtype), *args])
+        return out.tolist()
+
+    offsets = np.array([-3, 2, 1, 3, 99], np.int32)
+    assert run(library.prefix_sum(format), 4) == [1, 3, 6, 10, 9]
+    assert run(library.segment_sum(format), offsets, 5, grid=4) == [3, 0, 5, 9, 9]
+    assert run(library.block_sums(format, block=2), 5, grid=2) == [8, 7, 9, 9, 9]
+    assert run(library.matmul(format), np.ones(6, format.dtype), 2, 3, 2) == [6, 6, 15, 15, 9]
 
 
 def freed(device):
