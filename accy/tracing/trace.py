@@ -102,6 +102,9 @@ class Trace:
             self._homes[var] = scope
         return op.results
 
+    def in_scope(self, var: Var) -> bool:
+        return var in self._homes and self._homes[var].is_open
+
     def check(self, vars: Sequence[Var]) -> None:
         """Refuse to go on if this trace is finished, or one of `vars` is not in scope."""
         if not self.scopes[0].is_open:
