@@ -1,0 +1,1 @@
+"""The interpreter: kernel IR on NumPy lanes, always sanitized."""

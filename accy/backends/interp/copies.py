@@ -1,0 +1,98 @@
+"""Asynchronous copies to shared memory: the groups that each thread commits and waits for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.backends.interp.memory import Memory
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Access, Batch
+from accy.ir import Array
+
+
+class _Copy(NamedTuple):
+    """One op's unfinished copies. Each array has the lanes of `who` on its last axis."""
+
+    who: Access
+    to: Memory
+    elements: Array
+    source: Memory
+    index: Array
+    taken: Array
+    group: Array
+    since: int
+
+    def part(self, chosen: Array) -> _Copy:
+        arrays = {
+            name: getattr(self, name)[..., chosen]
+            for name in ("elements", "index", "taken", "group")
+        }
+        return self._replace(who=self.who._replace(lanes=self.who.lanes[chosen]), **arrays)
+
+
+class Copies:
+    """The copies of one batch."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._committed = np.zeros(batch.size, np.int64)
+        self._unfinished: list[_Copy] = []
+
+    def start(
+        self,
+        who: Access,
+        to: Memory,
+        to_index: Lanes,
+        source: Memory,
+        index: Lanes,
+        count: int,
+        taken: Lanes,
+    ) -> None:
+        """Copy `count` elements: the first `taken` in each lane from `source`, and then zeros."""
+        index, taken, _ = np.broadcast_arrays(index, taken, who.lanes)
+        nbytes = count * to.dtype.itemsize
+        to.require_aligned(who, to_index, nbytes)
+        values = np.zeros((count, len(index)), to.dtype)
+        marks = None
+        for length, chosen, reader in _by_length(who, taken):
+            source.require_aligned(reader, index[chosen], nbytes)
+            values[:length, chosen], found = source.load(reader, index[chosen], length)
+            if found is not None:
+                marks = np.zeros(values.shape, np.int64) if marks is None else marks
+                marks[:length, chosen] = found
+        elements = to.start_copy(who, to_index, values, marks, count)
+        group, now = self._committed[who.lanes], who.batch.grid.tick()
+        self._unfinished.append(_Copy(who, to, elements, source, index, taken, group, now))
+
+    def commit(self, lanes: Array) -> None:
+        self._committed[lanes] += 1
+
+    def wait(self, lanes: Array, pending: int) -> None:
+        """Finish all but the last `pending` groups that each of `lanes` has committed."""
+        due = np.zeros_like(self._committed)
+        due[lanes] = self._committed[lanes] - pending
+        waiting, self._unfinished = self._unfinished, []
+        for copy in waiting:
+            is_due = copy.group < due[copy.who.lanes]
+            if is_due.all():
+                _finish(copy)
+            elif is_due.any():
+                _finish(copy.part(is_due))
+                self._unfinished.append(copy.part(~is_due))
+            else:
+                self._unfinished.append(copy)
+
+
+def _by_length(who: Access, taken: Array) -> list[tuple[int, Array, Access]]:
+    """For each number of elements that some lanes read: it, their positions, and their access."""
+    lengths = np.flatnonzero(np.bincount(taken.astype(np.int64))).tolist()
+    groups = [(length, np.flatnonzero(taken == length)) for length in lengths if length]
+    return [(length, at, who._replace(lanes=who.lanes[at])) for length, at in groups]
+
+
+def _finish(copy: _Copy) -> None:
+    copy.to.finish_copy(copy.who, copy.elements)
+    if copy.source.allocation.shadow:
+        for length, chosen, reader in _by_length(copy.who, copy.taken):
+            copy.source.finish_reading(reader, copy.index[chosen], length, copy.since)
