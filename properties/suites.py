@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from properties import ops
+from properties import kernels, ops
 from properties.cases import Case, Cell
 
 
@@ -22,4 +22,10 @@ class Suite:
     cells: tuple[Cell, ...] = ()
 
 
-SUITES = {suite.name: suite for suite in (Suite("ops", ops.BATCHES, ops.cases, ops.CELLS),)}
+SUITES = {
+    suite.name: suite
+    for suite in (
+        Suite("ops", ops.BATCHES, ops.cases, ops.CELLS),
+        Suite("kernels", kernels.BATCHES, kernels.cases),
+    )
+}

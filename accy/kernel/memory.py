@@ -33,6 +33,7 @@ class Buffer:
         self.var = var
         self.format: Format = var.type.format
         self.size: int | None = var.type.size
+        self.space = var.type.space
 
     def __repr__(self) -> str:
         return f"<traced {self.var.type}>"
