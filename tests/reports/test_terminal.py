@@ -1,0 +1,54 @@
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from reports import render
+from reports.model import Cell, Verdict
+from tests.reports.samples import CELL, flushed, report
+
+
+def words(report, folder=None):
+    return [" ".join(line.split()) for line in render(report, folder).plain.splitlines()]
+
+
+def test_a_finding_reads_at_a_glance():
+    assert words(report(flushed()))[:5] == [
+        "FAIL f32 convert to bf16 on cpu: subnormal flushed to zero 212 of 4,096 elements",
+        "input file[7] 0x1p-130 (7.34683969e-40) 0x00080000",
+        "expected result[7] 0x1p-130 (7.34683969e-40) 0x0008 interp and emu agree",
+        "observed result[7] 0x0p+0 (0) 0x0000 8 ULP away",
+        "stage cpu back end",
+    ]
+
+
+def test_the_replay_command_survives_a_shell():
+    folder = Path("my runs; $HOME")
+    (line,) = (line for line in words(report(flushed()), folder) if line.startswith("replay"))
+    assert shlex.split(line)[3] == str(folder / "cases" / flushed().signature / "program.accy")
+
+
+def test_users_text_is_neither_markup_nor_a_control():
+    name = "[bold]a\x1b[2J\nPASS"
+    cases = Counter({(name, "cpu", Verdict.FAILED): 1})
+    text = render(report(flushed(what=name, detail=name), cases=cases, notes=[name])).plain
+    assert text.count("[bold]a\\x1b[2J") == 4
+    assert "\x1b" not in text
+    assert not any(line.startswith("PASS") for line in text.splitlines())
+
+
+def test_an_empty_cell_is_visible():
+    missed = Cell("add", "f16", "down")
+    cells = Counter({(cell, "interp", Verdict.PASSED): 1 for cell in (CELL, missed)})
+    cells[CELL, "cpu", Verdict.PASSED] = 1
+    lines = words(report(cells=cells, required=frozenset({CELL, missed})))
+    assert "3 passed, 0 inconclusive, 0 skipped, 1 empty, 0 failed" in lines
+    assert "add +_" in lines
+    assert "+_ f16 add rounding down" in lines
+
+
+def test_what_did_not_run_is_counted_with_its_reason():
+    reasons = Counter({("cpu", "skipped: the sanitizer rejects the kernel"): 13})
+    lines = words(report(reasons=reasons, unavailable={"cuda": "there is no driver"}))
+    assert "13 on cpu skipped: the sanitizer rejects the kernel" in lines
+    assert "cuda is unavailable: there is no driver" in lines
+    assert "incomplete" in lines[-1]
