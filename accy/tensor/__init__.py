@@ -14,6 +14,7 @@ from accy.tensor.functions import (
 from accy.tensor.loops import cond, iterate, scan, while_loop
 from accy.tensor.named import Tensor
 from accy.tensor.programs import trace
+from accy.tensor.transforms import grad, jvp, value_and_grad, vmap
 
 __all__ = [
     "Builder",
@@ -24,12 +25,16 @@ __all__ = [
     "constant",
     "custom_call",
     "full",
+    "grad",
     "iota",
     "iterate",
+    "jvp",
     "scan",
     "sparse_cross_entropy",
     "spec",
     "stop_gradient",
     "trace",
+    "value_and_grad",
+    "vmap",
     "while_loop",
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -27,7 +26,8 @@ from accy.tensor.axes import distinct, integers, numbered
 from accy.tensor.named import Tensor, named, plain
 from accy.tensor.positional import Ints, Node, vars_of
 from accy.tensor.programs import output_names, returned
-from accy.tracing import Trace, inline
+from accy.tensor.regions import copied
+from accy.tracing import Trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -145,13 +145,10 @@ class Builder:
         self, name: str, /, *operands: Node, regions: Sequence[Region] = (), **attrs: Any
     ) -> list[Node]:
         """Add exactly one op of the IR, and give all of its results."""
-
-        def copy(region: Region) -> Region:
-            body = functools.partial(inline, self._trace, region)
-            return self._trace.region([var.type for var in region.params], lambda *p: body(p))
-
         return self._run(
-            lambda: positional.emit_all(name, *operands, regions=list(map(copy, regions)), **attrs)
+            lambda: positional.emit_all(
+                name, *operands, regions=list(map(copied, regions)), **attrs
+            )
         )
 
     def finish(

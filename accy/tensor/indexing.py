@@ -15,7 +15,6 @@ from accy.tensor.positional import (
     cut,
     emit,
     expand,
-    full,
     iota,
     move_axis,
     one_each,
@@ -31,6 +30,12 @@ def counter(count: int) -> Format:
 
 def positions_along(shape: Ints, axis: int) -> Node:
     return iota(counter(shape[axis]), shape, axis)
+
+
+def clamp(ids: Node, last: int) -> Node:
+    """The nearest integers from 0 to `last`."""
+    ids = maximum(ids, 0) if ids.format.is_signed else ids
+    return minimum(ids, last) if last < ids.format.max else ids
 
 
 def _listed(indices: Node | Sequence[Node], axes: int | Ints) -> tuple[list[Node], tuple[int, ...]]:
@@ -61,7 +66,7 @@ def scatter(
     return combined.astype(x.format)
 
 
-def _clamped(start: Node | int, extent: int, size: int) -> Node | int:
+def _start(start: Node | int, extent: int, size: int) -> Node | int:
     """The nearest start at which `size` elements fit."""
     require(0 <= size <= extent, "shape_mismatch", f"{size} elements do not fit in {extent}")
     if not isinstance(start, Node):
@@ -70,11 +75,7 @@ def _clamped(start: Node | int, extent: int, size: int) -> Node | int:
         raise AccyError("bad_type", f"a start is {start.type}, but must be a scalar integer")
     if size == extent:
         return 0
-    if start.format.is_signed:
-        start = maximum(start, 0)
-    if extent - size < start.format.max:
-        start = minimum(start, extent - size)
-    return start.astype(counter(extent))
+    return clamp(start, extent - size).astype(counter(extent))
 
 
 def dynamic_slice(x: Node, starts: Sequence[Node | int], shape: Ints) -> Node:
@@ -82,7 +83,7 @@ def dynamic_slice(x: Node, starts: Sequence[Node | int], shape: Ints) -> Node:
     one_each(x, starts, "starts")
     one_each(x, integers(shape, "an extent"), "extents")
     for axis, (extent, size) in enumerate(zip(x.shape, shape, strict=True)):
-        start = _clamped(starts[axis], extent, size)
+        start = _start(starts[axis], extent, size)
         if isinstance(start, Node):
             x = move_axis(gather(x, iota(start.format, [size]) + start, axis), 0, axis)
         else:
@@ -95,19 +96,16 @@ def dynamic_update(x: Node, update: Node, starts: Sequence[Node | int]) -> Node:
     one_each(x, starts, "starts")
     one_each(x, update.shape, "axes in the update")
     same_type(Type(x.format), Type(update.format))
-    clamped = list(map(_clamped, starts, x.shape, update.shape))
+    clamped = list(map(_start, starts, x.shape, update.shape))
     if update.type.size == 0:
         return x
     covered = None
     for axis, (extent, size) in enumerate(zip(x.shape, update.shape, strict=True)):
         if size < extent:
-            offset = positions_along([extent], 0) - clamped[axis]
+            offset, start = positions_along([extent], 0), clamped[axis]
+            if isinstance(start, Node) or start:
+                offset -= start
             update = move_axis(gather(update, offset, axis), 0, axis)
             inside = expand((offset >= 0) & (offset < size), x.shape, [axis])
             covered = inside if covered is None else covered & inside
     return update if covered is None else select(covered, update, x)
-
-
-def read_back(x: Node, indices: Sequence[Node], axes: Ints, updates: Type) -> Node:
-    """`gather`, for the `updates` of a scatter, which may have aimed at an empty axis."""
-    return gather(x, indices, axes) if x.type.size else full(x.format, 0, updates.shape)

@@ -41,25 +41,30 @@ class _Carry:
     def build(self, vars: Sequence[Var]) -> Any:
         return self.tree.build([x.like(var) for x, var in zip(self.tensors, vars, strict=True)])
 
-    def match(self, value: object, kind: str = "carry_mismatch", what: str = "carry") -> list[Var]:
+    def match(
+        self, value: object, kind: str = "carry_mismatch", what: str = "next carry"
+    ) -> list[Var]:
         """The leaves of `value`, each laid out as the one here. A number takes its type."""
         count = len(flatten(value)[0])
         if count != len(self.tensors):
-            raise AccyError(kind, f"the {what} changes from {len(self.tensors)} to {count} values")
+            raise AccyError(kind, f"the {what} has {count} values; return {len(self.tensors)}")
         try:
             leaves = self.tree.leaves(value, f"the {what}")
         except AccyError as error:
             raise AccyError(kind, error.message) from None
-        matched = []
-        for model, leaf in zip(self.tensors, leaves, strict=True):
-            if isinstance(leaf, Tensor) and (leaf.format, leaf.axes) != (model.format, model.axes):
-                raise AccyError(
-                    kind,
-                    f"the {what} changes from {model.spec} to {leaf.spec}. Make them agree with "
-                    "astype or broadcast, or write a number as accy.full(format, x, **extents).",
-                )
-            matched.append(laid_out(as_tensor(leaf, model.format), model.axes).var)
-        return matched
+        pairs = zip(leaves, self.tensors, strict=True)
+        return [conformed(leaf, model, kind, what).var for leaf, model in pairs]
+
+
+def conformed(x: object, model: Tensor, kind: str, what: str) -> Node:
+    """`x`, which must have the format and axes of `model`, in its order. A number takes them."""
+    if isinstance(x, Tensor) and (x.format, x.axes) != (model.format, model.axes):
+        raise AccyError(
+            kind,
+            f"the {what} is {x.spec}, but must be {model.spec}. Make them agree with astype or "
+            "broadcast, or write a number as accy.full(format, value, **extents).",
+        )
+    return laid_out(as_tensor(x, model.format), model.axes)
 
 
 def _pair(value: object, form: str) -> tuple[Any, Any]:
@@ -224,7 +229,7 @@ def cond(predicate: Operand, then_fn: Callable[[], Any], else_fn: Callable[[], A
             for a, b in zip(if_true, others, strict=True)
         ]
         result = _Carry(models, tree)
-        yields = result.match(if_false, "branch_mismatch", "result")
+        yields = result.match(if_false, "branch_mismatch", "other branch's result")
 
     def first_branch() -> list[Var]:
         made = iter(inline(trace, first.finish(traced), []))
