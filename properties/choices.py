@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+from hypothesis import strategies as st
 
 from accy.ir import Array, Type
 from properties.values import Recipe
 
 T = TypeVar("T")
+
+
+def mostly(always: Sequence[T], optional: Sequence[T]) -> st.SearchStrategy[tuple[T, ...]]:
+    """Leaves out a quarter of `optional`, so that the rest meet each other more often."""
+    draws = st.tuples(*[st.integers(0, 3)] * len(optional))
+    return draws.map(lambda kept: (*always, *itertools.compress(optional, kept)))
 
 
 class Chooser:

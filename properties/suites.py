@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from properties import kernels, ops
+from properties import kernels, ops, programs
 from properties.cases import Case, Cell
 
 
@@ -27,5 +27,6 @@ SUITES = {
     for suite in (
         Suite("ops", ops.BATCHES, ops.cases, ops.CELLS),
         Suite("kernels", kernels.BATCHES, kernels.cases),
+        Suite("programs", programs.BATCHES, programs.cases),
     )
 }

@@ -14,10 +14,10 @@ from accy import kernel as k
 from accy.ir import FORMATS, Array, Format, Type, f32, i32, u32
 from properties import values
 from properties.cases import Case, InputSet
-from properties.choices import Chooser
+from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
 from properties.kernels import arithmetic, control, memory, teams
-from properties.kernels.writer import Recipe, Statement, Tally, Team, Window, Writer
+from properties.kernels.writer import Recipe, Tally, Team, Window, Writer
 from properties.launches import Launch
 
 BATCHES = 24
@@ -32,21 +32,16 @@ _GRIDS = ((1, 1, 1), (2, 1, 1), (3, 1, 1), (5, 1, 1), (2, 2, 1), (1, 3, 1), (1, 
 _FORMATS = (*FORMATS.values(), f32, f32, i32)
 
 
-@st.composite
-def _statements(draw: st.DrawFn) -> tuple[Statement, ...]:
-    """Each kernel leaves some statements out, so that the rest meet each other more often."""
-    optional = (*control.STATEMENTS, *memory.STATEMENTS, *teams.STATEMENTS)
-    return (*arithmetic.STATEMENTS, *(each for each in optional if draw(st.integers(0, 3))))
-
-
 _recipes = st.builds(
     Recipe,
     grid=st.sampled_from(_GRIDS),
     block=st.sampled_from(_BLOCKS),
     formats=st.tuples(*[st.sampled_from(_FORMATS)] * 3).map(lambda f: tuple(dict.fromkeys(f))),
     lanes=st.sampled_from((0, 0, 0, 1, 2, 2, 3, 4, 4, 5, 8, 16)),
-    size=st.integers(0, 14).map(lambda extra: 4 + extra),
-    statements=_statements(),
+    size=st.sampled_from(range(4, 19)),
+    statements=mostly(
+        arithmetic.STATEMENTS, (*control.STATEMENTS, *memory.STATEMENTS, *teams.STATEMENTS)
+    ),
     seed=seeds,
 )
 

@@ -1,0 +1,5 @@
+"""The `programs` suite: small graphs, valid by construction, that test fusion and schedules."""
+
+from properties.programs.suite import BATCHES, cases, programs
+
+__all__ = ["BATCHES", "cases", "programs"]

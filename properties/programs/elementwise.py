@@ -1,0 +1,63 @@
+"""Steps that apply scalar ops."""
+
+from __future__ import annotations
+
+import accy
+from accy.ir import FORMATS, ROUNDINGS, SCALAR_OPS, Type, i1
+from accy.ir.scalar_ops import ScalarOp
+from accy.tensor.positional import Node
+from accy.tracing import Operand, apply
+from properties.ops.operands import inviting
+from properties.programs.grower import Grower, Step
+
+_COMMON = ("add", "sub", "mul", "maximum")
+_FOR_POSITIVES = ("sqrt", "rsqrt", "log", "log2", "log1p", "pow")
+
+
+def _weight(row: ScalarOp) -> float:
+    return 8 if row.name in _COMMON else 0.4 if row.elementary or row.predicate else 1
+
+
+def _other_operand(grower: Grower, x: Node) -> Operand:
+    return grower.pick(inviting(x.format)) if grower.chance(0.12) else grower.tensor(x.type)
+
+
+def scalar_op(grower: Grower, x: Node) -> Node:
+    rows = [row for row in SCALAR_OPS.values() if x.format in row.formats and not row.kernel_only]
+    row = grower.weighted(rows, list(map(_weight, rows)))
+    if row.name in _FOR_POSITIVES and grower.chance(0.9):
+        return apply(row.name, abs(x) + 0.5, *[x] * (row.arity - 1))
+    operands = [x, *(_other_operand(grower, x) for _ in range(row.arity - 1))]
+    is_directed = row.rounds and x.format.is_float and grower.chance(0.05)
+    options = {"rounding": grower.pick(ROUNDINGS)} if is_directed else {}
+    return apply(row.name, *grower.shuffled(operands), **options)
+
+
+def convert(grower: Grower, x: Node) -> Node:
+    converted = x.astype(grower.format())
+    return converted.astype(x.format) if grower.chance(0.2) else converted
+
+
+def bitcast(grower: Grower, x: Node) -> Node:
+    return x.bitcast(grower.pick([each for each in FORMATS.values() if each.bits == x.format.bits]))
+
+
+def select(grower: Grower, x: Node) -> Node:
+    if x.format is i1:
+        type = Type(grower.format(), x.shape)
+        return accy.select(x, grower.tensor(type), grower.tensor(type))
+    flag = x < grower.tensor(x.type) if grower.chance(0.6) else grower.tensor(Type(i1, x.shape))
+    return accy.select(flag, x, grower.tensor(x.type))
+
+
+def stop_gradient(grower: Grower, x: Node) -> Node:
+    return grower.builder.stop_gradient(x)
+
+
+STEPS = (
+    Step(scalar_op, 10),
+    Step(convert, 2),
+    Step(bitcast, 0.15),
+    Step(select, 1),
+    Step(stop_gradient, 0.1),
+)

@@ -1,0 +1,98 @@
+"""Steps with bodies. Each loop makes only a few trips."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import accy
+from accy.ir import Type, i1, i32
+from accy.tensor.positional import Node
+from properties.programs.grower import Grower, Step
+
+_MOST_TRIPS = 5
+
+
+def _result(grower: Grower, type: Type) -> Node:
+    """A tensor of `type` that depends on the body's last step."""
+    last = grower.tensors[-1].astype(type.format)
+    if last.shape == type.shape:
+        return last
+    summary = grower.builder.reduce(last, "maximum", 0, tuple(range(last.rank)))
+    return accy.minimum(grower.tensor(type), summary)
+
+
+def _next_carries(grower: Grower, carried: Sequence[Node]) -> list[Node]:
+    """The first carry is computed. Each other takes the place of the one before it."""
+    grower.steps(grower.between(1, 3))
+    return [_result(grower, carried[0].type), *carried[:-1]]
+
+
+def _carries(grower: Grower, x: Node) -> list[Node]:
+    return [x, *(grower.tensor(x.type) for _ in range(grower.between(0, 1)))]
+
+
+def _last(grower: Grower, results: Sequence[Node]) -> Node:
+    *others, last = grower.shuffled(results)
+    grower.tensors += others
+    return last
+
+
+def scan(grower: Grower, x: Node) -> Node | None:
+    is_sliced = x.rank > 0 and x.shape[0] <= 2 * _MOST_TRIPS and grower.chance(0.7)
+    if not is_sliced:
+
+        def trip(carried: list[Node]) -> list[Node]:
+            with grower.body(carried):
+                return _next_carries(grower, carried)
+
+        length = grower.between(0, _MOST_TRIPS)
+        return _last(grower, grower.builder.scan(trip, _carries(grower, x), length=length))
+
+    def step(carried: list[Node], row: Node) -> tuple[list[Node], Node]:
+        with grower.body([*carried, row, accy.maximum(carried[0], row)]):
+            return _next_carries(grower, carried), _result(grower, row.type)
+
+    init = _carries(grower, grower.tensor(Type(x.format, x.shape[1:])))
+    carries, stacked = grower.builder.scan(step, init, x, reverse=grower.chance(0.3))
+    return _last(grower, [*carries, stacked])
+
+
+def while_loop(grower: Grower, x: Node) -> Node:
+    def trip(carried: list[Node]) -> list[Node]:
+        fuel, *others = carried
+        with grower.body(carried):
+            return [fuel - 1, *_next_carries(grower, others)]
+
+    init = [grower.tensor(Type(i32)) & 3, *_carries(grower, x)]
+    return _last(grower, grower.builder.while_loop(lambda carried: carried[0] > 0, trip, init)[1:])
+
+
+def cond(grower: Grower, x: Node) -> Node:
+    def branch() -> Node:
+        with grower.body([x]):
+            grower.steps(grower.between(0, 2))
+            return _result(grower, x.type)
+
+    chosen: Node = grower.builder.cond(grower.tensor(Type(i1)), branch, branch)
+    return chosen
+
+
+def iterate(grower: Grower, x: Node) -> Node | None:
+    if x.format is i1:
+        return None
+    increment, limit = grower.tensor(x.type), grower.between(1, 9)
+
+    def trip(carried: list[Node]) -> tuple[list[Node], Node]:
+        grown = carried[-1] + (increment if grower.chance(0.6) else 1)
+        return [grown, *carried[:-1]], grown < limit
+
+    init, max_steps = _carries(grower, x), grower.between(1, _MOST_TRIPS)
+    return _last(grower, grower.builder.iterate(trip, init, max_steps=max_steps))
+
+
+STEPS = (
+    Step(scan, 0.7, nests=True),
+    Step(while_loop, 0.25, nests=True),
+    Step(cond, 0.3, nests=True),
+    Step(iterate, 0.4),
+)

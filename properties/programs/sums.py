@@ -1,0 +1,99 @@
+"""Steps that combine many elements: reductions, scans and products, alone and as in networks."""
+
+from __future__ import annotations
+
+import math
+
+import accy
+from accy.ir import COMBINERS, SCALAR_OPS, Type, i1, other_axes
+from accy.ir.graph_ops import Combiner, identity
+from accy.tensor.positional import Node
+from properties.programs.grower import Grower, Step
+
+_MOST_PRODUCTS_PER_ELEMENT = 32
+
+
+def _reduced(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
+    init = grower.tensor(Type(x.format)) if grower.chance(0.2) else identity(op, x.format)
+    return grower.builder.reduce(x, op, init, axes)
+
+
+def _combiner(grower: Grower, x: Node) -> Combiner:
+    choices: list[Combiner] = [*COMBINERS, "add", "add", "add", "add", "maximum"]
+    return grower.pick([op for op in choices if x.format in SCALAR_OPS[op].formats])
+
+
+def _some_axes(grower: Grower, x: Node) -> tuple[int, ...]:
+    if grower.chance(0.4):
+        return (x.rank - 1,)
+    return grower.axes(x.rank, grower.pick((1, 1, 2, x.rank)))
+
+
+def _across(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
+    """A reduction of `x`, repeated to the shape of `x`."""
+    reduced = grower.builder.reduce(x, op, identity(op, x.format), axes)
+    return grower.spread(reduced, x.shape, other_axes(x.rank, axes))
+
+
+def reduce(grower: Grower, x: Node) -> Node | None:
+    return _reduced(grower, x, _combiner(grower, x), _some_axes(grower, x)) if x.rank else None
+
+
+def centre(grower: Grower, x: Node) -> Node | None:
+    """Uses a tensor both before and after its reduction."""
+    if not x.rank or x.format is i1:
+        return None
+    return x - _across(grower, x, _combiner(grower, x), _some_axes(grower, x))
+
+
+def softmax(grower: Grower, x: Node) -> Node | None:
+    if not x.rank or not x.format.is_float:
+        return None
+    axes = _some_axes(grower, x)
+    powers = accy.exp(x - _across(grower, x, "maximum", axes))
+    return powers / _across(grower, powers, "add", axes)
+
+
+def normalize(grower: Grower, x: Node) -> Node | None:
+    if not x.rank or not x.format.is_float:
+        return None
+    scale = accy.rsqrt(_across(grower, x * x, "add", _some_axes(grower, x)) + 1)
+    return x * scale * grower.tensor(x.type)
+
+
+def cumsum(grower: Grower, x: Node) -> Node | None:
+    if not x.rank or x.format is i1:
+        return None
+    return grower.builder.cumsum(x, grower.between(0, x.rank - 1))
+
+
+def dot(grower: Grower, x: Node) -> Node | None:
+    """Contracts any axes of `x` with another tensor, whose axes are in any order."""
+    if not x.rank or x.format is i1:
+        return None
+    own = (x.rank - 1, *range(x.rank - 1)) if grower.chance(0.5) else grower.axes(x.rank, x.rank)
+    summed = min(x.rank, grower.pick((1, 1, 1, 2)))
+    paired = own[: summed + grower.pick((0, 0, 1))]
+    added = grower.shape(grower.pick((0, 1, 1, 1, 2)))
+    extents = (*(x.shape[axis] for axis in paired), *added)
+    result = (*(x.shape[axis] for axis in own[summed:]), *added)
+    most_products = _MOST_PRODUCTS_PER_ELEMENT * grower.recipe.most_elements
+    is_quick = x.type.size * math.prod(added) <= most_products
+    if not (is_quick and grower.fits(extents) and grower.fits(result)):
+        return None
+    order = grower.axes(len(extents), len(extents))
+    other = grower.tensor(Type(x.format, tuple(extents[axis] for axis in order)))
+    sides = [(x, paired), (other, tuple(map(order.index, range(len(paired)))))]
+    (a, a_axes), (b, b_axes) = sides if grower.chance(0.7) else sides[::-1]
+    contracting, batch = (a_axes[:summed], b_axes[:summed]), (a_axes[summed:], b_axes[summed:])
+    return grower.builder.dot_general(a, b, contracting=contracting, batch=batch)
+
+
+STEPS = (
+    Step(reduce, 2.5),
+    Step(centre, 1),
+    Step(softmax, 0.5),
+    Step(normalize, 0.4),
+    Step(cumsum, 0.8),
+    Step(dot, 2.5),
+)
