@@ -14,13 +14,10 @@ from accy.tracing import apply
 from accy.tracing.elementwise import fma, round_even, select, sqrt
 
 _CONSTANTS = CONSTANTS[f32]
-_TANH_ESTIMATE_SINCE = 7.0  # a version of PTX
 
 
 def approximate(name: str, operands: Sequence[Value], target: Target, *, flush: bool) -> Value:
-    if isinstance(target, GpuTarget) and (
-        name != "tanh" or float(target.ptx_version) >= _TANH_ESTIMATE_SINCE
-    ):
+    if isinstance(target, GpuTarget):
         return _estimated(name, operands, flush)
     return _SHORTER[name](*operands) if name in _SHORTER else apply(name, *operands)
 
