@@ -69,9 +69,10 @@ class Graph:
         is_held = (self._nodes[a, 0] == Kind.JOIN) & (self._nodes[a, 2] == b)
         is_new = (a != NOTHING) & (b != NOTHING) & (a != b) & ~is_held
         if is_new.any():
-            a, b = a[is_new], b[is_new]
+            pairs, which = np.unique(a[is_new] << 32 | b[is_new], return_inverse=True)
+            a, b = pairs >> 32, pairs & 0xFFFFFFFF
             time = np.maximum(self._nodes[a, 3], self._nodes[b, 3])
-            joined[is_new] = self.add(Node(Kind.JOIN, a, b, time))
+            joined[is_new] = self.add(Node(Kind.JOIN, a, b, time))[which]
         return joined
 
     def join_runs(self, nodes: Array, starts: Array) -> Array:

@@ -36,6 +36,7 @@ class Allocation:
     is_watched: bool = False
     version: int = 0
     weighs_atomics: bool = False
+    alignment: int = 256
 
 
 class Memory:
@@ -88,9 +89,12 @@ class Memory:
         self._require_multiple(who, offset + self.start, count * self._size, offset)
         return offset >> (self._size.bit_length() - 1)
 
-    def require_aligned(self, who: Access, index: Lanes, nbytes: int) -> None:
+    def require_aligned(
+        self, who: Access, index: Lanes, nbytes: int, is_on: Lanes | None = None
+    ) -> None:
         offset = index.astype(np.int64) * self._size
-        self._require_multiple(who, offset + self.start, nbytes, offset)
+        address = (offset + self.start) | self.allocation.alignment
+        self._require_multiple(who, address if is_on is None else address * is_on, nbytes, offset)
 
     def load(self, who: Access, index: Lanes, count: int = 0) -> tuple[Lanes, Lanes | None]:
         """The values and their marks. With a `count`, a vector of that many adjacent elements."""
@@ -108,6 +112,8 @@ class Memory:
             self._record(shadow.write, who, elements, "writes")
         if elements.shape != values.shape:
             elements, values = np.broadcast_arrays(elements, values)
+        if marks is not None:
+            elements, values, marks = np.broadcast_arrays(elements, values, marks)
         self._put(elements, values, marks)
 
     def atomic_load(self, who: Access, index: Lanes) -> tuple[Lanes, Lanes | None]:
@@ -161,6 +167,16 @@ class Memory:
         left_marks = left_marks[is_first]
         self._put(elements[is_last], left[is_last], left_marks if left_marks.any() else None)
         return found, found_marks
+
+    def peek(self, who: Access, index: Lanes) -> Lanes:
+        """The values, with no record of the access."""
+        return self._data.take(self._locate(who, index, 0, "reads"))
+
+    def mark(self, who: Access, index: Lanes, marks: Lanes | None) -> None:
+        """Raise the marks of elements, with no record of the access."""
+        if marks is not None and np.count_nonzero(marks):
+            elements, marks = np.broadcast_arrays(self._locate(who, index, 0, "writes"), marks)
+            self.allocation.storage.raise_marks(elements, self._size, marks)
 
     def start_copy(
         self, who: Access, index: Lanes, values: Lanes, marks: Lanes | None, count: int
@@ -249,6 +265,8 @@ class Memory:
             lane, byte = who.first(excess != 0, offset)
             deed = f"accesses {nbytes} bytes from {self.name}[{byte // self._size}]"
             detail = f", but byte {byte + self.start} is not aligned to {nbytes}."
+            if self.allocation.alignment < nbytes:
+                detail = f", but it is declared with align={self.allocation.alignment}."
             raise who.fault("misaligned", lane, deed, detail)
 
     def _out_of_bounds(self, who: Access, index: Lanes, count: int, verb: str) -> AccyError:

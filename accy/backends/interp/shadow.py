@@ -155,8 +155,10 @@ class Shadow:
         self._reads, self._atomic_reads, self._atomic_writes = self._crowds = [
             _Crowd(self) for _ in range(3)
         ]
-        # Whether the order of some atomics was left to chance. Only `update` can be asked to tell.
+        # Whether the order of some atomics was left to chance. Kept only where they are weighed.
         self.is_contended = False
+        # Whether some plain access was ordered only by a hand-off.
+        self.is_handed_over = False
 
     @property
     def settled(self) -> int:
@@ -247,6 +249,7 @@ class Shadow:
         if position is not None:
             at = suspects[position]
             raise Race(cells[at] * self.granule, lanes[at], stamps[at])
+        self.is_handed_over = True
         return True
 
     def _admit(self, touch: Touch, *rivals: _Crowd) -> None:
@@ -274,11 +277,14 @@ class Shadow:
             raise Race(cells[at] * self.granule, lanes[at], self._arrays["writes"][cells[at]], True)
 
     def _weigh(self, touch: Touch, *rivals: _Crowd) -> None:
+        was_handed_over, self.is_handed_over = self.is_handed_over, False
         try:
             if not self.is_contended:
                 self._admit(touch, *rivals)
         except Race:
             self.is_contended = True
+        self.is_contended |= self.is_handed_over
+        self.is_handed_over = was_handed_over
 
     def _array(self, name: str, dtype: type) -> Array:
         if name not in self._arrays:

@@ -63,9 +63,15 @@ class Storage:
             self.marks = self.marks if self.marks.any() else None
         return None
 
+    def raise_marks(self, elements: Lanes, size: int, marks: Lanes) -> None:
+        np.maximum.at(self.all_marks().view(f"u{size}"), elements, _in_every_byte(marks, size))
+
     def write_marks(self, elements: Lanes, size: int, marks: Lanes | None) -> None:
         if marks is not None:
-            every_byte = int.from_bytes(b"\1" * size)
-            self.all_marks().view(f"u{size}")[elements] = marks.astype(f"u{size}") * every_byte
+            self.all_marks().view(f"u{size}")[elements] = _in_every_byte(marks, size)
         elif self.marks is not None:
             self.marks.view(f"u{size}")[elements] = DECIDED
+
+
+def _in_every_byte(marks: Lanes, size: int) -> Lanes:
+    return marks.astype(f"u{size}") * int.from_bytes(b"\1" * size)

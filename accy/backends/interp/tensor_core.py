@@ -17,14 +17,27 @@ def mma(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
 
     The layout is that of PTX's `mma.sync.row.col` with m16n8 and any k. f32 is read as tf32.
     """
-    pair = 1 if format_of(a) is f32 else 2
+    return _fragments(multiply_add(*_matrices(a, b, c, 1 if format_of(a) is f32 else 2), core))
+
+
+def reach(a: Array, b: Array, c: Array, pair: int) -> Array:
+    """The marks of an `mma`, from its operands'. `pair` elements of those share a 32-bit word."""
+    a, b, c = _matrices(a, b, c, pair)
+    return _fragments(np.maximum(np.maximum(a.max(2, keepdims=True), b.max(1, keepdims=True)), c))
+
+
+def _matrices(a: Array, b: Array, c: Array, pair: int) -> tuple[Array, Array, Array]:
     warps = c.shape[1] // WARP
     # A fragment's elements run over (k / 4 pairs, m / 8, pair), and its lanes over (warp, 8, 4).
-    left = a.reshape(-1, 2, pair, warps, 8, 4).transpose(3, 1, 4, 0, 5, 2).reshape(warps, 16, -1)
-    right = b.reshape(-1, pair, warps, 8, 4).transpose(2, 0, 4, 1, 3).reshape(warps, -1, 8)
-    total = c.reshape(2, 2, warps, 8, 4).transpose(2, 0, 3, 4, 1).reshape(warps, 16, 8)
-    total = multiply_add(left, right, total, core)
-    return total.reshape(warps, 2, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(c.shape)
+    return (
+        a.reshape(-1, 2, pair, warps, 8, 4).transpose(3, 1, 4, 0, 5, 2).reshape(warps, 16, -1),
+        b.reshape(-1, pair, warps, 8, 4).transpose(2, 0, 4, 1, 3).reshape(warps, -1, 8),
+        c.reshape(2, 2, warps, 8, 4).transpose(2, 0, 3, 4, 1).reshape(warps, 16, 8),
+    )
+
+
+def _fragments(c: Array) -> Array:
+    return c.reshape(-1, 2, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(4, -1)
 
 
 def multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -> Array:

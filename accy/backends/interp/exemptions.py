@@ -1,0 +1,85 @@
+"""Which results another executor may rightly compute differently.
+
+Marks follow values, but some freedom attaches to a whole buffer: when a store may or may not
+happen, or may land elsewhere, or when the order of atomics is open.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from accy.backends.interp.arithmetic import is_subnormal
+from accy.backends.interp.loops import WRITES, within
+from accy.backends.interp.marks import ANY_NAN, DECIDED, UNDECIDED, merge
+from accy.backends.interp.rounding import Lanes
+from accy.ir import Op, Var
+
+_UNDECIDED = np.int64(UNDECIDED)
+_MOVE_BITS = frozenset({"neg", "abs", "copysign"})
+
+
+@dataclass
+class Doubts:
+    """What one launch has found out about its buffers. `owners` unites those that overlap."""
+
+    owners: dict[Var, Var]
+    undecided: set[Var] = field(default_factory=set)
+    contended: set[Var] = field(default_factory=set)
+    atomic_kinds: dict[Var, set[str]] = field(default_factory=dict)
+    _steered: set[Op] = field(default_factory=set)
+
+    @property
+    def count(self) -> int:
+        return len(self.undecided) + len(self.contended)
+
+    def steer(self, op: Op, marks: Lanes | None) -> None:
+        """`marks` are those of what decides whether, or where, `op` writes."""
+        if marks is not None and op not in self._steered and np.any(marks):
+            self._steered.add(op)
+            written = (each.operands[0] for each in within(op) if each.name in WRITES)
+            self.undecided.update(self.owners[buffer] for buffer in written)
+
+    def loaded(self, buffer: Var, values: Lanes, marks: Lanes | None) -> Lanes | None:
+        if marks is not None:
+            # Through another view, the bits of a NaN are just bits.
+            marks = np.where((marks == ANY_NAN) & (values == values), UNDECIDED, marks)
+        return merge(marks, _UNDECIDED) if self.owners[buffer] in self.undecided else marks
+
+    def found(self, buffer: Var, values: Lanes, marks: Lanes | None) -> Lanes | None:
+        """The marks of what an atomic finds."""
+        is_open = self.owners[buffer] in self.contended
+        return merge(self.loaded(buffer, values, marks), _UNDECIDED if is_open else None)
+
+    def left(self, op: Op, found: Lanes, value: Lanes, now: Lanes) -> Lanes | None:
+        """The marks that an atomic adds to its elements, which hold `now`."""
+        owner, kind, is_float = (
+            self.owners[op.operands[0]],
+            op.attrs["kind"],
+            op.result.format.is_float,
+        )
+        kinds = self.atomic_kinds[owner]
+        commutes = kinds == {kind} and kind not in ("exchange", "cas")
+        if owner in self.contended and (not commutes or (is_float and kind == "add")):
+            return _UNDECIDED
+        if not is_float or kind in ("exchange", "cas"):
+            return None
+        may_flush = is_subnormal(found) | is_subnormal(value) | is_subnormal(now)
+        return np.where(may_flush & (kind == "add"), UNDECIDED, ANY_NAN * (now != now))
+
+
+def computed(op: Op, marks: list[Lanes | None], result: Lanes) -> Lanes | None:
+    """The marks of an elementwise op's result, given those of its operands."""
+    if op.name == "estimate":
+        return merge(*marks, _UNDECIDED)
+    if op.name in ("bitcast", "copysign") and (bits := marks[-1]) is not None:
+        return merge(*marks[:-1], np.where(bits == ANY_NAN, UNDECIDED, bits))
+    merged = merge(*marks)
+    if op.name in _MOVE_BITS or op.name == "bitcast":
+        return merged
+    if merged is not None:
+        merged = np.where(merged == ANY_NAN, DECIDED, merged)
+    if op.result.format.is_float and np.count_nonzero(is_nan := result != result):
+        return merge(merged, is_nan.astype(np.int64) * ANY_NAN)
+    return merged if merged is not None and merged.any() else None

@@ -1,0 +1,124 @@
+"""The ops that only compute: elementwise ones, and those that rearrange vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from accy.backends.interp import exemptions
+from accy.backends.interp.control import Wired
+from accy.backends.interp.machine import Machine, Step
+from accy.backends.interp.marks import DECIDED, merge
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.scalars import Function, scalar_function, select
+from accy.ir import ELEMENTWISE, SCALAR_OPS, Array, Op
+
+_NO_MARK = np.int64(DECIDED)
+
+
+def rows(value: Lanes, count: int) -> Array:
+    """A vector with each of its `count` elements spelled out."""
+    if value.ndim == 2 and len(value) == count:
+        return value  # type: ignore[no-any-return]
+    return np.broadcast_to(value, (count, value.shape[-1] if value.ndim else 1))
+
+
+def _pack(*elements: Lanes) -> Array:
+    packed = np.empty((len(elements), max(each.size for each in elements)), elements[0].dtype)
+    for row, element in enumerate(elements):
+        packed[row] = element
+    return packed
+
+
+def _extract(vector: Lanes, lane: int) -> Lanes:
+    element = vector[lane % len(vector)] if vector.ndim == 2 else vector
+    return element[0] if element.shape == (1,) else element
+
+
+def _insert(vector: Lanes, element: Lanes, lane: int, count: int) -> Array:
+    return np.where(np.arange(count)[:, None] == lane, element, vector)
+
+
+def _permute(a: Lanes, b: Lanes, lanes: Array, count: int) -> Array:
+    if a is b:
+        return rows(a, count).take(lanes, axis=0, mode="wrap")
+    return np.concatenate(np.broadcast_arrays(rows(a, count), rows(b, count))).take(lanes, axis=0)
+
+
+_MOVERS: dict[str, Callable[[Op], Function]] = {
+    "pack": lambda op: _pack,
+    "extract": lambda op: partial(_extract, lane=op.attrs["lane"]),
+    "insert": lambda op: partial(_insert, lane=op.attrs["lane"], count=op.result.shape[0]),
+    "permute": lambda op: partial(
+        _permute, lanes=np.array(op.attrs["lanes"]), count=op.operands[0].shape[0]
+    ),
+}
+
+
+def filled(marks: Sequence[Lanes | None]) -> list[Lanes]:
+    return [_NO_MARK if each is None else each for each in marks]
+
+
+def _marks(op: Op, function: Function, values: list[Lanes], marks: list[Lanes | None]) -> Lanes:
+    """The marks of a result where some operand has them, unless the op discards that operand."""
+    if op.name in _MOVERS:
+        return function(*filled(marks))
+    if op.name == "select":
+        return merge(marks[0], select(values[0], *filled(marks[1:])))
+    # One sure operand can settle an `and` or an `or`, as in `is_inside & (x > 0)`.
+    settling = values[0].dtype.type(0) if op.name == "and" else ~values[0].dtype.type(0)
+    a, b = ((v == settling) & (m == DECIDED) for v, m in zip(values, filled(marks), strict=True))
+    return np.where(a | b, DECIDED, merge(*marks))
+
+
+def _prepare(wired: Wired) -> Step:
+    op, operands, (result,) = wired.op, wired.operands, wired.results
+    if op.name in _MOVERS:
+        function = _MOVERS[op.name](op)
+    else:
+        function = scalar_function(op.name, op.operands[0].format, op.attrs)
+    can_discard = op.name in (*_MOVERS, "select", "and", "or")
+
+    def careful(machine: Machine) -> None:
+        values = [machine.values[each] for each in operands]
+        marks = [machine.marks[each] for each in operands]
+        value = function(*values)
+        if not can_discard:
+            kept = exemptions.computed(op, marks, value) if machine.doubts else merge(*marks)
+        elif all(each is None for each in marks):
+            kept = None
+        else:
+            kept = _marks(op, function, values, marks)
+            kept = kept if np.count_nonzero(kept) else None
+        machine.assign(result, value, kept)
+
+    return _with_short_cut(function, operands, result, careful)
+
+
+def _with_short_cut(
+    function: Function, operands: Sequence[int], result: int, careful: Step
+) -> Step:
+    """Most of a small batch's time goes on these few lines, so two operands get their own."""
+    first, last = operands[0], operands[-1]
+
+    def binary(machine: Machine) -> None:
+        if machine.is_careful:
+            careful(machine)
+        else:
+            values = machine.values
+            values[result] = function(values[first], values[last])
+
+    def general(machine: Machine) -> None:
+        if machine.is_careful:
+            careful(machine)
+        else:
+            values = machine.values
+            values[result] = function(*[values[each] for each in operands])
+
+    return binary if len(operands) == 2 else general
+
+
+ELEMENTARY = frozenset(name for name, row in SCALAR_OPS.items() if row.elementary)
+STEPS = dict.fromkeys((ELEMENTWISE - ELEMENTARY) | {"estimate", *_MOVERS}, _prepare)

@@ -1,0 +1,146 @@
+"""The ops that pass values between the lanes of a warp, and those that talk to the user."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from accy.backends.interp import tensor_core
+from accy.backends.interp.arithmetic import is_subnormal
+from accy.backends.interp.control import Wired
+from accy.backends.interp.machine import Machine, Step
+from accy.backends.interp.marks import ANY_NAN, UNDECIDED, merge
+from accy.backends.interp.pure import filled
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Batch
+from accy.ir import WARP, Array, f32
+
+_SOURCES: dict[str, Callable[[Array, Lanes], Array]] = {
+    "index": lambda lane, amount: amount,
+    "up": np.subtract,
+    "down": np.add,
+    "xor": np.bitwise_xor,
+}
+
+
+def _over_warps(combine: np.ufunc, values: Lanes, batch: Batch) -> Array:
+    starts = np.flatnonzero(batch.rank_of & (WARP - 1) == 0)
+    return combine.reduceat(np.broadcast_to(values, batch.size), starts)[batch.warp_of]
+
+
+def _votes(flags: Lanes, batch: Batch) -> Array:
+    bits = flags.astype(np.uint32) << (batch.rank_of & (WARP - 1)).astype(np.uint32)
+    return _over_warps(np.bitwise_or, bits, batch)
+
+
+def _active_mask(wired: Wired) -> Step:
+    return lambda machine: machine.assign(wired.results[0], _votes(machine.mask, machine.batch))
+
+
+def _ballot(wired: Wired) -> Step:
+    (predicate,), (result,) = wired.operands, wired.results
+
+    def step(machine: Machine) -> None:
+        marks = machine.marks[predicate]
+        marks = None if marks is None else _over_warps(np.maximum, marks, machine.batch)
+        machine.assign(result, _votes(machine.values[predicate], machine.batch), marks)
+
+    return step
+
+
+def _shuffle(wired: Wired) -> Step:
+    (value, amount), (result,) = wired.operands, wired.results
+    source_of = _SOURCES[wired.op.attrs["mode"]]
+
+    def step(machine: Machine) -> None:
+        batch = machine.batch
+        lane = batch.rank_of & (WARP - 1)
+        source = source_of(lane, machine.values[amount] & (WARP - 1))
+        offset = source - lane
+        exists = (source >= 0) & (source < WARP)
+        if batch.grid.block_threads % WARP:
+            exists = exists & (batch.rank_of + offset < batch.grid.block_threads)
+        sources = batch.lanes + offset * exists
+        moved, marks = (
+            each if each is None or each.size == 1 else each[sources]
+            for each in (machine.values[value], machine.marks[value])
+        )
+        machine.assign(result, moved, merge(marks, machine.marks[amount]))
+
+    return step
+
+
+def _mma(wired: Wired) -> Step:
+    op, (result,) = wired.op, wired.results
+    pair = 1 if op.operands[0].format is f32 else 2
+
+    def step(machine: Machine) -> None:
+        who, threads = machine.who(op), machine.batch.grid.block_threads
+        is_short = who.pick(machine.batch.rank_of) >= threads - threads % WARP
+        if is_short.any():
+            detail = f" in a warp of {threads % WARP} threads, but it needs all {WARP}."
+            raise who.fault("divergent_barrier", *who.first(is_short), "reaches the mma", detail)
+
+        def fragments(values: list[Lanes]) -> list[Array]:
+            shapes = ((*var.shape, len(who.lanes)) for var in op.operands)
+            return list(map(np.broadcast_to, map(machine.pick, values), shapes))
+
+        a, b, c = fragments([machine.values[each] for each in wired.operands])
+        total = tensor_core.mma(a, b, c, machine.context.target.tensor_core)
+        given, marks = [machine.marks[each] for each in wired.operands], None
+        if machine.doubts or any(each is not None for each in given):
+            given = fragments(filled(given))
+            if machine.doubts:
+                given = list(map(_beyond_model, (a, b, c), given))
+            marks = tensor_core.reach(*given, pair=pair)
+            if machine.doubts:
+                marks = merge(marks, UNDECIDED * ((total == 0) & np.signbit(c + total)))
+                marks = merge(marks, ANY_NAN * (total != total))
+        machine.assign(result, machine.spread(total), machine.spread(marks))
+
+    return step
+
+
+def _beyond_model(values: Array, marks: Lanes) -> Lanes:
+    return merge(marks, UNDECIDED * (is_subnormal(values) | ~np.isfinite(values)))
+
+
+def _assert(wired: Wired) -> Step:
+    (condition,), op = wired.operands, wired.op
+
+    def step(machine: Machine) -> None:
+        who, holds = machine.who(op), machine.pick(machine.values[condition])
+        who.require_initialized(machine.pick(machine.marks[condition]), "asserts")
+        if not holds.all():
+            (lane,) = who.first(~holds)
+            raise who.fault("assertion", lane, "fails an assertion", f": {op.attrs['message']}")
+
+    return step
+
+
+def _print(wired: Wired) -> Step:
+    op = wired.op
+    specs = [{"f32": "%.9g", "f64": "%.17g"}.get(var.format.name, "%d") for var in op.operands]
+    pieces = [piece.replace("%", "%%") for piece in op.attrs["pieces"]]
+    template = "".join(map("".join, zip(pieces, [*specs, "\n"], strict=True)))
+
+    def step(machine: Machine) -> None:
+        who = machine.who(op)
+        marks = merge(*(machine.pick(machine.marks[each]) for each in wired.operands))
+        who.require_initialized(marks, "prints")
+        values = (machine.pick(machine.values[each]) for each in wired.operands)
+        columns = (column.tolist() for column in np.broadcast_arrays(who.lanes, *values))
+        machine.context.printed += (template % row[1:] for row in zip(*columns, strict=True))
+
+    return step
+
+
+STEPS: dict[str, Callable[[Wired], Step]] = {
+    "active_mask": _active_mask,
+    "ballot": _ballot,
+    "shuffle": _shuffle,
+    "mma": _mma,
+    "assert": _assert,
+    "print": _print,
+}
