@@ -100,6 +100,12 @@ class Enclosure:
         """The enclosure of `move(x)`, for a function that only rearranges elements."""
         return rearrange(move, self)
 
+    def compact(self) -> Enclosure:
+        """The same, with one array for both ends if they are equal."""
+        if self.lo is self.hi or (bits_of(self.lo) != bits_of(self.hi)).any():
+            return self
+        return Enclosure(self.lo, self.lo, self.may_be_nan, self.exact_nan)
+
     def or_unknown(self, undecided: Array) -> Enclosure:
         """This, but anything at all where `undecided`."""
         if not undecided.any():

@@ -1,0 +1,164 @@
+"""True values of the elementary functions, placed exactly among the values of a format.
+
+An estimate decides the two neighbours of the true result unless it is within its own error of
+one of them. That is so for most tiny and huge arguments, where a rule says on which side the
+result lies. The few that remain go to the scalar tier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from accy.ir import Array, Format, as_format, f32, f64, require
+from oracle.reference import scalar_elementary
+from oracle.reference.estimates import ESTIMATES, is_ordinary
+from oracle.reference.rounding import HAS_EXTENDED, round_to, spacing, wide_dtype
+
+# An estimate's relative error is less than this many epsilons of its type.
+_MARGIN = 32
+
+
+def _above_one(x: Array, near: Array) -> tuple[Array, Array]:
+    return near == 1, np.sign(x)
+
+
+def _toward_zero(x: Array, near: Array) -> tuple[Array, Array]:
+    return (near == x) | (np.abs(near) == 1), -np.sign(x)
+
+
+def _is_power_of_two(x: Array) -> Array:
+    return np.asarray(np.abs(np.frexp(x)[0]) == 0.5)
+
+
+def _exp2_side(x: Array, near: Array) -> tuple[Array, Array]:
+    whole = np.floor(x) == x
+    return whole | (near == 1), np.sign(x) * ~whole
+
+
+def _pow_side(x: Array, y: Array, near: Array) -> tuple[Array, Array]:
+    exponent = (np.frexp(x)[1] - 1) * y
+    exact = (y == 1) | (_is_power_of_two(x) & (np.floor(y) == y) & (np.abs(exponent) < 2000))
+    side = np.sign(np.abs(x) - 1) * np.sign(y) * np.sign(near)
+    return exact | (np.abs(near) == 1), side * ~exact
+
+
+def _atan2_side(y: Array, x: Array, near: Array) -> tuple[Array, Array]:
+    return _is_power_of_two(x) & (near * x == y), -np.sign(y)
+
+
+# From finite, nonzero operands and the value that the result is very near: where the rule
+# applies, and the sign of the true result less that value.
+_SIDES: dict[str, Callable[..., tuple[Array, Array | int]]] = {
+    "exp": _above_one,
+    "exp2": _exp2_side,
+    "expm1": lambda x, near: ((near == x) | (near == -1), 1),
+    "log": lambda x, near: (x == 1, 0),
+    "log2": lambda x, near: (_is_power_of_two(x), 0),
+    "log1p": lambda x, near: (near == x, -1),
+    "tanh": _toward_zero,
+    "erf": _toward_zero,
+    "sin": lambda x, near: ((near == x) | (np.abs(near) == 1), -np.sign(near)),
+    "cos": lambda x, near: (np.abs(near) == 1, -near),
+    "tan": lambda x, near: ((near == x) & (np.abs(x) < 1), np.sign(x)),
+    "rsqrt": lambda x, near: (_is_power_of_two(near) & (near * near * x == 1), 0),
+    "pow": _pow_side,
+    "atan2": _atan2_side,
+}
+
+
+@lru_cache(maxsize=1 << 16)
+def _exact_side(name: str, near: float, *operands: float) -> int:
+    value = scalar_elementary.true_value(name, *operands)
+    return (value > Fraction(near)) - (value < Fraction(near))
+
+
+def _side(name: str, operands: list[Array], near: Array) -> Array:
+    known, sign = _SIDES[name](*operands, near)
+    ordinary = reduce(np.logical_and, map(is_ordinary, operands))
+    side = np.where(ordinary, sign, 0.0)
+    for i in np.flatnonzero(ordinary & ~known):
+        side[i] = _exact_side(name, float(near[i]), *(float(x[i]) for x in operands))
+    return side
+
+
+def locate(name: str, format: Format, *operands: Array) -> Array:
+    """`true_value`, for operands of `format` that may already have been widened."""
+    wide = wide_dtype(format)
+    operands = tuple(x.astype(wide, copy=False) for x in operands)
+    value = ESTIMATES[name](*operands)
+    # The values of f32 include those of every narrower format.
+    near = value.astype((f64 if format is f64 else f32).dtype).astype(wide)
+    epsilon = np.finfo(wide).eps
+    close = np.abs(value - near) < _MARGIN * epsilon * np.abs(value)
+    if close.any():
+        where = slice(None) if close.all() else np.flatnonzero(close)
+        near = near[where]
+        side = _side(name, [x[where] for x in operands], near)
+        value[where] = near + side * epsilon * np.abs(near)
+    return value
+
+
+def neighbours(name: str, format: Format, *operands: Array) -> tuple[Array, Array]:
+    """Two f64 that round down and up to the true result's neighbours in `format`."""
+    if format is f64 and not HAS_EXTENDED:
+        rows = zip(*(x.tolist() for x in operands), strict=True)
+        pairs = np.array([scalar_elementary.faithful(name, f64, *row) for row in rows])
+        return pairs.reshape(-1, 2)[:, 0], pairs.reshape(-1, 2)[:, 1]
+    value = locate(name, format, *operands)
+    if format is f64:
+        return round_to(value, f64, "down"), round_to(value, f64, "up")
+    return value, value
+
+
+def true_value(name: str, *operands: Array) -> Array:
+    """An elementary function of 1-D arrays, in f64, or in `np.longdouble` if they are f64.
+
+    The relative error is at most 2^-46 (2^-58 for f64), and no value of the operands' format lies
+    between this and the true result. A result far outside the format's range is clamped.
+    """
+    format = as_format(operands[0].dtype)
+    require(name in ESTIMATES, "unknown_op", f"{name!r} is not one of: {' '.join(ESTIMATES)}")
+    require(format.is_float, "bad_format", f"{name} takes floats, not {format}")
+    require(
+        HAS_EXTENDED or format is not f64, "unsupported", "this host has no float wider than f64"
+    )
+    with np.errstate(all="ignore"):
+        return locate(name, format, *operands)
+
+
+def ulp_error(observed: Array, truth: Array) -> Array:
+    """The error as a fraction of the gap between the neighbours of `truth`: below 1 if faithful.
+
+    A wrong NaN, infinity or sign of zero is infinitely wrong. Where `truth` is finite but out of
+    range, the largest finite value and what overflow gives both count as exact.
+    """
+    format = as_format(observed.dtype)
+    with np.errstate(all="ignore"):
+        wide = observed.astype(truth.dtype)
+        gap = spacing(truth if format is not f64 else round_to(truth, f64, "toward_zero"), format)
+        error = (np.abs(wide - truth) / gap).astype(np.float64, copy=False)
+        suspect = ~(np.abs(error - 0.5) < 0.5) | (wide == 0) | (np.abs(truth) > format.max)
+        if suspect.any():
+            where = slice(None) if suspect.all() else np.flatnonzero(suspect)
+            error[where] = _error_at_edges(error[where], wide[where], truth[where], format)
+        return np.asarray(error)
+
+
+def _error_at_edges(error: Array, observed: Array, truth: Array, format: Format) -> Array:
+    """Mends the errors that special values, overflow and the rounding of the error itself spoil."""
+    size, true_size = np.abs(observed), np.abs(truth)
+    same_sign = np.signbit(observed) == np.signbit(truth)
+    overflowed = same_sign & np.isinf(observed) if format.has_infinity else np.isnan(observed)
+    at_limit = same_sign & (size == format.max) & np.isfinite(truth)
+    right = (np.isnan(observed) & np.isnan(truth)) | (
+        (true_size > format.max) & (overflowed | at_limit)
+    )
+    error[np.isnan(error) | (~same_sign & (size == 0))] = np.inf
+    # Beside a result that underflows, the least subnormal is just under one gap away.
+    error[(error == 1) & same_sign & (true_size > 0) & (true_size < size * 2.0**-50)] = 1 - 2.0**-53
+    error[right] = 0
+    return error
