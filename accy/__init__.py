@@ -26,6 +26,8 @@ from accy.ir import (
     u64,
 )
 from accy.runtime.devices import device
+from accy.runtime.executable import compile
+from accy.runtime.jit import jit
 from accy.tensor import (
     Builder,
     Spec,
@@ -43,6 +45,7 @@ from accy.tensor import (
     sparse_cross_entropy,
     spec,
     stop_gradient,
+    tensor,
     trace,
     value_and_grad,
     vmap,
@@ -117,6 +120,7 @@ __all__ = [
     "bf16",
     "ceil",
     "clz",
+    "compile",
     "concatenate",
     "cond",
     "constant",
@@ -152,6 +156,7 @@ __all__ = [
     "iota",
     "isnan",
     "iterate",
+    "jit",
     "jvp",
     "kernel",
     "le",
@@ -187,6 +192,7 @@ __all__ = [
     "sub",
     "tan",
     "tanh",
+    "tensor",
     "tf32_round",
     "trace",
     "trunc",

@@ -1,13 +1,17 @@
-"""The last two stages, which every kernel goes through: expand, then emit."""
+"""The last three stages, for a kernel that is not part of a plan."""
 
 from __future__ import annotations
 
 from accy.backends import Backend, Code
 from accy.expand import expand
 from accy.ir import Kernel, Target
+from accy.passes.freedoms import spend
 
 
 def lower(kernel: Kernel, target: Target, backend: Backend) -> Code:
-    expanded = expand(kernel, target, backend.is_native)
+    return emit(expand(spend(kernel, target), target, backend.is_native), target, backend)
+
+
+def emit(expanded: Kernel, target: Target, backend: Backend) -> Code:
     text, (entry,) = backend.emit([expanded], target)
     return Code(expanded, target, backend.language, text, entry)

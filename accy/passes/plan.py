@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from accy.backends import Code
@@ -36,8 +36,8 @@ class Launch:
     writes: tuple[Slot, ...]
     workspace: tuple[Slot, ...] = ()
     scalars: tuple[int, ...] = ()
-    shared_bytes: int = 0
     updates: bool = False
+    expanded: Kernel | None = field(default=None, repr=False)
     lowered: Code | None = field(default=None, repr=False)
 
     @property
@@ -93,6 +93,48 @@ class Plan:
     def launches(self) -> list[Launch]:
         return [step for step in walk(self.steps) if isinstance(step, Launch)]
 
+    @property
+    def buffers(self) -> list[Slot]:
+        """Every slot: the inputs, the outputs, and then constants and temporaries."""
+        used = (slot for step in walk(self.steps) for slot in slots_of(step))
+        return list(dict.fromkeys((*self.inputs, *self.outputs, *used)))
+
+    def __str__(self) -> str:
+        names = {slot: f"b{number}" for number, slot in enumerate(self.buffers)}
+        ports = (*self.program.inputs, *self.program.outputs)
+        roles = dict(zip((*self.inputs, *self.outputs), (port.name for port in ports), strict=True))
+        lines = [f"plan {self.program.name!r} for {self.target.name}"]
+        for slot, name in names.items():
+            role = repr(roles[slot]) if slot in roles else "constant" if slot.contents else ""
+            lines.append(f"  {name}: {slot.format}[{slot.count}] {role}".rstrip())
+        return "\n".join([*lines, *_lines(self.steps, names, "  ")]) + "\n"
+
+
+def _lines(steps: Sequence[Step], names: dict[Slot, str], indent: str) -> Iterator[str]:
+    deeper = indent + "  "
+    for step in steps:
+        match step:
+            case Launch():
+                writes, reads = (
+                    ", ".join(map(names.__getitem__, s)) for s in (step.writes, step.reads)
+                )
+                shape = f"{step.schedule}, grid {step.grid}, block {step.block}"
+                yield f"{indent}{writes} = {step.name}({reads})  # {shape}"
+            case Copy(to, source, stacked):
+                ends = (names[slot] + "[trip]" * (slot is stacked) for slot in (to, source))
+                yield indent + " = ".join(ends)
+            case Loop(body, trips, reverse, test, flag):
+                count = f" {trips} times{', backwards' * reverse}"
+                yield f"{indent}repeat{'' if flag else count}:"
+                yield from _lines(test, names, deeper)
+                yield from [f"{deeper}stop unless {names[flag]}"] if flag else ()
+                yield from _lines(body, names, deeper)
+            case Branch(flag, if_true, if_false):
+                yield f"{indent}if {names[flag]}:"
+                yield from _lines(if_true, names, deeper)
+                yield f"{indent}else:"
+                yield from _lines(if_false, names, deeper)
+
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step at any depth, each before those inside it."""
@@ -102,3 +144,29 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(step.test + step.body)
         elif isinstance(step, Branch):
             yield from walk(step.if_true + step.if_false)
+
+
+def map_steps(steps: Sequence[Step], change: Callable[[Step], Step]) -> tuple[Step, ...]:
+    """`steps` with `change` applied to each, at any depth."""
+
+    def visit(step: Step) -> Step:
+        if isinstance(step, Loop):
+            step = replace(
+                step, test=map_steps(step.test, change), body=map_steps(step.body, change)
+            )
+        elif isinstance(step, Branch):
+            step = Branch(
+                step.flag, map_steps(step.if_true, change), map_steps(step.if_false, change)
+            )
+        return change(step)
+
+    return tuple(map(visit, steps))
+
+
+def slots_of(step: Step) -> tuple[Slot, ...]:
+    """The slots that `step` itself touches; those of a launch are its arguments, in order."""
+    if isinstance(step, Launch):
+        return (*step.reads, *step.writes, *step.workspace)
+    if isinstance(step, Copy):
+        return step.to, step.source
+    return (step.flag,) if step.flag else ()

@@ -109,6 +109,16 @@ class Device(ABC):
         self._check(buffer)
         return self._download(buffer)
 
+    def wrap(self, array: Array) -> Buffer:
+        """A buffer that holds `array`. A device that works in host memory makes no copy."""
+        buffer = self.alloc(array.dtype, array.size)
+        self.upload(buffer, array)
+        return buffer
+
+    def unwrap(self, buffer: Buffer) -> Array:
+        """As `download`, but a device that works in host memory makes no copy."""
+        return self.download(buffer)
+
     def copy(
         self, to: Buffer, source: Buffer, count: int | None = None, *, at: int = 0, start: int = 0
     ) -> None:

@@ -1,0 +1,88 @@
+"""Ops that one kernel would do badly, recast as ops that the schedules do well."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from accy.ir import Constant, GpuTarget, Op, Program, Target, Type, Var, other_axes
+from accy.ir.graph_ops import identity
+from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW
+from accy.schedules.loops import ceil_div, round_up
+from accy.tracing import Trace, Value, rewrite
+
+_MOST_PARTS = 32
+_PIECE = 8192
+# A GPU thread that has a whole row to itself needs many others beside it.
+_ENOUGH_THREADS, _LONG_FOR_A_THREAD = 32_768, 512
+
+
+def split(program: Program, target: Target) -> Program:
+    def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
+        operands = [Value(trace, var) for var in op.operands]
+        if op.name == "dot" and 1 in (*op.result.shape[-2:], op.operands[0].shape[-1]):
+            return [_thin_product(operands[0], operands[1], op, target).var]
+        if op.name == "reduce":
+            x, init = operands
+            return [_reduce(x, init, op.attrs["op"], op.attrs["axes"], target).var]
+        if op.name == "concatenate":
+            return [_concatenate(operands, op.attrs["axis"]).var]
+        return None
+
+    return rewrite(program, rule)
+
+
+def _constant(like: Value, number: float) -> Value:
+    return like.emit("constant", value=Constant.full(Type(like.format), number))
+
+
+def _thin_product(a: Value, b: Value, op: Op, target: Target) -> Value:
+    """A product with a vector has no tiles to reuse: it is a sum of elementwise products."""
+    *batch, row, term, column = range(a.type.rank + 1)
+    shape = (*a.shape, b.shape[-1])
+    left = a.emit("broadcast", a, shape=shape, axes=(*batch, row, term))
+    right = b.emit("broadcast", b, shape=shape, axes=(*batch, term, column))
+    products = left.astype(op.result.format) * right.astype(op.result.format)
+    return _reduce(products, _constant(products, 0), "add", (term,), target)
+
+
+def _reduce(x: Value, init: Value, op: str, axes: tuple[int, ...], target: Target) -> Value:
+    """Few long rows are reduced in pieces first, so that many blocks can share the work."""
+    length = math.prod(x.shape[axis] for axis in axes)
+    rows, longest = x.type.size // length, max(axes, key=x.shape.__getitem__, default=0)
+    is_by_thread = (
+        isinstance(target, GpuTarget) and math.prod(x.shape[max(axes, default=0) + 1 :]) > 1
+    )
+    if is_by_thread and rows < _ENOUGH_THREADS and length > _LONG_FOR_A_THREAD:
+        pieces = min(math.isqrt(length), ceil_div(_ENOUGH_THREADS, rows))
+    elif rows < ENOUGH_ROWS and length > LONG_ROW:
+        pieces = min(ceil_div(length, _PIECE), 1024)
+    else:
+        return x.emit("reduce", x, init, op=op, axes=axes)
+    neutral = _constant(x, identity(op, x.format))
+    x = _cut(x, longest, min(pieces, x.shape[longest]), neutral)
+    within = tuple(axis + (axis >= longest) for axis in axes)
+    partials = x.emit("reduce", x, neutral, op=op, axes=within)
+    across = other_axes(x.type.rank, within).index(longest)
+    return x.emit("reduce", partials, init, op=op, axes=(across,))
+
+
+def _cut(x: Value, axis: int, pieces: int, fill: Value) -> Value:
+    """`x` with `axis` cut into about `pieces`, and the last one filled up."""
+    extent = x.shape[axis]
+    each = ceil_div(extent, pieces)
+    each = round_up(each, 64) if each > 256 else each
+    pieces = ceil_div(extent, each)
+    if spare := pieces * each - extent:
+        none = (0,) * x.type.rank
+        high = (*none[:axis], spare, *none[axis + 1 :])
+        x = x.emit("pad", x, fill, low=none, high=high, interior=none)
+    return x.emit("reshape", x, shape=(*x.shape[:axis], pieces, each, *x.shape[axis + 1 :]))
+
+
+def _concatenate(parts: Sequence[Value], axis: int) -> Value:
+    """A kernel takes only so many buffers."""
+    if len(parts) > _MOST_PARTS:
+        runs = range(0, len(parts), _MOST_PARTS)
+        return _concatenate([_concatenate(parts[i : i + _MOST_PARTS], axis) for i in runs], axis)
+    return parts[0].emit("concatenate", *parts, axis=axis)

@@ -1,0 +1,276 @@
+"""Compiling a program, and calling the result."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from accy.backends import Backend
+from accy.ir import AccyError, Array, GpuTarget, Math, Port, Program, Target, as_target
+from accy.passes.pipeline import DEFAULT, Context, Pipeline
+from accy.passes.plan import Launch, Plan, Slot, slots_of
+from accy.runtime import devices
+from accy.runtime.device import Buffer, Device, Module
+from accy.runtime.steps import Run
+from accy.runtime.transfer import as_argument, fetch, place
+
+
+def compile(
+    program: Program,
+    device: Device | str | None = None,
+    *,
+    math: Math | None = None,
+    target: Target | str | None = None,
+    pipeline: Pipeline = DEFAULT,
+) -> Executable:
+    """Compile for a device, by default "cpu", or for a target, which needs no device.
+
+    `math` replaces the program's own freedoms, which are "strict" unless it was given others.
+    """
+    if not isinstance(program, Program):
+        raise AccyError(
+            "bad_operand",
+            f"compile takes a Program, not a {type(program).__name__}. "
+            "Make one with accy.trace(fn, *specs).",
+        )
+    program = program if math is None else program.with_math(math)
+    if device is None and target is not None:
+        context = Context(as_target(target), _backend(as_target(target)))
+    else:
+        if not isinstance(device, Device):
+            device = devices.device(device or "cpu", target=target)
+        elif target is not None and as_target(target).name != device.target.name:
+            raise AccyError("unknown_target", f"{device!r} cannot run code for {target}")
+        context = Context(device.target, device.backend)
+    return Executable(program, pipeline(program, context), device)
+
+
+def _backend(target: Target) -> Backend:
+    name = "ptx" if isinstance(target, GpuTarget) else "cpu"
+    backend: Backend = import_module(f"accy.backends.{name}").BACKEND
+    return backend
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one launch really read and wrote."""
+
+    launch: Launch
+    inputs: list[Array]
+    outputs: list[Array]
+
+
+@dataclass(frozen=True)
+class Capture:
+    outputs: list[Array]
+    launches: list[Record]
+
+
+class Executable:
+    """A compiled program. Call it with arrays, from any number of threads."""
+
+    def __init__(self, program: Program, plan: Plan, device: Device | None) -> None:
+        self.program = program
+        self.plan = plan
+        self._device = device
+        ports = {*plan.inputs, *plan.outputs}
+        self._temporaries = [s for s in plan.buffers if s not in ports and not s.contents]
+        # Each call borrows a set of temporaries, so that calls at the same time do not share one.
+        self._idle: list[dict[Slot, Buffer]] = []
+        weakref.finalize(self, _free_all, self._idle).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<Executable {self.program.name!r} for {self.plan.target.name}>"
+
+    @property
+    def kernels(self) -> list[Launch]:
+        return self.plan.launches
+
+    @functools.cached_property
+    def device(self) -> Device:
+        """The device that it runs on; if only a target was given, the real one for that."""
+        target = self.plan.target
+        name = "cuda" if isinstance(target, GpuTarget) else "cpu"
+        return self._device or devices.device(name, target=target)
+
+    @functools.cached_property
+    def _modules(self) -> dict[Launch, Module]:
+        return {each: self.device.load(each.lowered or each.kernel) for each in self.kernels}
+
+    @functools.cached_property
+    def _constants(self) -> dict[Slot, Buffer]:
+        slots = self.plan.buffers
+        buffers = {s: place(self.device, s.contents.array) for s in slots if s.contents}
+        weakref.finalize(self, _free_all, [buffers]).atexit = False
+        return buffers
+
+    def __call__(self, *args: Any) -> Any:
+        """Fresh NumPy results, nested as the program's are."""
+        with (
+            _owned(place(self.device, array) for array in self._arguments(args)) as inputs,
+            _owned(self.run(inputs)) as outputs,
+        ):
+            ports = zip(outputs, self.program.outputs, strict=True)
+            return self.program.results.build([fetch(b, port.shape) for b, port in ports])
+
+    def run(self, inputs: Sequence[Buffer]) -> list[Buffer]:
+        """Run on the device's buffers, one for each input port. The caller frees the results."""
+        expected = [(slot.format, slot.count) for slot in self.plan.inputs]
+        if [(buffer.format, buffer.count) for buffer in inputs] != expected:
+            raise AccyError(
+                "bad_operand", f"the buffers must have these formats and sizes: {expected}"
+            )
+        with _owned(self._allocate(self.plan.outputs)) as outputs:
+            with self._bound(inputs, outputs) as run:
+                run.steps(self.plan.steps)
+            results, outputs[:] = list(outputs), []
+        return results
+
+    def prepare(self, *args: Any) -> Invocation:
+        """Put the arguments on the device, for any number of launches."""
+        return Invocation(self, self._arguments(args))
+
+    def capture(self, inputs: Sequence[Array]) -> Capture:
+        """Run on flat inputs, keeping what each launch read and wrote. Outputs start poisoned."""
+        records: list[Record] = []
+
+        @contextmanager
+        def watch(launch: Launch) -> Iterator[None]:
+            reads = _download(run, launch.reads, launch.graph.inputs)
+            _poison(run, launch.writes)
+            yield
+            records.append(
+                Record(launch, reads, _download(run, launch.writes, launch.graph.outputs))
+            )
+
+        arrays = self._arguments(self.program.arguments.build(inputs))
+        with (
+            _owned(place(self.device, np.array(array)) for array in arrays) as placed,
+            _owned(self._allocate(self.plan.outputs)) as outputs,
+            self._bound(placed, outputs) as run,
+        ):
+            _poison(run, self.plan.outputs)
+            replace(run, watch=watch).steps(self.plan.steps)
+            return Capture(_download(run, self.plan.outputs, self.program.outputs), records)
+
+    def _arguments(self, args: Sequence[Any]) -> list[Array]:
+        program = self.program
+        if len(args) != len(program.arguments.children):
+            names = ", ".join(dict.fromkeys(port.name.split(".")[0] for port in program.inputs))
+            count = len(program.arguments.children)
+            raise AccyError(
+                "bad_arity", f"{program.name} takes {count} arguments ({names}), not {len(args)}"
+            )
+        leaves = program.arguments.leaves(tuple(args), "arguments")
+        return [as_argument(x, port) for x, port in zip(leaves, program.inputs, strict=True)]
+
+    def _allocate(self, slots: Sequence[Slot]) -> Iterator[Buffer]:
+        return (self.device.alloc(slot.format, slot.count) for slot in slots)
+
+    @contextmanager
+    def _bound(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Iterator[Run]:
+        """The plan with a buffer for every slot. Its launches are over when the block ends."""
+        try:
+            temporaries = self._idle.pop()
+        except IndexError:
+            temporaries = dict(
+                zip(self._temporaries, self._allocate(self._temporaries), strict=True)
+            )
+        ports = zip((*self.plan.inputs, *self.plan.outputs), (*inputs, *outputs), strict=True)
+        try:
+            yield Run(self.device, self._modules, {**self._constants, **temporaries, **dict(ports)})
+            self.device.synchronize()
+        finally:
+            self._idle.append(temporaries)
+
+
+class Invocation:
+    """A call whose data stays on the device. Use it in a `with` block, or `close` it."""
+
+    def __init__(self, executable: Executable, arrays: Sequence[Array]) -> None:
+        self._executable = executable
+        self._inputs = [place(executable.device, np.array(array)) for array in arrays]
+        self._outputs = list(executable._allocate(executable.plan.outputs))
+        self._has_run = False
+        self.close = weakref.finalize(self, _free, [*self._inputs, *self._outputs])
+        self.close.atexit = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def launch(self) -> None:
+        with self._executable._bound(self._inputs, self._outputs) as run:
+            run.steps(self._executable.plan.steps)
+        self._has_run = True
+
+    def output(self, which: int | str = 0) -> Array:
+        """A copy of one output of the last launch, by position or by name."""
+        if not self._has_run:
+            raise AccyError("uninitialized", "there is no output yet. Call launch() first.")
+        ports = self._executable.program.outputs
+        for position, port in enumerate(ports):
+            if which in (position, port.name):
+                return self._executable.device.download(self._outputs[position]).reshape(port.shape)
+        names = ", ".join(repr(port.name) for port in ports)
+        raise AccyError("bad_operand", f"there is no output {which!r}; the outputs are {names}")
+
+    def result(self) -> Any:
+        """A copy of all outputs, nested as the program's are."""
+        outputs = [self.output(position) for position in range(len(self._outputs))]
+        return self._executable.program.results.build(outputs)
+
+
+def run_launch(device: Device, launch: Launch, inputs: Sequence[Array]) -> list[Array]:
+    """Run one launch's kernel alone, compiled afresh for `device`."""
+    slots = slots_of(launch)
+    with _owned(device.alloc(slot.format, slot.count) for slot in slots) as buffers:
+        run = Run(
+            device, {launch: device.load(launch.kernel)}, dict(zip(slots, buffers, strict=True))
+        )
+        for slot, array in zip(launch.reads, inputs, strict=True):
+            device.upload(run.buffers[slot], array)
+        run.launch(launch)
+        return _download(run, launch.writes, launch.graph.outputs)
+
+
+def _download(run: Run, slots: Sequence[Slot], ports: Sequence[Port]) -> list[Array]:
+    pairs = zip(slots, ports, strict=True)
+    return [run.device.download(run.buffers[slot]).reshape(port.shape) for slot, port in pairs]
+
+
+def _poison(run: Run, slots: Sequence[Slot]) -> None:
+    """Fill with values that a kernel is unlikely to leave there: not zero, and not NaN."""
+    for slot in slots:
+        pattern = np.array([0xCD] if slot.format.bits > 1 else [1, 0], np.uint8)
+        filled = np.tile(pattern, slot.count * slot.format.nbytes).view(slot.format.dtype)
+        run.device.upload(run.buffers[slot], filled[: slot.count])
+
+
+@contextmanager
+def _owned(buffers: Iterable[Buffer]) -> Iterator[list[Buffer]]:
+    """`buffers`, freed when the block ends, or when making one of them fails."""
+    made: list[Buffer] = []
+    try:
+        made.extend(buffers)
+        yield made
+    finally:
+        _free(made)
+
+
+def _free(buffers: Iterable[Buffer]) -> None:
+    for buffer in buffers:
+        buffer.device.free(buffer)
+
+
+def _free_all(sets: Iterable[Mapping[Slot, Buffer]]) -> None:
+    _free(buffer for buffers in sets for buffer in buffers.values())

@@ -1,0 +1,41 @@
+"""Schedules: from a fused group to kernel IR, for a CPU or for a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from accy.ir import GpuTarget, Target
+from accy.schedules import attention, flat, matrix_cpu, matrix_gpu, rows, scan, scatter, transpose
+from accy.schedules.group import Group, Kind
+from accy.schedules.writer import Scheduled, Writer
+from accy.tracing import Trace
+
+__all__ = ["Group", "Scheduled", "schedule"]
+
+Schedule: TypeAlias = Callable[[Writer], Scheduled]
+
+_CPU: dict[Kind, Schedule] = {
+    "flat": flat.cpu,
+    "transpose": transpose.cpu,
+    "reduce": rows.cpu,
+    "matrix": matrix_cpu.cpu,
+    "scan": scan.cpu,
+    "scatter": scatter.serial,
+}
+_GPU: dict[Kind, Schedule] = {
+    "flat": flat.gpu,
+    "transpose": transpose.gpu,
+    "reduce": rows.gpu,
+    "matrix": matrix_gpu.gpu,
+    "attention": attention.gpu,
+    "scan": scan.gpu,
+    "scatter": scatter.gpu,
+}
+
+
+def schedule(group: Group, target: Target) -> Scheduled:
+    schedules = _GPU if isinstance(target, GpuTarget) else _CPU
+    kind = "transpose" if group.kind == "flat" and transpose.find_crossing(group) else group.kind
+    with Trace("kernel", by_user=False) as trace, trace.at(group.graph.body.ops[-1].source):
+        return schedules[kind](Writer(trace, group, target))

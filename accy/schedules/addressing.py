@@ -1,0 +1,126 @@
+"""Symbolic indices as kernel IR: their values, and the loads and stores at them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from accy import kernel as k
+from accy.ir import Format, GpuTarget, Target
+from accy.kernel import Buffer, Value
+from accy.schedules.index import Atom, Index, Known, Lane, Picked, Quotient, Remainder
+from accy.tracing import Trace
+from accy.tracing.elementwise import maximum, minimum
+
+Mask = Value | None
+
+
+def both(a: Mask, b: Mask) -> Mask:
+    """Where both masks are on. None is on everywhere."""
+    return a if b is None else b if a is None else a & b
+
+
+def widen(value: Value, lane: Lane | None) -> Value:
+    """`value` in every lane, unless it is a vector already."""
+    return k.splat(value, lane.extent) if lane and not value.shape else value
+
+
+class Addressing:
+    """Turns indices into values of one signed format. `pick` reads a `Picked` atom's element."""
+
+    def __init__(
+        self, trace: Trace, target: Target, format: Format, pick: Callable[[Picked], Value]
+    ) -> None:
+        self.trace = trace
+        self.format = format
+        self._aligns = isinstance(target, GpuTarget)
+        self._pick = pick
+        self._values: dict[Index, Value] = {}
+
+    def value(self, index: Index) -> Value:
+        known = self._values.get(index)
+        if known is None or not self.trace.in_scope(known.var):
+            known = self._values[index] = self._compute(index)
+        return known
+
+    def _compute(self, index: Index) -> Value:
+        if not index.terms:
+            return k.constant(self.format, index.constant)
+        if index.constant:
+            return self.value(index - index.constant) + index.constant
+        # The innermost term is added last, so that the rest can leave its loop.
+        *outer, (atom, n) = sorted(index.terms.items(), key=lambda term: _age(term[0]))
+        if outer:
+            return self.value(Index(0, dict(outer))) + self.value(Index(0, {atom: n}))
+        return self._atom(atom) if n == 1 else self.value(Index.of(atom)) * n
+
+    def _atom(self, atom: Atom) -> Value:
+        match atom:
+            case Known(value):
+                return value.astype(self.format)
+            case Lane(extent):
+                return k.constant(self.format, range(extent))
+            case Quotient(index, divisor):
+                if divisor.bit_count() == 1:
+                    return self.value(index) >> divisor.bit_length() - 1
+                unsigned = self.value(index).bitcast(self.format.unsigned)
+                return (unsigned // divisor).bitcast(self.format)
+            case Remainder(index, divisor):
+                if divisor.bit_count() == 1:
+                    return self.value(index) & divisor - 1
+                return self.value(index) - self.value(Index.of(Quotient(index, divisor))) * divisor
+            case Picked(extent=extent):
+                picked = self._pick(atom)
+                clamped = minimum(maximum(picked, 0), min(extent - 1, picked.format.max))
+                return clamped.astype(self.format)
+        raise AssertionError(f"no schedule has bound {atom}")
+
+    def inside(self, index: Index, extent: int) -> Mask:
+        """Where `index` is in `range(extent)`, or None if it always is."""
+        return None if index.within(extent) else k.ult(self.value(index), extent)
+
+    def load(self, buffer: Buffer, offset: Index, mask: Mask = None) -> Value:
+        """A vector if the lanes of `offset` differ, and else a scalar. Masked lanes read 0."""
+        lane = offset.lane
+        if lane is None:
+            return buffer.load(
+                self.value(offset), mask=None if mask is None or mask.shape else mask
+            )
+        start = adjacent(offset)
+        if start is None:
+            return buffer.load(self.value(offset), mask=mask)
+        aligned = self._is_aligned(buffer, start, lane, mask)
+        return buffer.load(self.value(start), lanes=lane.extent, mask=mask, aligned=aligned)
+
+    def store(self, buffer: Buffer, offset: Index, value: Value, mask: Mask = None) -> None:
+        lane, start = offset.lane, adjacent(offset)
+        if lane is None or start is None:
+            buffer.store(self.value(offset), value, mask=mask)
+        else:
+            aligned = self._is_aligned(buffer, start, lane, mask)
+            buffer.store(self.value(start), widen(value, lane), mask=mask, aligned=aligned)
+
+    def _is_aligned(self, buffer: Buffer, start: Index, lane: Lane, mask: Mask) -> bool:
+        whole = mask is None or not mask.shape
+        piece = min(lane.extent, 16 // buffer.format.nbytes)
+        return self._aligns and whole and lane.extent.bit_count() == 1 and start.is_multiple(piece)
+
+    def guard(self, offset: Index, count: int) -> Mask:
+        """Like `inside`, but one flag for all lanes where they can only be in or out together."""
+        lane, start = offset.lane, adjacent(offset)
+        if lane and start is not None and start.is_multiple(lane.extent):
+            return self.inside(offset if count % lane.extent else start, count)
+        return self.inside(offset, count)
+
+
+def adjacent(offset: Index) -> Index | None:
+    """The offset of the first lane, if the others follow it in memory."""
+    lane = offset.lane
+    return offset - Index.of(lane) if lane and offset.stride(lane) == 1 else None
+
+
+def _age(atom: Atom) -> float:
+    parts = list(Index.of(atom).atoms())
+    if any(isinstance(part, Lane) for part in parts):
+        return math.inf
+    return max((part.serial for part in parts if isinstance(part, Known)), default=-1)

@@ -1,0 +1,102 @@
+"""A fused group: the ops of one kernel, and the loops that they need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from accy.ir import Op, Program, Var
+from accy.schedules.access import cost, reshaped
+from accy.schedules.index import Axis, Index, Point, ravel, unravel
+
+Axes: TypeAlias = tuple[Axis, ...]
+Place: TypeAlias = Mapping[Axis, Index]
+Kind: TypeAlias = Literal["flat", "transpose", "reduce", "matrix", "attention", "scan", "scatter"]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """`graph`, with a loop over `domain` that visits each element of its first output once.
+
+    Each value in `layouts` is needed at just one element on each visit: its C-order offset is
+    that of the layout's axes. Every output, reduction, product and scan has one. Reductions have
+    a result for each of `rows`, and loop over `columns`. `accesses` are the memory offsets.
+    Attention `is_turned` if its first product has a column, not a row, for each output row.
+    """
+
+    graph: Program
+    kind: Kind
+    domain: Axes
+    layouts: Mapping[Var, Axes]
+    accesses: tuple[tuple[Var, Index], ...]
+    rows: Axes = ()
+    columns: Axes = ()
+    is_turned: bool = False
+
+    def ops(self, name: str) -> list[Op]:
+        return [op for op in self.graph.body.ops if op.name == name]
+
+    @cached_property
+    def producers(self) -> dict[Var, Op]:
+        return {var: op for op in self.graph.body.ops for var in op.results}
+
+    @cached_property
+    def cost(self) -> int:
+        return sum(map(cost, self.graph.body.ops))
+
+    @cached_property
+    def widest(self) -> int:
+        """The bytes in the widest element; a narrow float is computed as f32."""
+        body = self.graph.body
+        vars = (*body.params, *(var for op in body.walk() for var in op.results))
+        return max(4 if var.format.is_narrow else var.format.nbytes for var in vars)
+
+    def point(self, var: Var, place: Place) -> Point:
+        """The element of `var` that is needed at `place`."""
+        layout = self.layouts[var]
+        return reshaped(tuple(place[axis] for axis in layout), extents(layout), var.shape)
+
+    def place(self, var: Var, point: Point) -> dict[Axis, Index]:
+        """Where `point` of `var` is needed."""
+        layout = self.layouts[var]
+        return dict(zip(layout, reshaped(point, var.shape, extents(layout)), strict=True))
+
+    def split(self, axes: Axes) -> tuple[Axes, Axes]:
+        """`axes`, cut before the longest tail that every access walks as if it were one axis."""
+        cut = max(len(axes) - 1, 0)
+        while cut and all(_continues(i, axes[cut - 1], axes[cut]) for _, i in self.accesses):
+            cut -= 1
+        return axes[:cut], axes[cut:]
+
+    def adjacent_bytes(self, axes: Axes) -> int:
+        """The size of the tensors whose elements are adjacent along the last of `axes`."""
+        along = [var for var, offset in self.accesses if axes and offset.stride(axes[-1]) == 1]
+        return sum(math.prod(var.shape) * var.format.nbytes for var in along)
+
+    def __str__(self) -> str:
+        return f"# {self.kind} over {list(extents(self.domain))}\n{self.graph}"
+
+
+def _continues(offset: Index, outer: Axis, inner: Axis) -> bool:
+    step = offset.stride(inner)
+    return step is not None and offset.stride(outer) == step * inner.extent
+
+
+def extents(axes: Sequence[Axis]) -> tuple[int, ...]:
+    return tuple(axis.extent for axis in axes)
+
+
+def size(axes: Sequence[Axis]) -> int:
+    return math.prod(extents(axes))
+
+
+def spread(offset: Index, axes: Sequence[Axis]) -> dict[Axis, Index]:
+    """The place at `offset`, in a loop over `axes` in C order."""
+    return dict(zip(axes, unravel(offset, extents(axes)), strict=True))
+
+
+def offset_of(place: Place, axes: Sequence[Axis]) -> Index:
+    return ravel([place[axis] for axis in axes], extents(axes))

@@ -1,0 +1,90 @@
+"""The matrix schedule for GPUs: tiles flow through shared memory while earlier ones multiply."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from accy import kernel as k
+from accy.ir import GpuTarget, Op
+from accy.schedules.addressing import both
+from accy.schedules.index import Index, Point, unravel
+from accy.schedules.loops import ceil_div, fold, where
+from accy.schedules.multipliers import Multiplier, Sums, multiplier, uses_mma
+from accy.schedules.products import Factor, factors
+from accy.schedules.tiles import Tiles
+from accy.schedules.writer import Scheduled, Writer
+
+_STAGES = 3
+_STEP_BYTES = 64
+# With fewer blocks than this, larger tiles would leave multiprocessors idle.
+_BLOCKS_TO_FILL_A_GPU = 256
+
+
+@dataclass(frozen=True)
+class Product:
+    """A block's tiles for two factors, and the threads that multiply them."""
+
+    multiplier: Multiplier
+    a: Tiles
+    b: Tiles
+    stages: int
+
+    @staticmethod
+    def of(multiplier: Multiplier, a: Factor, b: Factor, stages: int) -> Product:
+        terms = min(_STEP_BYTES // a.var.format.nbytes, 32)
+        left = Tiles.of(a, multiplier.rows, terms, stages)
+        return Product(multiplier, left, Tiles.of(b, multiplier.columns, terms, stages), stages)
+
+    def add(self, sums: Sums, top: Index, left: Index, first: Index, count: int) -> Sums:
+        """`sums` plus `count` terms from `first` on. A barrier must come before the next use."""
+        writer, thread = self.multiplier.writer, self.multiplier.thread
+        steps, ahead = ceil_div(count, self.a.terms), self.stages - 1
+
+        def fill(step: Index) -> None:
+            if step.low < steps:
+                with where(writer.address.inside(step, steps)):
+                    for tiles, line in ((self.a, top), (self.b, left)):
+                        tiles.fill(thread, step % self.stages, line, first + step * tiles.terms)
+            k.copy_commit()
+
+        def multiply(step: Index, sums: Sums) -> Sums:
+            k.copy_wait(ahead - 1)
+            # This both publishes the current stage, and frees the one that was read last time.
+            k.barrier()
+            fill(step + ahead)
+            return self.multiplier.add(sums, self.a, self.b, step % self.stages)
+
+        for step in range(ahead):
+            fill(Index(step))
+        return fold(writer.format, steps, sums, multiply)
+
+
+def gpu(writer: Writer) -> Scheduled:
+    assert isinstance(writer.target, GpuTarget)
+    (op,) = writer.group.ops("dot")
+    *batch_shape, m, n = op.result.shape
+    batches = math.prod(batch_shape)
+    is_large = batches * (m // 128) * (n // 64) >= _BLOCKS_TO_FILL_A_GPU
+    rows, columns = 128 if is_large else 64 if m > 32 else 32, 64 if n > 32 else 32
+    threads = 128 if uses_mma(writer, op) or rows == 32 else 256
+    grid = batches, ceil_div(m, rows), ceil_div(n, columns)
+    batch_index, down, across = unravel(writer.block(math.prod(grid)), grid)
+    batch, top, left = unravel(batch_index, tuple(batch_shape)), down * rows, across * columns
+
+    with writer.trace.at(op.source):
+        team = multiplier(writer, op, writer.thread(threads), rows, columns)
+        a, b = factors(writer, op, batch)
+        product = Product.of(team, a, b, _STAGES if writer.target.has_async_copy else 2)
+        sums = product.add(team.zeros(), top, left, Index(), a.terms)
+    write_sums(team, op, sums, (*batch, top, left))
+    return writer.finish("matrix", math.prod(grid), threads)
+
+
+def write_sums(team: Multiplier, op: Op, sums: Sums, corner: Point) -> None:
+    """Compute and store the outputs from a thread's sums, for the tile that starts at `corner`."""
+    writer, (*batch, top, left), (m, n) = team.writer, corner, op.result.shape[-2:]
+    for (row, column), total in zip(team.cells(), sums, strict=True):
+        writer.elements.give(op.result, total)
+        mask = both(writer.address.inside(top + row, m), writer.address.guard(left + column, n))
+        writer.write(writer.group.place(op.result, (*batch, top + row, left + column)), mask)

@@ -1,0 +1,54 @@
+"""What the matrix schedules share: a product's two factors, and how a term is added."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from accy.ir import Op, Var
+from accy.kernel import Value
+from accy.schedules.access import SOURCES
+from accy.schedules.index import Axis, Index, Point, ravel
+from accy.schedules.writer import Writer
+from accy.tracing.elementwise import fma
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One matrix of a product. Each of its lines, a row or a column, has a term of every sum."""
+
+    writer: Writer
+    var: Var
+    batch: Point
+    is_left: bool
+
+    @property
+    def terms(self) -> int:
+        return self.var.shape[-1 if self.is_left else -2]
+
+    def point(self, line: Index, term: Index) -> Point:
+        return (*self.batch, line, term) if self.is_left else (*self.batch, term, line)
+
+    def at(self, line: Index, term: Index) -> Value:
+        return self.writer.elements.at(self.var, self.point(line, term))
+
+    @property
+    def runs_along_terms(self) -> bool:
+        """Whether a line's terms are adjacent in the memory that it chiefly comes from."""
+        lines = self.var.shape[-2 if self.is_left else -1]
+        term, producers = Axis(0, self.terms), self.writer.group.producers
+        var, point = self.var, self.point(Index.of(Axis(1, lines)), Index.of(term))
+        while var in producers and producers[var].name in SOURCES and producers[var].operands:
+            op = producers[var]
+            var, point = SOURCES[op.name](op, point)[-1 if op.name == "gather" else 0]
+        return ravel(point, var.shape).stride(term) == 1
+
+
+def factors(writer: Writer, op: Op, batch: Point) -> tuple[Factor, Factor]:
+    a, b = op.operands
+    return Factor(writer, a, batch, is_left=True), Factor(writer, b, batch, is_left=False)
+
+
+def multiply_add(a: Value, b: Value, total: Value) -> Value:
+    """Only f32 and f64 may be fused: a narrow accumulator rounds each product."""
+    fuses = total.format.is_float and not total.format.is_narrow
+    return fma(a, b, total) if fuses else total + a * b

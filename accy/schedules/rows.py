@@ -1,0 +1,152 @@
+"""Row pipelines: a team runs a row's reductions in turn, and then writes what depends on them.
+
+In the "row" schedule a team's members lie along the row. Where it is the rows that are adjacent
+in memory, or they are very short, the "column" schedule gives each lane or thread its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+from accy import kernel as k
+from accy.ir import WARP, Op, Var
+from accy.ir.graph_ops import identity
+from accy.kernel import Buffer, Value
+from accy.schedules.access import EXPENSIVE, cost, reduced_point
+from accy.schedules.addressing import Mask, both, widen
+from accy.schedules.flat import GPU_THREADS
+from accy.schedules.group import Axes, Group, Place, offset_of, size, spread
+from accy.schedules.index import Point
+from accy.schedules.loops import ceil_div, power_of_two
+from accy.schedules.teams import Alone, Lanes, Team, Warps, own_rows, rows_in_turn
+from accy.schedules.writer import Scheduled, Writer
+from accy.tracing import apply
+from accy.tracing.elementwise import select
+
+_SHORT_ROW = 16
+_MOST_KEPT_BYTES = 256 * 1024
+
+
+def _by_column(group: Group) -> bool:
+    if size(group.rows) == 1:
+        return False
+    rows_are_adjacent = group.adjacent_bytes(group.rows) > group.adjacent_bytes(group.columns)
+    return rows_are_adjacent or _row_length(group) < _SHORT_ROW
+
+
+def _row_length(group: Group) -> int:
+    return max(size(group.columns), size(group.domain) // size(group.rows))
+
+
+def cpu(writer: Writer) -> Scheduled:
+    group, length = writer.group, _row_length(writer.group)
+    if _by_column(group):
+        return _columns(writer)
+    # Several registers of accumulators hide the latency of the combining op.
+    width = min(writer.vector_width(4 if length >= 256 else 1), power_of_two(length))
+    with rows_in_turn(writer, group.rows, length) as (place, blocks):
+        _pipeline(writer, Lanes(writer, width), place, None, keeps=True)
+    return writer.finish("row", blocks)
+
+
+def _columns(writer: Writer) -> Scheduled:
+    group = writer.group
+    with own_rows(writer, group.rows, _row_length(group)) as rows:
+        _pipeline(writer, Alone(writer, rows.width), rows.place, rows.mask)
+    return writer.finish("column", rows.blocks, rows.threads)
+
+
+def gpu(writer: Writer) -> Scheduled:
+    group = writer.group
+    if _by_column(group):
+        return _columns(writer)
+    rows = size(group.rows)
+    team = min(max(power_of_two(ceil_div(_row_length(group), 8)), WARP), GPU_THREADS)
+    teams = min(GPU_THREADS // team, rows)
+    blocks = ceil_div(rows, teams)
+    thread = writer.thread(team * teams)
+    row = writer.block(blocks) * teams + thread // team
+    place, mask = spread(row, group.rows), writer.address.inside(row, rows)
+    _pipeline(writer, Warps(writer, thread, team), place, mask)
+    return writer.finish("row", blocks, team * teams)
+
+
+def _pipeline(writer: Writer, team: Team, row: Place, mask: Mask, *, keeps: bool = False) -> None:
+    group, elements = writer.group, writer.elements
+    reductions = group.ops("reduce")
+    for position, op in enumerate(reductions):
+        later = [*(each.operands[0] for each in reductions[position + 1 :]), *writer.outputs]
+        kept = _worth_keeping(writer, op, later) if keeps else {}
+        elements.give(op.result, _reduce(writer, team, op, row, kept))
+        for var, buffer in kept.items():
+            elements.give(var, partial(_recall, writer, var, buffer))
+
+    passes: dict[Axes, list[Var]] = {}
+    for var in writer.outputs:
+        columns = tuple(axis for axis in group.layouts[var] if axis not in group.rows)
+        passes.setdefault(columns, []).append(var)
+    for columns, outputs in passes.items():
+        if columns:
+            team.fold(columns, None, partial(_write, writer, row, mask, outputs))
+        else:
+            writer.write(row, both(mask, team.leader()), outputs)
+
+
+def _write(
+    writer: Writer, row: Place, row_mask: Mask, outputs: list[Var], at: Place, mask: Mask, _: None
+) -> None:
+    writer.write({**row, **at}, both(row_mask, mask), outputs)
+
+
+def _reduce(writer: Writer, team: Team, op: Op, row: Place, kept: Mapping[Var, Buffer]) -> Value:
+    """One row's result of a reduction. The pass also stores each of `kept` in its buffer."""
+    group, elements = writer.group, writer.elements
+    (x, init), combiner = op.operands, op.attrs["op"]
+    result_point = group.point(op.result, row)
+
+    def visit(column: Place, mask: Mask, so_far: Value) -> Value:
+        value = elements.at(x, reduced_point(op, result_point, [column[a] for a in group.columns]))
+        for var, buffer in kept.items():
+            element = elements.at(var, group.point(var, {**row, **column}))
+            writer.address.store(buffer, offset_of(column, group.columns), element, mask)
+        combined: Value = apply(combiner, so_far, value)
+        return combined if mask is None else select(mask, combined, so_far)
+
+    with writer.trace.at(op.source):
+        neutral = k.constant(x.format, identity(combiner, x.format))
+        share = team.fold(group.columns, widen(neutral, team.lane(group.columns)), visit)
+        return apply(combiner, elements.at(init, ()), team.combine(combiner, share))
+
+
+def _worth_keeping(writer: Writer, op: Op, later: Sequence[Var]) -> dict[Var, Buffer]:
+    """Scratch rows for the expensive values that this pass computes and a later one needs."""
+    group, length = writer.group, size(writer.group.columns)
+    whole_row = {*group.rows, *group.columns}
+    shared = _cone(writer, op.operands[:1]) & _cone(writer, later)
+    chosen = [
+        var
+        for var, producer in group.producers.items()
+        if var in shared
+        and cost(producer) >= EXPENSIVE
+        and set(group.layouts.get(var, ())) == whole_row
+    ]
+    if length * sum(var.format.nbytes for var in chosen) > _MOST_KEPT_BYTES:
+        return {}
+    return {var: k.scratch(var.format, length, name="row", align=64) for var in chosen}
+
+
+def _cone(writer: Writer, roots: Iterable[Var]) -> set[Var]:
+    """The values that a pass would compute for `roots`."""
+    needed = set(roots)
+    for op in reversed(writer.group.graph.body.ops):
+        is_computed = op.name != "reduce" and op.results[0] not in writer.elements.given
+        if is_computed and not needed.isdisjoint(op.results):
+            needed.update(op.operands)
+    return needed - writer.elements.given.keys()
+
+
+def _recall(writer: Writer, var: Var, buffer: Buffer, point: Point) -> Value:
+    group = writer.group
+    offset = offset_of(group.place(var, point), group.columns)
+    return writer.address.load(buffer, offset, writer.address.guard(offset, size(group.columns)))

@@ -1,0 +1,191 @@
+"""Teams: the lanes or threads that work on a row together, and how they share out its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from accy import kernel as k
+from accy.ir import WARP, GpuTarget
+from accy.kernel import Value
+from accy.schedules.addressing import Mask
+from accy.schedules.flat import CPU_BLOCK_ELEMENTS, GPU_THREADS, gpu_width
+from accy.schedules.group import Axes, Place, size, spread
+from accy.schedules.index import Index, Lane, known, lanes
+from accy.schedules.loops import (
+    across_lanes,
+    across_warp,
+    ceil_div,
+    fold,
+    fold_vectors,
+    power_of_two,
+    round_up,
+)
+from accy.schedules.writer import Writer
+from accy.tracing.elementwise import minimum
+
+Visit: TypeAlias = Callable[[Place, Mask, Any], Any]
+
+# Values of an unrolled row stay in registers from one pass over it to the next.
+_GPU_UNROLL = 4
+
+
+class Team(Protocol):
+    def lane(self, columns: Axes) -> Lane | None:
+        """The lanes of the values that `fold` visits."""
+
+    def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
+        """Fold `visit` over this member's share of `columns`. Its mask is off past their end."""
+
+    def combine(self, op: str, partial: Value) -> Value:
+        """Combine the members' partial results, and give each the whole."""
+
+    def leader(self) -> Mask:
+        """On for just one member."""
+
+
+@dataclass(frozen=True)
+class Alone:
+    """Each of `width` lanes has a row to itself."""
+
+    writer: Writer
+    width: int
+
+    def lane(self, columns: Axes) -> Lane | None:
+        return lanes(self.width).lane
+
+    def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
+        def step(column: Index, carry: Any) -> Any:
+            return visit(spread(column, columns), None, carry)
+
+        return fold(self.writer.format, size(columns), init, step)
+
+    def combine(self, op: str, partial: Value) -> Value:
+        return partial
+
+    def leader(self) -> Mask:
+        return None
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A CPU's vector lanes share a row."""
+
+    writer: Writer
+    width: int
+
+    def lane(self, columns: Axes) -> Lane | None:
+        return lanes(self.width).lane
+
+    def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
+        format, (outer, inner) = self.writer.format, self.writer.group.split(columns)
+        if 2 * size(inner) < self.width:
+            outer, inner = (), columns
+
+        def run(index: Index, carry: Any) -> Any:
+            def step(column: Index, mask: Mask, carry: Any) -> Any:
+                return visit(spread(index, outer) | spread(column, inner), mask, carry)
+
+            return fold_vectors(format, size(inner), self.width, carry, step)
+
+        return fold(format, size(outer), init, run)
+
+    def combine(self, op: str, partial: Value) -> Value:
+        return across_lanes(op, partial)
+
+    def leader(self) -> Mask:
+        return None
+
+
+@dataclass(frozen=True)
+class Warps:
+    """Whole warps, `threads` in all, share a row. `thread` counts through the block."""
+
+    writer: Writer
+    thread: Index
+    threads: int
+
+    def lane(self, columns: Axes) -> Lane | None:
+        return lanes(self._width(columns)).lane
+
+    def _width(self, columns: Axes) -> int:
+        most = max(size(columns) // self.threads, 1)
+        return min(gpu_width(self.writer.group, columns), 1 << most.bit_length() - 1)
+
+    def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
+        count, width = size(columns), self._width(columns)
+
+        def step(trip: Index, carry: Any) -> Any:
+            start = (trip * self.threads + self.thread % self.threads) * width
+            mask = self.writer.address.inside(start, count)
+            return visit(spread(start + lanes(width), columns), mask, carry)
+
+        trips = ceil_div(count, self.threads * width)
+        return fold(self.writer.format, trips, init, step, unroll=_GPU_UNROLL)
+
+    def combine(self, op: str, partial: Value) -> Value:
+        result, warps = across_warp(op, across_lanes(op, partial)), self.threads // WARP
+        if warps == 1:
+            return result
+        address = self.writer.address
+        partials = k.shared(result.format, (self.thread.high + 1) // WARP, name="partials")
+        warp, lane = divmod(self.thread, WARP)
+        address.store(partials, warp, result, address.inside(lane, 1))
+        k.barrier()
+        first = self.thread // self.threads * warps
+        return across_lanes(op, address.load(partials, first + lanes(warps)))
+
+    def leader(self) -> Mask:
+        return self.writer.address.inside(self.thread % self.threads, 1)
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    """The rows that a thread has, one in each of `width` lanes, and the launch that covers all."""
+
+    place: Place
+    mask: Mask
+    width: int
+    blocks: int
+    threads: int
+
+
+@contextmanager
+def own_rows(writer: Writer, rows: Axes, length: int) -> Iterator[OwnRows]:
+    """Run the block with a row of `length` elements for each CPU lane or GPU thread."""
+    address, count = writer.address, size(rows)
+    if isinstance(writer.target, GpuTarget):
+        threads = min(GPU_THREADS // 2, round_up(count, WARP))
+        blocks = ceil_div(count, threads)
+        row = address.value(writer.block(blocks) * threads + writer.thread(threads))
+        with k.when(row < count):
+            yield OwnRows(spread(known(row, count), rows), None, 1, blocks, threads)
+        return
+    outer, inner = writer.group.split(rows)
+    if 2 * size(inner) < writer.vector_width():
+        outer, inner = (), rows
+    width = min(writer.vector_width(4), power_of_two(size(inner)))
+    across = ceil_div(size(inner), width)
+    with _in_turn(writer, size(outer) * across, width * length) as (vector, blocks):
+        band, piece = divmod(vector, across)
+        row_in_band = piece * width + lanes(width)
+        place = spread(band, outer) | spread(row_in_band, inner)
+        yield OwnRows(place, address.inside(row_in_band, size(inner)), width, blocks, 1)
+
+
+@contextmanager
+def rows_in_turn(writer: Writer, rows: Axes, length: int) -> Iterator[tuple[Place, int]]:
+    """Run the block for each of a CPU block's rows. It is also given the number of blocks."""
+    with _in_turn(writer, size(rows), length) as (row, blocks):
+        yield spread(row, rows), blocks
+
+
+@contextmanager
+def _in_turn(writer: Writer, jobs: int, elements_each: int) -> Iterator[tuple[Index, int]]:
+    each = min(ceil_div(CPU_BLOCK_ELEMENTS, elements_each), jobs)
+    blocks = ceil_div(jobs, each)
+    first = writer.address.value(writer.block(blocks) * each)
+    with k.loop(first, minimum(first + each, jobs)) as job:
+        yield known(job, jobs), blocks

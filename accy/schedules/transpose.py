@@ -1,0 +1,133 @@
+"""The transpose schedule: a flat group with inputs that run across its outputs goes tile by tile.
+
+Such an input is read along its own rows, turned in fast memory, and used along the outputs' rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accy import kernel as k
+from accy.ir import WARP, Var
+from accy.kernel import Value
+from accy.schedules.addressing import both
+from accy.schedules.flat import GPU_THREADS
+from accy.schedules.group import Group, Place, extents
+from accy.schedules.index import Axis, Index, lanes, unravel
+from accy.schedules.loops import ceil_div, repeat
+from accy.schedules.writer import Scheduled, Writer
+
+_SHORTEST_SIDE = 16
+_MOST_TILES = 4
+_CPU_BLOCK_SIDE = 128
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """Inputs whose elements are adjacent along `down`, while the outputs' are along `across`."""
+
+    down: Axis
+    across: Axis
+    offsets: dict[Var, Index]
+
+
+def find_crossing(group: Group) -> Crossing | None:
+    reads = Counter(var for var, _ in group.accesses)
+    for down in group.domain[:-1]:
+        across = group.domain[-1]
+        crossing = [
+            (var, offset)
+            for var, offset in group.accesses
+            if var in group.graph.body.params and reads[var] == 1 and offset.depth == 0
+            if all(isinstance(atom, Axis) for atom in offset.terms)
+            if offset.stride(down) == 1 and offset.stride(across) not in (0, 1)
+        ]
+        if crossing and min(down.extent, across.extent) >= _SHORTEST_SIDE:
+            return Crossing(down, across, dict(crossing[:_MOST_TILES]))
+    return None
+
+
+def _corner(writer: Writer, crossing: Crossing, side: int) -> tuple[Place, int]:
+    """The first place of this block's square, and the number of blocks."""
+    domain, tiled = writer.group.domain, (crossing.down, crossing.across)
+    steps = [side if axis in tiled else 1 for axis in domain]
+    grid = tuple(map(ceil_div, extents(domain), steps))
+    parts = zip(domain, unravel(writer.block(math.prod(grid)), grid), steps, strict=True)
+    return {axis: index * step for axis, index, step in parts}, math.prod(grid)
+
+
+def _moved(place: Place, crossing: Crossing, down: Index, across: Index) -> Place:
+    return {
+        **place,
+        crossing.down: place[crossing.down] + down,
+        crossing.across: place[crossing.across] + across,
+    }
+
+
+def _read(writer: Writer, var: Var, offset: Index, place: Place) -> Value:
+    terms = (index * offset.terms.get(axis, 0) for axis, index in place.items())
+    return writer.elements.read(var, sum(terms, Index(offset.constant)))
+
+
+def _write(writer: Writer, crossing: Crossing, place: Place) -> None:
+    down, across = (
+        writer.address.inside(place[a], a.extent) for a in (crossing.down, crossing.across)
+    )
+    writer.write(place, both(down, across))
+
+
+def cpu(writer: Writer) -> Scheduled:
+    crossing = find_crossing(writer.group)
+    assert crossing
+    address, side = writer.address, min(writer.vector_width(), _SHORTEST_SIDE)
+    shortest = min(crossing.down.extent, crossing.across.extent)
+    count = ceil_div(min(_CPU_BLOCK_SIDE, shortest), side)
+    corner, blocks = _corner(writer, crossing, count * side)
+    tiles = {v: k.scratch(v.format, side * side, name="tile", align=64) for v in crossing.offsets}
+    with repeat(writer.format, count) as down, repeat(writer.format, count) as across:
+        corner = _moved(corner, crossing, down * side, across * side)
+        for var, offset in crossing.offsets.items():
+            places = (_moved(corner, crossing, lanes(side), Index(i)) for i in range(side))
+            for i, row in enumerate(_turn([_read(writer, var, offset, at) for at in places])):
+                address.store(tiles[var], lanes(side) + i * side, row)
+        with repeat(writer.format, side) as line:
+            for var, tile in tiles.items():
+                writer.elements.give(var, address.load(tile, line * side + lanes(side)))
+            _write(writer, crossing, _moved(corner, crossing, line, lanes(side)))
+    return writer.finish("transpose", blocks)
+
+
+def _turn(vectors: Sequence[Value]) -> Sequence[Value]:
+    """Transpose a square by perfect shuffles, each of which rotates the bits of a place."""
+    side, half = len(vectors), len(vectors) // 2
+    zipped = [lane + side * second for lane in range(side) for second in (0, 1)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [
+            k.permute(a, part, b) for a, b in pairs for part in (zipped[:side], zipped[side:])
+        ]
+    return vectors
+
+
+def gpu(writer: Writer) -> Scheduled:
+    crossing = find_crossing(writer.group)
+    assert crossing
+    address, warps = writer.address, GPU_THREADS // WARP
+    stride = WARP + 1  # so that a column falls in 32 banks
+    corner, blocks = _corner(writer, crossing, WARP)
+    warp, lane = divmod(writer.thread(GPU_THREADS), WARP)
+    tiles = {var: k.shared(var.format, WARP * stride, name="tile") for var in crossing.offsets}
+    for line in (warp + first for first in range(0, WARP, warps)):
+        for var, offset in crossing.offsets.items():
+            value = _read(writer, var, offset, _moved(corner, crossing, lane, line))
+            address.store(tiles[var], lane * stride + line, value)
+    k.barrier()
+    with repeat(writer.format, WARP // warps) as trip:
+        line = trip * warps + warp
+        for var, tile in tiles.items():
+            writer.elements.give(var, address.load(tile, line * stride + lane))
+        _write(writer, crossing, _moved(corner, crossing, line, lane))
+    return writer.finish("transpose", blocks, GPU_THREADS)
