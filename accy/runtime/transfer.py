@@ -8,13 +8,14 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Format, Port, Shape, as_format
 from accy.runtime.device import Buffer, Device
+from accy.tensor import dlpack
 
 
 def as_array(x: Any) -> Array:
     """A NumPy view of an array, or of host memory that is exported through DLPack."""
     if isinstance(x, np.ndarray) or not hasattr(x, "__dlpack__"):
         return np.asarray(x)
-    return np.from_dlpack(x)
+    return dlpack.view(x)
 
 
 def as_argument(x: Any, port: Port) -> Array:
