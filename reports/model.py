@@ -34,6 +34,10 @@ class Cell(NamedTuple):
     format: str
     rounding: str = "nearest_even"
 
+    @property
+    def family(self) -> str:
+        return self.op.split()[0]
+
     def __str__(self) -> str:
         rounding = "" if self.rounding == "nearest_even" else f" rounding {self.rounding}"
         return f"{self.format} {self.op}{rounding}"
@@ -76,6 +80,11 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report: {self.summary}>"
 
+    def __str__(self) -> str:
+        from reports.terminal import render  # which needs this module
+
+        return render(self).plain
+
     @property
     def is_complete(self) -> bool:
         """Whether all that was asked for could run, and something was conclusive."""
@@ -89,7 +98,7 @@ class Report:
         if self.errors:
             return "incomplete: an internal error"
         if self.interrupted:
-            return "incomplete: interrupted"
+            return "incomplete: the run was cut short"
         if self.unavailable:
             return f"incomplete: {' and '.join(self.unavailable)} did not run"
         if not self.is_complete:

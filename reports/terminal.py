@@ -139,7 +139,7 @@ def _coverage(report: Report) -> Iterator[Text]:
     troubled = [cell for cell, row in marks.items() if set(row) != {"+"}]
     if troubled:
         rows = [["", *FORMATS]]
-        for op in dict.fromkeys(cell.op for cell in troubled):
+        for op in dict.fromkeys(cell.family for cell in troubled):
             rows.append([op, *(_worst(marks, op, format) for format in FORMATS)])
         yield from (_line(f"  {line}") for line in _aligned(rows, gap=1))
         legend = "  ".join(f"{mark} {name}" for mark, name in _MARKS.items())
@@ -148,7 +148,7 @@ def _coverage(report: Report) -> Iterator[Text]:
 
 
 def _worst(marks: Mapping[Cell, str], op: str, format: str) -> str:
-    rows = [row for cell, row in marks.items() if (cell.op, cell.format) == (op, format)]
+    rows = [row for cell, row in marks.items() if (cell.family, cell.format) == (op, format)]
     return "".join(min(column, key=list(_MARKS).index) for column in zip(*rows, strict=True))
 
 

@@ -1,0 +1,44 @@
+"""`accy doctor`: each executor runs a small program, or says why it cannot."""
+
+from __future__ import annotations
+
+from importlib.metadata import distributions
+
+from rich.text import Text
+
+import accy
+from oracle.cli.options import Status
+from oracle.cli.screen import show
+from oracle.environment import versions
+from oracle.executors import DEFAULT_EXECUTORS, Panel, executor_names
+from oracle.library import check
+from reports.terminal import printable
+
+_ADVICE = {
+    "cuda": "It needs an NVIDIA GPU and its driver, on Linux. emu runs the same PTX without."
+}
+
+
+def run() -> Status:
+    program = accy.trace(lambda a, b: accy.sqrt(a * a + b), *[accy.spec(accy.f32, n=37)] * 2)
+    working = set()
+    print(", ".join(f"{name} {number}" for name, number in versions().items()))
+    for name in dict.fromkeys((*DEFAULT_EXECUTORS, *executor_names())):
+        panel = Panel.of(name)
+        if panel.unavailable:
+            _say(name, "absent", "yellow", f"{panel.unavailable[name]} {_ADVICE.get(name, '')}")
+        elif report := check(program, on=panel.executors):
+            working.add(name)
+            _say(name, "works", "green", panel.executors[0].description)
+        else:
+            causes = ", ".join(sorted({finding.cause for finding in report.findings}))
+            _say(name, "fails", "red", f"{report.summary}: {causes}. Run: accy check --on {name}")
+    if any(distributions(name="nvidia-nvjitlink")):
+        _say("nvJitLink", "found", "green", "NVIDIA's assembler for PTX")
+    else:
+        _say("nvJitLink", "absent", "yellow", "only the tests need it: pip install 'accy[cuda]'")
+    return Status.OK if working.issuperset(DEFAULT_EXECUTORS) else Status.INCOMPLETE
+
+
+def _say(name: str, state: str, style: str, remark: str) -> None:
+    show(Text.assemble(f"{printable(name):10} ", (f"{state:8}", style), printable(remark).strip()))

@@ -1,0 +1,32 @@
+"""`accy sweep`: a sweep with a progress bar."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from accy.ir import Rounding
+from accy.runtime.devices import device_names
+from oracle.cli.options import Status
+from oracle.cli.screen import progress_bar
+from oracle.executors import require_known
+from oracle.sweep import sweep
+
+
+def run(
+    op: str, format: str, on: str, cases: int | None, rounding: str, math: str, seed: int, jobs: int
+) -> Status:
+    require_known(on, device_names())
+    with progress_bar("sweeping") as update:
+        result = sweep(
+            op,
+            format,
+            device=on,
+            samples=cases,
+            rounding=cast(Rounding, rounding),
+            math=math,
+            seed=seed,
+            processes=jobs,
+            progress=update,
+        )
+    print(result)
+    return Status.OK if result.ok else Status.FINDINGS

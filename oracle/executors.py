@@ -1,0 +1,165 @@
+"""Executors: whatever maps a program and inputs to outputs, with the freedoms that it takes."""
+
+from __future__ import annotations
+
+import functools
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import accy
+from accy.ir import AccyError, Array, CpuTarget, Freedoms, GpuTarget, Port, Program, Target
+from accy.passes.pipeline import DEFAULT, Pipeline
+from accy.runtime.device import Device
+from accy.runtime.devices import device_names
+
+_GROUP = "accy.executors"
+DEFAULT_EXECUTORS = ("interp", "cpu", "emu")
+
+_DEVICES = {
+    "interp": "kernel IR on the interpreter, sanitized",
+    "cpu": "machine code",
+    "emu": "PTX on the emulator, sanitized; no GPU",
+    "cuda": "PTX through the CUDA driver",
+}
+_TARGET_FAMILIES = {"cpu": CpuTarget, "emu": GpuTarget, "cuda": GpuTarget}
+
+
+class Executor(ABC):
+    """`freedoms` and `ulps` are what it takes beyond the program's own `math`.
+
+    An entry point of the group `accy.executors` names a function from a target, or None, to one.
+    """
+
+    name: str
+    description: str = ""
+    freedoms: Freedoms = frozenset()
+    ulps: Mapping[str, float] = MappingProxyType({})
+
+    @abstractmethod
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
+        """One array for each of the program's outputs, from one for each of its inputs."""
+
+
+class DeviceExecutor(Executor):
+    """A device with the pipeline that compiles for it. It is judged kernel by kernel too."""
+
+    def __init__(
+        self, device: Device | str, *, pipeline: Pipeline = DEFAULT, name: str | None = None
+    ) -> None:
+        self.device = accy.device(device) if isinstance(device, str) else device
+        self.pipeline = pipeline
+        self.name = name or self.device.name
+        runs = _DEVICES.get(self.device.name.partition(":")[0], self.device.name)
+        self.description = f"{runs} ({self.device.target.name})"
+        # A program's sets of inputs come one after another, so one entry is enough.
+        self.compile = functools.lru_cache(maxsize=1)(self._compile)
+
+    def _compile(self, program: Program) -> accy.Executable:
+        return accy.compile(program, self.device, pipeline=self.pipeline)
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
+        return self.compile(program).capture(inputs).outputs
+
+
+@dataclass(frozen=True)
+class Subject(Executor):
+    """Any function that claims to compute the program."""
+
+    function: Callable[..., Any]
+    name: str = "subject"
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
+        returned = self.function(*program.arguments.build([np.array(x) for x in inputs]))
+        is_bare = len(program.outputs) == 1 and not isinstance(returned, tuple | list | dict)
+        leaves = [returned] if is_bare else program.results.leaves(returned, "the result")
+        return list(map(_typed, leaves, program.outputs))
+
+
+def _typed(value: Any, port: Port) -> Any:
+    """Python's numbers have no format, so they take the output's if it holds them."""
+    if hasattr(value, "dtype"):
+        return value
+    given = np.asarray(value)
+    with np.errstate(all="ignore"):
+        converted = given.astype(port.format.dtype)
+        holds = np.array_equal(converted.astype(given.dtype), given, equal_nan=True)
+    return converted if holds else given
+
+
+Choice: TypeAlias = str | Executor | Device
+
+
+def executor_names() -> list[str]:
+    return sorted({*device_names(), *entry_points(group=_GROUP).names})
+
+
+def require_known(name: str, known: Sequence[str]) -> None:
+    """Tell a misspelt name, which is bad usage, from a device that this machine lacks."""
+    if name not in known and not re.fullmatch("cuda:[0-9]+", name):
+        raise AccyError("no_executor", f"{name!r} is not one of: {', '.join(known)}")
+
+
+def executor(name: str, target: Target | None = None) -> Executor:
+    """The executor of that name. A device keeps its own target if it cannot have this kind."""
+    for point in entry_points(group=_GROUP, name=name):
+        made: Executor = point.load()(target)
+        return made
+    require_known(name, executor_names())
+    fits = isinstance(target, _TARGET_FAMILIES.get(name.partition(":")[0], object))
+    return DeviceExecutor(accy.device(name, target=target if fits else None), name=name)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The executors of a run. Those that were asked for but cannot run are `unavailable`."""
+
+    executors: tuple[Executor, ...]
+    unavailable: Mapping[str, str]
+    notes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(on: Choice | Iterable[Choice] | None, target: Target | None = None) -> Panel:
+        """The executors in `on`; or the default ones, and cuda where there is a GPU."""
+        if on is None:
+            panel = Panel.of((*DEFAULT_EXECUTORS, "cuda"), target)
+            unavailable = dict(panel.unavailable)
+            why = unavailable.pop("cuda", None)
+            return Panel(panel.executors, unavailable, (f"cuda did not run: {why}",) * bool(why))
+        executors, unavailable = {}, {}
+        for choice in _choices(on):
+            try:
+                made = _executor(choice, target)
+            except AccyError as error:
+                if error.kind not in ("no_device", "unsupported"):
+                    raise
+                unavailable[str(choice)] = str(error)
+                continue
+            if executors.setdefault(made.name, made) is not made:
+                raise AccyError("no_executor", f"two executors are called {made.name!r}")
+        return Panel(tuple(executors.values()), unavailable)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*(each.name for each in self.executors), *self.unavailable)
+
+
+def _choices(on: Choice | Iterable[Choice]) -> list[Choice]:
+    if isinstance(on, str):
+        on = filter(None, map(str.strip, on.split(",")))
+    choices = list(dict.fromkeys(on)) if isinstance(on, Iterable) else [on]
+    if not choices:
+        raise AccyError("no_executor", f"name an executor: any of {', '.join(executor_names())}")
+    return choices
+
+
+def _executor(choice: Choice, target: Target | None) -> Executor:
+    if isinstance(choice, Executor):
+        return choice
+    return DeviceExecutor(choice) if isinstance(choice, Device) else executor(str(choice), target)

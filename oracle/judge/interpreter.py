@@ -1,0 +1,68 @@
+"""What the interpreter makes of a kernel, which is what every back end must make of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from accy.backends.interp import marks
+from accy.ir import Array, Kernel, Target, Type
+from accy.ir.launches import Extents
+from accy.runtime.device import Buffer, Module
+from accy.runtime.interp import InterpreterDevice
+from oracle.reference import Enclosure
+
+
+def interpret(
+    kernel: Kernel,
+    target: Target,
+    *,
+    grid: Extents | None,
+    block: Extents | None,
+    args: Sequence[Any],
+    shared_bytes: int = 0,
+) -> dict[int, tuple[Array, Enclosure]]:
+    """By position, what each buffer ends up holding, and what it may hold on another device.
+
+    An argument is a number, an array, or the `Type` of a buffer that starts uninitialised.
+    """
+    device, module = _loaded(kernel, target)
+    if module.globals:
+        module = device.load(kernel)
+    passed = [_place(device, arg) for arg in args]
+    device.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
+    device.synchronize()
+    return {
+        position: _read(device, buffer, args[position])
+        for position, buffer in enumerate(passed)
+        if isinstance(buffer, Buffer)
+    }
+
+
+@functools.lru_cache(maxsize=128)
+def _loaded(kernel: Kernel, target: Target) -> tuple[InterpreterDevice, Module]:
+    device = InterpreterDevice(target, tracks_exemptions=True)
+    return device, device.load(kernel)
+
+
+def _place(device: InterpreterDevice, arg: Any) -> Any:
+    if isinstance(arg, Type):
+        return device.alloc(arg.format, arg.size)
+    if not isinstance(arg, np.ndarray):
+        return arg
+    buffer = device.alloc(arg.dtype, arg.size)
+    device.upload(buffer, arg)
+    return buffer
+
+
+def _read(device: InterpreterDevice, buffer: Buffer, arg: Array | Type) -> tuple[Array, Enclosure]:
+    values = device.download(buffer).reshape(arg.shape)
+    exemptions = device.exemptions(buffer).reshape(arg.shape)
+    exact = Enclosure.of(values)
+    allowed = Enclosure(
+        values, values, exact.may_be_nan, exact.exact_nan & (exemptions == marks.DECIDED)
+    )
+    return values, allowed.or_unknown(exemptions >= marks.UNDECIDED)

@@ -1,0 +1,119 @@
+"""What is judged, and what one executor made of it."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import TypeAlias
+
+from accy.ir import AccyError, Array, Freedoms, Program
+from properties import Launch
+from reports.findings import Mismatch
+from reports.model import Cell, Verdict
+
+# Entered with an executor's name around its work, so that a crash can be laid at its door.
+Guard: TypeAlias = Callable[[str], AbstractContextManager[object]]
+
+AGAINST_INTERPRETER = "The interpreter gives the expected bits for the same kernel and inputs."
+TOO_WIDE = "the contract allows too wide a range for some elements"
+
+_SANITIZER_CAUSES = {
+    "race": "data race",
+    "out_of_bounds": "access out of bounds",
+    "misaligned": "misaligned access",
+    "uninitialized": "uninitialised value",
+    "divergent_barrier": "divergent barrier",
+    "assertion": "failed assertion",
+    "timeout": "endless loop",
+}
+_BACK_ENDS = {"llvm": "cpu back end", "ptx": "ptx back end", "kernel": "interp back end"}
+_FRAMES_SHOWN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A program or launch on one set of inputs.
+
+    It is counted under `group`. `cells`, if given, are what each output covers. `allow` and `ulps`
+    are granted to every executor. A user's own program `must_decide` each of its outputs.
+    """
+
+    function: Program | Launch
+    inputs: tuple[Array, ...]
+    group: str
+    origin: str
+    cells: tuple[Cell, ...] = ()
+    allow: Freedoms = frozenset()
+    ulps: Mapping[str, float] = field(default_factory=dict)
+    must_decide: bool = False
+    guard: Guard = nullcontext
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding, before it is joined to its executor and its case."""
+
+    kind: str
+    stage: str
+    cause: str
+    what: str
+    detail: str = ""
+    mismatch: Mismatch | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A verdict for each output. `reason` says why they were skipped or inconclusive."""
+
+    verdicts: Sequence[Verdict]
+    faults: Sequence[Fault] = ()
+    reason: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.faults:
+            return Verdict.FAILED
+        return next((v for v in self.verdicts if v is not Verdict.PASSED), Verdict.PASSED)
+
+
+class FaultError(Exception):
+    """An executor gave no result, by a fault."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+class SkipError(Exception):
+    """An executor was not run, for the reason given."""
+
+
+def back_end(language: str) -> str:
+    return _BACK_ENDS.get(language, f"{language} back end")
+
+
+@contextmanager
+def blaming(stage: str, what: str) -> Iterator[None]:
+    """Make any exception a fault of `stage`."""
+    try:
+        yield
+    except (FaultError, SkipError):
+        raise
+    except Exception as error:
+        raise FaultError(_fault(error, stage, what)) from error
+
+
+def _fault(error: Exception, stage: str, what: str) -> Fault:
+    if isinstance(error, AccyError) and error.kind in _SANITIZER_CAUSES:
+        return Fault(error.kind, stage, _SANITIZER_CAUSES[error.kind], what, str(error))
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name != "require"]
+    label = error.kind if isinstance(error, AccyError) else type(error).__name__
+    places = [
+        f"in {frame.name}, {PurePath(frame.filename).name}:{frame.lineno}"
+        for frame in reversed(frames[-_FRAMES_SHOWN:])
+    ]
+    detail = "\n".join([f"{label}: {error}", *places])
+    return Fault("exception", stage, f"{label} in {frames[-1].name}", what, detail)

@@ -1,0 +1,81 @@
+"""Where an element of a program's output comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from accy.ir import ELEMENTWISE, Op, Program, Shape, Var, other_axes
+from reports.model import Cell
+
+Index: TypeAlias = tuple[int, ...]
+
+
+def cone(program: Program, output: int) -> list[Op]:
+    """The ops that an output depends on, in order."""
+    needed = {program.body.yields[output]}
+    ops = []
+    for op in reversed(program.body.ops):
+        if not needed.isdisjoint(op.results):
+            needed.update(op.operands)
+            ops.append(op)
+    return ops[::-1]
+
+
+def cell(op: Op) -> Cell:
+    """An op's place in the coverage matrix."""
+    if op.name in ("convert", "bitcast"):
+        name = f"{op.name} to {op.attrs['to']}{' saturating' * op.attrs.get('saturate', False)}"
+    else:
+        name = f"reduce by {op.attrs['op']}" if op.name == "reduce" else op.name
+    typed = op.operands[-1:] if op.name in ELEMENTWISE else op.operands[:1]
+    format = next((var.format.name for var in (*typed, *op.results)), "")
+    return Cell(name, format, op.attrs.get("rounding", "nearest_even"))
+
+
+def origins(program: Program, output: int, index: Index) -> dict[Var, tuple[Index, bool]]:
+    """An element of each value that this one depends on, and whether it may depend on others."""
+    found = {program.body.yields[output]: (index, False)}
+    for op in reversed(program.body.ops):
+        for result in filter(found.__contains__, op.results):
+            at, among_others = found[result]
+            for operand, (there, is_all) in zip(op.operands, _step_back(op, at), strict=True):
+                if 0 not in operand.shape:
+                    first, repeats = found.get(operand, (there, False))
+                    found[operand] = first, repeats or among_others or not is_all or first != there
+    return found
+
+
+def reindex(index: Index, shape: Shape, to: Shape) -> Index:
+    """The place of the same element after a reshape."""
+    return tuple(map(int, np.unravel_index(np.ravel_multi_index(index, shape) if shape else 0, to)))
+
+
+def _step_back(op: Op, at: Index) -> Iterator[tuple[Index, bool]]:
+    """For each operand, an element that the result's reads, and whether it is the only one."""
+    attrs = op.attrs
+    for position, operand in enumerate(op.operands):
+        rank = len(operand.shape)
+        match op.name:
+            case name if name in ELEMENTWISE or name in ("stop_gradient", "iterate"):
+                yield at, True
+            case "broadcast":
+                yield tuple(at[axis] for axis in attrs["axes"]), True
+            case "transpose":
+                yield tuple(at[attrs["order"].index(axis)] for axis in range(rank)), True
+            case "reshape":
+                yield reindex(at, op.result.shape, operand.shape), True
+            case "slice":
+                moves = zip(attrs["starts"], attrs["steps"], at, strict=True)
+                yield tuple(start + step * i for start, step, i in moves), True
+            case "reduce" if position == 0:
+                kept = dict(zip(other_axes(rank, attrs["axes"]), at, strict=True))
+                yield tuple(kept.get(axis, 0) for axis in range(rank)), False
+            case "dot":
+                yield (*at[:-2], *((at[-2], 0), (0, at[-1]))[position]), False
+            case "cumsum":
+                yield at, False
+            case _:
+                yield (0,) * rank, rank == 0

@@ -1,0 +1,140 @@
+"""Units of work: small descriptions from which any process makes the same trials."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from accy.ir import AccyError, Array, Freedoms, Kernel, Program
+from oracle.inputs import by_name, read_npz
+from oracle.judge import Trial
+from oracle.sources import Source
+from properties import INPUT_KINDS, SUITES, Launch, choose_inputs
+from reports.model import Cell
+
+
+@dataclass(frozen=True)
+class SuiteUnit:
+    """A batch of a suite, or its first `limit` trials, granted `math` beyond their own."""
+
+    suite: str
+    seed: int
+    batch: int
+    limit: int | None = None
+    math: Freedoms = frozenset()
+
+    def __str__(self) -> str:
+        return f"{self.suite}, seed {self.seed}, batch {self.batch}"
+
+    def trials(self) -> Iterator[Trial]:
+        return itertools.islice(self._all_trials(), self.limit)
+
+    def _all_trials(self) -> Iterator[Trial]:
+        for case in SUITES[self.suite].cases(self.seed, self.batch):
+            function = case.function
+            if self.math:
+                function = function.with_math(function.math | self.math)
+            cells = tuple(Cell(*cell) for cell in case.cells)
+            for inputs in case.inputs:
+                origin = f"{self}: {case.name} on {inputs.kind} inputs"
+                yield Trial(function, inputs.arrays, self.suite, origin, cells)
+
+
+@dataclass(frozen=True)
+class FileUnit:
+    """A user's program or launch on one set of inputs: those of a file, or else of a kind."""
+
+    source: Source
+    inputs: Path | str
+    seed: int = 0
+    math: Freedoms | None = None
+
+    def __str__(self) -> str:
+        inputs = self.inputs if isinstance(self.inputs, Path) else f"{self.inputs} inputs"
+        return f"{self.source} on {inputs}"
+
+    def trials(self) -> Iterator[Trial]:
+        function = _load(self.source, self.math)
+        yield Trial(function, self._arrays(function), str(self.source), str(self), must_decide=True)
+
+    def _arrays(self, function: Program | Launch) -> tuple[Array, ...]:
+        if isinstance(self.inputs, Path):
+            return by_name(function, read_npz(self.inputs))
+        return choose_inputs(function, seed=self.seed, kinds=[self.inputs])[0].arrays
+
+
+Unit: TypeAlias = SuiteUnit | FileUnit
+
+
+@functools.cache
+def _load(source: Source, math: Freedoms | None) -> Program | Launch:
+    function = source.load()
+    assert not isinstance(function, Kernel)
+    return function if math is None else function.with_math(math)
+
+
+def file_units(
+    sources: Sequence[Source], *, seed: int, cases: int | None, math: Freedoms | None
+) -> list[FileUnit]:
+    """For each source, a unit of every kind of input; or `cases` of them, going round the kinds."""
+    kinds = len(INPUT_KINDS)
+    return [
+        FileUnit(source, INPUT_KINDS[index % kinds], seed + index // kinds, math)
+        for source in sources
+        for index in range((cases or kinds) if _load(source, None).inputs else 1)
+    ]
+
+
+def given_units(
+    sources: Sequence[Source], path: Path, *, math: Freedoms | None
+) -> tuple[list[FileUnit], list[str]]:
+    """A unit for each source on the inputs in `path`, and notes on the arrays that none takes."""
+    arrays = read_npz(path)
+    functions = [_load(source, None) for source in sources]
+    for function in functions:
+        try:
+            by_name(function, arrays)
+        except AccyError as error:
+            raise AccyError(error.kind, f"{path}: {error}") from None
+    taken = {port.name for function in functions for port in function.inputs}
+    notes = [f"nothing takes {name!r} from {path}" for name in arrays if name not in taken]
+    return [FileUnit(source, path, math=math) for source in sources], notes
+
+
+def suite_units(
+    suites: Sequence[str],
+    *,
+    seed: int = 0,
+    cases: int | None = None,
+    math: Freedoms | None = None,
+    endless: bool = False,
+) -> Iterator[SuiteUnit]:
+    """The suites' default batches; or enough for `cases` trials of each; or batches without end.
+
+    The suites advance together, so that a run which is cut short has seen some of each.
+    """
+
+    def units(suite: str) -> Iterator[SuiteUnit]:
+        batches = itertools.count() if endless or cases else range(SUITES[suite].batches)
+        every = (SuiteUnit(suite, seed, batch, math=math or frozenset()) for batch in batches)
+        return every if cases is None else _enough(every, cases)
+
+    for suite in suites:
+        if suite not in SUITES:
+            known = ", ".join(SUITES)
+            raise AccyError("no_suite", f"{suite!r} is not a suite. Use any of: {known}.")
+    return heapq.merge(
+        *map(units, suites), key=lambda unit: unit.batch / SUITES[unit.suite].batches
+    )
+
+
+def _enough(units: Iterator[SuiteUnit], cases: int) -> Iterator[SuiteUnit]:
+    while cases > 0:
+        unit = replace(next(units), limit=cases)
+        cases -= sum(1 for _ in unit.trials())
+        yield unit
