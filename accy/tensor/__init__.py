@@ -2,6 +2,7 @@
 
 from accy.tensor.axes import Spec, spec
 from accy.tensor.builder import Builder
+from accy.tensor.concrete import tensor
 from accy.tensor.functions import (
     concatenate,
     constant,
@@ -13,13 +14,14 @@ from accy.tensor.functions import (
 )
 from accy.tensor.loops import cond, iterate, scan, while_loop
 from accy.tensor.named import Tensor
-from accy.tensor.programs import trace
+from accy.tensor.programs import as_function, trace
 from accy.tensor.transforms import grad, jvp, value_and_grad, vmap
 
 __all__ = [
     "Builder",
     "Spec",
     "Tensor",
+    "as_function",
     "concatenate",
     "cond",
     "constant",
@@ -33,6 +35,7 @@ __all__ = [
     "sparse_cross_entropy",
     "spec",
     "stop_gradient",
+    "tensor",
     "trace",
     "value_and_grad",
     "vmap",

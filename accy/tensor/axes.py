@@ -98,6 +98,16 @@ def positions(names: Sequence[str], wanted: Iterable[str]) -> tuple[int, ...]:
     return tuple(map(names.index, chosen))
 
 
+def stacked_names(axis: str, names: Names) -> Names:
+    if axis in names:
+        raise AccyError(
+            "repeated_axis",
+            f"a result already has the axis {axis!r} that results are stacked along. "
+            f'Rename it: y.rename({axis}="other").',
+        )
+    return axis, *names
+
+
 def without(axes: Extents, names: Sequence[str]) -> dict[str, int]:
     return {name: extent for name, extent in axes.items() if name not in names}
 

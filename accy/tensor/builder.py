@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -27,22 +28,40 @@ from accy.tensor.named import Tensor, named, plain
 from accy.tensor.positional import Ints, Node, vars_of
 from accy.tensor.programs import output_names, returned
 from accy.tensor.regions import copied
-from accy.tracing import Trace
+from accy.tracing import Trace, current_trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _STEP = "step"
+_OPERAND_TYPES = (Node, Sequence[Node], Node | Sequence[Node])
 
 
 def _method(function: Callable[P, R]) -> Callable[Concatenate[Builder, P], R]:
     """`function` as a method that adds all of its ops to the builder, or none."""
+    signature = inspect.signature(function, eval_str=True)
+    operands = [name for name, p in signature.parameters.items() if p.annotation in _OPERAND_TYPES]
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        given = signature.bind(*args, **kwargs).arguments
+        _check_operands([given[name] for name in operands])
+        return function(*args, **kwargs)
 
     def method(builder: Builder, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return builder._run(lambda: function(*args, **kwargs), (args, kwargs))
+        return builder._run(lambda: call(*args, **kwargs))
 
     method.__doc__ = function.__doc__
     return method
+
+
+def _check_operands(operands: object) -> None:
+    for x in flatten(operands)[0]:
+        if not isinstance(x, Node):
+            raise AccyError(
+                "bad_operand",
+                f"a {type(x).__name__} is not a value of a builder. Write builder.constant(x).",
+            )
+        current_trace("graph").check([x.var])
 
 
 def _named(value: Any, *first: str) -> Any:
@@ -113,9 +132,9 @@ class Builder:
         self._trace = Trace("graph")
         self._inputs: list[Port] = []
 
-    def _run(self, action: Callable[[], R], arguments: object = ()) -> R:
+    def _run(self, action: Callable[[], R]) -> R:
         def checked() -> R:
-            self._trace.check(vars_of(x for x in flatten(arguments)[0] if isinstance(x, Node)))
+            self._trace.check([])
             return action()
 
         with self._trace:
@@ -145,11 +164,12 @@ class Builder:
         self, name: str, /, *operands: Node, regions: Sequence[Region] = (), **attrs: Any
     ) -> list[Node]:
         """Add exactly one op of the IR, and give all of its results."""
-        return self._run(
-            lambda: positional.emit_all(
-                name, *operands, regions=list(map(copied, regions)), **attrs
-            )
-        )
+
+        def add() -> list[Node]:
+            _check_operands(operands)
+            return positional.emit_all(name, *operands, regions=list(map(copied, regions)), **attrs)
+
+        return self._run(add)
 
     def finish(
         self,
@@ -174,7 +194,7 @@ class Builder:
                 Port.of(name, x.var, _axis_names(names, x.type))
                 for name, x, names in zip(output_names(tree), outputs, given, strict=True)
             )
-            body = self._trace.scopes[0].finish(vars_of(outputs))
+            body = self._trace.scopes[0].finish(vars_of(map(plain, outputs)))
             inputs = tuple(self._inputs)
             made = Program(
                 self._name, body, as_freedoms(math), inputs, ports, Tree.of(inputs), tree
@@ -184,7 +204,7 @@ class Builder:
             self._trace.finish(body.yields)
             return program
 
-        return self._run(build, results)
+        return self._run(build)
 
     constant = _method(positional.constant)
     full = _method(positional.full)

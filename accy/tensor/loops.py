@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from accy.ir import AccyError, Region, Tree, Type, Var, flatten, i1, require
-from accy.tensor.axes import Names, distinct, integers, positions, union
+from accy.tensor.axes import distinct, integers, stacked_names, union
 from accy.tensor.lanes import iterate_lanes
-from accy.tensor.named import Operand, Tensor, as_tensor, laid_out, named, plain
+from accy.tensor.named import Operand, Tensor, as_tensor, conformed, laid_out, leading, named, plain
 from accy.tensor.positional import Node, emit_all, nodes, vars_of
 from accy.tracing import current_trace, inline, isolate, step
 
@@ -53,18 +53,7 @@ class _Carry:
         except AccyError as error:
             raise AccyError(kind, error.message) from None
         pairs = zip(leaves, self.tensors, strict=True)
-        return [conformed(leaf, model, kind, what).var for leaf, model in pairs]
-
-
-def conformed(x: object, model: Tensor, kind: str, what: str) -> Node:
-    """`x`, which must have the format and axes of `model`, in its order. A number takes them."""
-    if isinstance(x, Tensor) and (x.format, x.axes) != (model.format, model.axes):
-        raise AccyError(
-            kind,
-            f"the {what} is {x.spec}, but must be {model.spec}. Make them agree with astype or "
-            "broadcast, or write a number as accy.full(format, value, **extents).",
-        )
-    return laid_out(as_tensor(x, model.format), model.axes)
+        return [conformed(leaf, model.spec, kind, what).var for leaf, model in pairs]
 
 
 def _pair(value: object, form: str) -> tuple[Any, Any]:
@@ -98,22 +87,6 @@ def _slices(xs: object, axis: str | None, length: int | None) -> tuple[list[Tens
         union("scan", [{axis: count} for count in counts])
     require(counts, "bad_arity", "say how many steps to take: length=n")
     return tensors, tree, counts[0]
-
-
-def leading(x: Tensor, axis: str) -> Tensor:
-    """`x` with `axis` first."""
-    positions(x.axis_names, [axis])
-    return x.transpose(axis, *(name for name in x.axis_names if name != axis))
-
-
-def stacked_names(axis: str, names: Names) -> Names:
-    if axis in names:
-        raise AccyError(
-            "repeated_axis",
-            f"a result already has the axis {axis!r} that results are stacked along. "
-            f'Rename it: y.rename({axis}="other").',
-        )
-    return axis, *names
 
 
 @step

@@ -290,6 +290,23 @@ def as_tensor(operand: object, format: Format | None = None) -> Tensor:
     return named(positional.full(format or natural_format([number]), number), ())
 
 
+def conformed(x: object, model: Spec, kind: str, what: str) -> Node:
+    """`x`, which must have the format and axes of `model`, in its order. A number takes them."""
+    if isinstance(x, Tensor) and (x.format, x.axes) != (model.format, model.axes):
+        raise AccyError(
+            kind,
+            f"the {what} is {x.spec}, but must be {model}. Make them agree with astype or "
+            "broadcast, or write a number as accy.full(format, value, **extents).",
+        )
+    return laid_out(as_tensor(x, model.format), model.axes)
+
+
+def leading(x: Tensor, axis: str) -> Tensor:
+    """`x` with `axis` first."""
+    positions(x.axis_names, [axis])
+    return x.transpose(axis, *(name for name in x.axis_names if name != axis))
+
+
 def full_order(x: Tensor, axes: Sequence[str]) -> tuple[int, ...]:
     """The positions of `axes`, which must name every axis of `x`."""
     order = positions(x.axis_names, axes)

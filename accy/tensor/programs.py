@@ -10,8 +10,9 @@ from typing import Any
 from accy.ir import AccyError, Math, Port, Program, Tree, as_freedoms, flatten, limits, verify
 from accy.ir.trees import Key
 from accy.tensor.axes import Spec
-from accy.tensor.named import Tensor, as_tensor
+from accy.tensor.named import Tensor, as_tensor, conformed, named
 from accy.tensor.positional import vars_of
+from accy.tensor.regions import run
 from accy.tracing import Trace, prune, step
 
 
@@ -39,6 +40,23 @@ def trace(fn: Callable[..., Any], *specs: Any, math: Math = "strict") -> Program
     program = prune(program)
     verify(program)
     return program
+
+
+def as_function(program: Program) -> Callable[..., Any]:
+    """A function that adds the ops of `program` to a trace, so that it can be transformed."""
+
+    @step
+    def function(*args: Any) -> Any:
+        pairs = zip(program.arguments.leaves(args, "the arguments"), program.inputs, strict=True)
+        inputs = [
+            conformed(x, _as_spec(port, port.name), "bad_argument", f"argument {port.name!r}")
+            for x, port in pairs
+        ]
+        results = zip(run(program.body, inputs), program.outputs, strict=True)
+        return program.results.build([named(x, port.axis_names) for x, port in results])
+
+    function.__name__ = program.name
+    return function
 
 
 def returned(value: object, function: str) -> tuple[list[Tensor], Tree]:

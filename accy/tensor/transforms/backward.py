@@ -74,10 +74,9 @@ def or_zeros(value: Node | None, var: Var) -> Node:
 def _simple(op: Op, xs: Sparse, cts: Sparse) -> Sparse:
     if op.name not in COTANGENTS:
         raise not_linear(op)
+    (ct,) = _present(cts)
     return [
-        COTANGENTS[op.name](*_present(cts), Use(op, position, xs))
-        if x is None and type_of(var).size
-        else None
+        COTANGENTS[op.name](ct, Use(op, position, xs)) if x is None and type_of(var).size else None
         for position, (x, var) in enumerate(zip(xs, op.operands, strict=True))
     ]
 

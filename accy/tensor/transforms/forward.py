@@ -13,8 +13,7 @@ from typing import TypeAlias, TypeVar
 
 from accy.ir import AccyError, Op, Region, Var, find_custom_call, flatten
 from accy.tensor.axes import numbered
-from accy.tensor.loops import conformed
-from accy.tensor.named import Tensor, named
+from accy.tensor.named import Tensor, conformed, named
 from accy.tensor.positional import Node, emit_all
 from accy.tensor.regions import again, build, copied, type_of, yielding
 from accy.tensor.transforms.reach import Flags, downstream, either, settled, upstream
@@ -213,7 +212,7 @@ def _custom_call(op: Op, xs: Duals, apart: bool) -> list[Dual]:
             op.source,
         )
     return [
-        Dual(y, conformed(t, _numbered(y), "tangent_mismatch", "tangent"))
+        Dual(y, conformed(t, _numbered(y).spec, "tangent_mismatch", "tangent"))
         if y.format.is_float
         else Dual(y)
         for y, t in zip(ys, given, strict=True)

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from accy.ir import AccyError, Region, Tree, flatten, require
-from accy.tensor.axes import Spec, distinct, union
-from accy.tensor.loops import conformed, leading, stacked_names
-from accy.tensor.named import Tensor, as_tensor, named, plain
+from accy.tensor.axes import Spec, distinct, stacked_names, union
+from accy.tensor.named import Tensor, as_tensor, conformed, leading, named, plain
 from accy.tensor.positional import Node, full, vars_of
 from accy.tensor.programs import returned
 from accy.tensor.regions import build
@@ -45,7 +44,7 @@ def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
     leaves, arguments = flatten(primals)
     inputs = [as_tensor(leaf) for leaf in leaves]
     duals = [
-        Dual(plain(x), conformed(tangent, x, "tangent_mismatch", "tangent"))
+        Dual(plain(x), conformed(tangent, x.spec, "tangent_mismatch", "tangent"))
         if x.format.is_float and tangent is not None
         else Dual(plain(x))
         for x, tangent in zip(inputs, _tangent_leaves(arguments, tangents), strict=True)

@@ -1,0 +1,125 @@
+"""`jit`: tracing and compiling a function when it is first called on each kind of argument."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+
+from accy.ir import AccyError, Array, Math, Shape, Tree, as_freedoms, flatten, require
+from accy.runtime import devices, transfer
+from accy.runtime.device import Buffer, Device
+from accy.runtime.executable import Executable, compile
+from accy.tensor import Spec, Tensor, trace
+from accy.tensor.concrete import Concrete, tensor
+from accy.tracing import active_trace, step
+
+Function = Callable[..., Any]
+
+_MOST_EXECUTABLES = 256
+
+# Functions that name the same device share it, so that each can take the other's results.
+_named_device = functools.cache(devices.device)
+
+
+class _Resident:
+    """A result that stays on its device for as long as a tensor refers to it."""
+
+    def __init__(self, buffer: Buffer, shape: Shape) -> None:
+        self.buffer = buffer
+        self.shape = shape
+        weakref.finalize(self, buffer.device.free, buffer).atexit = False
+
+    def __array__(self, dtype: None = None, copy: None = None) -> Array:
+        return transfer.fetch(self.buffer, self.shape)
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    """An argument that is not a tensor. Its spelling tells 1 from 1.0, and 0.0 from −0.0."""
+
+    value: Hashable
+    spelling: str
+
+
+@overload
+def jit(fn: Function, *, device: str | Device = "cpu", math: Math = "strict") -> Function: ...
+@overload
+def jit(
+    *, device: str | Device = "cpu", math: Math = "strict"
+) -> Callable[[Function], Function]: ...
+def jit(
+    fn: Function | None = None, *, device: str | Device = "cpu", math: Math = "strict"
+) -> Function:
+    """`fn` compiled for `device`, once for each structure, format and axes of its arguments.
+
+    It takes and gives concrete tensors, which may be nested. A NumPy scalar is a tensor too. Any
+    other argument, such as a Python number, is fixed in the code. In a trace, `fn` is just called.
+    """
+    freedoms = as_freedoms(math)
+    if fn is None:
+        return functools.partial(jit, device=device, math=freedoms)
+    require(callable(fn), "bad_operand", f"{fn!r} is not a function. Write jit(fn, device=...).")
+
+    @functools.lru_cache(_MOST_EXECUTABLES)
+    def compiled(arguments: Tree, kinds: tuple[Spec | _Fixed, ...]) -> Executable:
+        def flat(*tensors: Tensor) -> Any:
+            given = iter(tensors)
+            leaves = [next(given) if isinstance(kind, Spec) else kind.value for kind in kinds]
+            args, kwargs = arguments.build(leaves)
+            return fn(*args, **kwargs)
+
+        flat.__name__ = getattr(fn, "__name__", "program")
+        program = trace(flat, *(kind for kind in kinds if isinstance(kind, Spec)), math=freedoms)
+        return compile(program, _named_device(device) if isinstance(device, str) else device)
+
+    @functools.wraps(fn)
+    @step
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if active_trace() is not None:
+            return fn(*args, **kwargs)
+        leaves, arguments = flatten((args, kwargs))
+        given = [_admitted(leaf) for leaf in leaves]
+        executable = compiled(
+            arguments, tuple(x.spec if isinstance(x, Concrete) else x for x in given)
+        )
+        return _run(executable, [x for x in given if isinstance(x, Concrete)])
+
+    return call
+
+
+def _admitted(leaf: Any) -> Concrete | _Fixed:
+    if isinstance(leaf, Concrete):
+        return leaf
+    if isinstance(leaf, Tensor):
+        raise AccyError("foreign_value", "this value's trace is finished. Return it from there.")
+    if hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__"):
+        require(not np.ndim(leaf), "bad_operand", "name an array's axes: accy.tensor(array, *axes)")
+        return tensor(leaf)
+    if not isinstance(leaf, Hashable):
+        raise AccyError("bad_operand", f"a {type(leaf).__name__} is neither a tensor nor hashable")
+    return _Fixed(leaf, repr(leaf) if isinstance(leaf, int | float) else "")
+
+
+def _run(executable: Executable, tensors: Sequence[Concrete]) -> Any:
+    device, program = executable.device, executable.program
+    with ExitStack() as temporaries:
+        buffers = []
+        for x in tensors:
+            if isinstance(x.contents, _Resident) and x.contents.buffer.device is device:
+                buffers.append(x.contents.buffer)
+            else:
+                buffers.append(transfer.place(device, x.numpy()))
+                temporaries.callback(device.free, buffers[-1])
+        outputs = executable.run(buffers)
+    return program.results.build(
+        [
+            Concrete(_Resident(buffer, port.shape), Spec(port.format, port.axis_names, port.shape))
+            for buffer, port in zip(outputs, program.outputs, strict=True)
+        ]
+    )
