@@ -1,0 +1,220 @@
+"""Loads and stores.
+
+An access goes to memory in the elements of the buffer that it hits, whatever its own type. So a
+report counts the user's elements, and half a word can be uninitialised while the other half is not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.backends.interp.memory import Memory
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Access
+from accy.ir import Array
+from fakegpu.emulator.frames import Frame, Step, Supplied, by_byte
+from fakegpu.emulator.operands import (
+    BITS,
+    BYTES,
+    INTEGERS,
+    Input,
+    Modifiers,
+    Operands,
+    Row,
+    extended,
+    format_of,
+)
+from fakegpu.emulator.spaces import Piece
+from fakegpu.emulator.syntax import Operand, Register, Variable, malformed, unmodelled
+
+SCOPES = {"cta": "block", "gpu": "device", "sys": "system"}
+_TYPES = (*BYTES, *BITS, *INTEGERS, "f32", "f64")
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+class Order(NamedTuple):
+    """The fences that an access's `.acquire` and `.release` stand for."""
+
+    semantics: str | None
+    scope: str
+
+    def before(self, frame: Frame) -> None:
+        if self.semantics in ("release", "acq_rel"):
+            frame.context.batch.fence(frame.lanes, SCOPES[self.scope], acquire=False)
+
+    def after(self, frame: Frame) -> None:
+        if self.semantics in ("acquire", "acq_rel"):
+            frame.context.batch.fence(frame.lanes, SCOPES[self.scope], release=False)
+
+
+def each_piece(
+    operands: Operands,
+    address: Operand,
+    space: str | None,
+    access: Callable[[Frame, Access, Piece], None],
+) -> Step:
+    """A step that makes `access` once for each region that its lanes point into."""
+    pointer, site = operands.pointer(address, space), operands.site
+
+    def step(frame: Frame) -> None:
+        who = frame.access(site)
+        for piece in frame.context.spaces.pieces(who, space, pointer.read(frame, site)):
+            if piece.at is None:
+                access(frame, who, piece)
+            else:
+                part = frame.part(piece.at)
+                access(part, part.access(site), piece)
+                part.close()
+
+    return step
+
+
+def elements(who: Access, piece: Piece, size: int, count: int) -> tuple[Memory, Lanes, int]:
+    """The view, index and number of the elements that `count` values of `size` bytes cover."""
+    unit = min(size, piece.region.itemsize or size)
+    memory, total = piece.region.memory.view(_UNSIGNED[unit]), count * size // unit
+    return memory, memory.index_of(who, piece.offsets, total), total
+
+
+def _shape(modifiers: Modifiers) -> tuple[str, int]:
+    type, count = modifiers.need(*_TYPES), int((modifiers.take("v2", "v4") or "v1")[1])
+    if count * format_of(type).nbytes > 16:
+        raise unmodelled(f"{modifiers.opcode}, which moves more than 16 bytes")
+    return type, count
+
+
+def _order(modifiers: Modifiers, one_way: str) -> Order | None:
+    """None for a weak access. A volatile one is a relaxed one."""
+    semantics = modifiers.take("weak", "volatile", "relaxed", one_way)
+    if semantics in (None, "weak"):
+        return None
+    return Order(semantics, "sys" if semantics == "volatile" else modifiers.need(*SCOPES))
+
+
+def _load(modifiers: Modifiers, operands: Operands) -> Step:
+    space = modifiers.take("global", "shared", "local", "const", "param")
+    (type, count), order = _shape(modifiers), _order(modifiers, "acquire")
+    if not order:
+        modifiers.take("ca", "cg", "cs", "lu", "cv")
+        modifiers.take(*["nc"] * (space == "global"))
+    to, address = operands.exactly(2)
+    results = [operands.destination(x, type, may_be_wider=True) for x in operands.vector(to, count)]
+    dtype = format_of(type).dtype
+    if space == "param":
+        return _move_all(_parameters(operands, address, type, count), results)
+
+    def weak(frame: Frame, who: Access, piece: Piece) -> None:
+        memory, index, total = elements(who, piece, dtype.itemsize, count)
+        values, marks = memory.load(who, index, total if total > 1 else 0)
+        if total == 1:
+            frame.write(results[0], extended(values.view(dtype), results[0]), marks)
+            return
+        if total > count:
+            values = np.ascontiguousarray(values.T).view(dtype).T
+        values = values[:, 0] if not index.ndim and values.shape[1] == 1 else values
+        for i, result in enumerate(results):
+            own = None if marks is None else np.split(marks, count)[i]
+            if own is not None and len(own) > 1:
+                own = own.repeat(memory.dtype.itemsize, axis=0)
+                own = np.pad(own, ((0, result.bits // 8 - len(own)), (0, 0)), mode="edge")
+            frame.write(result, extended(values[i].view(dtype), result), own)
+
+    def strong(frame: Frame, who: Access, piece: Piece) -> None:
+        assert order
+        memory = piece.region.memory.view(_UNSIGNED[dtype.itemsize])
+        index = memory.index_of(who, piece.offsets, count)
+        for i, result in enumerate(results):
+            value, marks = memory.atomic_load(who, index + i)
+            frame.write(result, extended(value.view(dtype), result), marks)
+        order.after(frame)
+
+    return each_piece(operands, address, space, strong if order else weak)
+
+
+def _parameters(operands: Operands, address: Operand, type: str, count: int) -> list[Input]:
+    base, offset = operands.address(address)
+    dtype = format_of(type).dtype
+    if not isinstance(base, Variable) or base not in operands.params:
+        if offset or count > 1:
+            raise unmodelled("reading part of a call's result")
+        return [operands.source(operands.cell(base), type)]
+    if not 0 <= offset <= base.nbytes - count * dtype.itemsize or offset % dtype.itemsize:
+        raise malformed(f"{operands.opcode} does not fit {base.name} at byte {offset}")
+    operands.variables.append(base)
+
+    def at(start: int) -> Supplied:
+        return Supplied(lambda context: np.frombuffer(context.arguments[base], dtype, 1, start)[0])
+
+    return [Input(at(offset + i * dtype.itemsize), dtype) for i in range(count)]
+
+
+def _move_all(inputs: Sequence[Input], results: Sequence[Register]) -> Step:
+    def step(frame: Frame) -> None:
+        for source, result in zip(inputs, results, strict=True):
+            frame.write(result, extended(source.read(frame), result), frame.marks_of(source.key))
+
+    return step
+
+
+def _store(modifiers: Modifiers, operands: Operands) -> Step:
+    space = modifiers.take("global", "shared", "local", "param")
+    (type, count), order = _shape(modifiers), _order(modifiers, "release")
+    if not order:
+        modifiers.take("wb", "cg", "cs", "wt")
+    address, source = operands.exactly(2)
+    inputs = [operands.source(x, type, may_be_wider=True) for x in operands.vector(source, count)]
+    size = format_of(type).nbytes
+    if space == "param":
+        base, offset = operands.address(address)
+        if offset or count > 1:
+            raise unmodelled("writing part of a call's argument")
+        return _move_all(inputs, [operands.destination(operands.cell(base), type)])
+
+    def weak(frame: Frame, who: Access, piece: Piece) -> None:
+        memory, index, total = elements(who, piece, size, count)
+        values = [each.read(frame).view(_UNSIGNED[size]) for each in inputs]
+        marks = _stored_marks(frame, inputs, size, total)
+        if total == 1:
+            memory.store(who, index, values[0], None if marks is None else marks[0])
+            return
+        by_lane = np.empty((len(frame.lanes), count), _UNSIGNED[size])
+        for i, value in enumerate(values):
+            by_lane[:, i] = value
+        memory.store(who, index, by_lane.view(memory.dtype).T, marks, total)
+
+    def strong(frame: Frame, who: Access, piece: Piece) -> None:
+        assert order
+        memory = piece.region.memory.view(_UNSIGNED[size])
+        index = memory.index_of(who, piece.offsets, count)
+        order.before(frame)
+        for i, each in enumerate(inputs):
+            value = each.read(frame).view(memory.dtype)
+            write_only(
+                who, memory.atomic, "exchange", index + i, value, None, frame.marks_of(each.key)
+            )
+
+    return each_piece(operands, address, space, strong if order else weak)
+
+
+def write_only(who: Access, atomic: Callable[..., object], *arguments: object) -> None:
+    """An atomic that does not count as a read, so no later fence acquires through it."""
+    seen = who.batch.seen[who.lanes]
+    atomic(who, *arguments)
+    who.batch.seen[who.lanes] = seen
+
+
+def _stored_marks(frame: Frame, inputs: Sequence[Input], size: int, total: int) -> Array | None:
+    """The marks of the `total` elements that the low `size` bytes of each input make up."""
+    if not frame.marks or not any(each.key in frame.marks for each in inputs):
+        return None
+    lanes = len(frame.lanes)
+    marks = [frame.marks.get(each.key) for each in inputs]
+    stored = [by_byte(None if each is None else each[:size], size, lanes) for each in marks]
+    merged: Array = np.concatenate(stored).reshape(total, -1, lanes).max(axis=1)
+    return merged
+
+
+ROWS: dict[str, Row] = {"ld": _load, "st": _store}

@@ -1,0 +1,142 @@
+"""Atomics, fences and asynchronous copies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from accy.backends.interp.arithmetic import flush
+from accy.backends.interp.memory import Memory
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Access
+from fakegpu.emulator.accesses import SCOPES, Order, each_piece, elements, write_only
+from fakegpu.emulator.frames import Frame, Step
+from fakegpu.emulator.operands import FLOATS, Modifiers, Operands, Row, format_of
+from fakegpu.emulator.spaces import Piece
+from fakegpu.emulator.syntax import Literal, malformed
+
+_WORDS = ("b32", "b64")
+_TYPES = {
+    "add": ("u32", "s32", "u64", *FLOATS),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
+    **dict.fromkeys(("and", "or", "xor", "exch"), _WORDS),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    "cas": ("b16", *_WORDS),
+}
+_UPDATES: dict[str, Any] = {
+    "exch": "exchange",
+    "inc": lambda held, limit: np.where(held >= limit, 0, held + 1),
+    "dec": lambda held, limit: np.where((held == 0) | (held > limit), limit, held - 1),
+}
+# A sum of f32 values that are all zero or at least this large is never subnormal.
+_TINY = 2.0**-100
+
+
+def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
+    has_result = modifiers.name == "atom"
+    semantics = modifiers.take("relaxed", "release", *["acquire", "acq_rel"] * has_result)
+    order = Order(semantics, modifiers.take(*SCOPES) or "gpu")
+    space = modifiers.take("global", "shared")
+    name = modifiers.need(*(each for each in _TYPES if has_result or each not in ("exch", "cas")))
+    type = modifiers.need(*_TYPES[name])
+    if format_of(type).is_narrow:
+        modifiers.need("noftz")
+    address, *sources = operands.exactly(2 + has_result + (name == "cas"))[has_result:]
+    inputs = [operands.source(source, type) for source in reversed(sources)]
+    result = operands.destination(operands.all[0], type) if has_result else None
+
+    def update(frame: Frame, who: Access, piece: Piece) -> None:
+        if piece.space == "local":
+            raise who.fault("out_of_bounds", who.lanes[0], "makes an atomic access to local memory")
+        memory = piece.region.memory.view(format_of(type).dtype)
+        index = memory.index_of(who, piece.offsets)
+        value, expected = (*(each.read(frame) for each in inputs), None)[:2]
+        kind = _UPDATES.get(name, name)
+        if type == "f32" and piece.space == "global" and _could_flush(memory, index, value):
+            kind = _flushing_add
+        arguments = kind, index, value, expected, frame.marks_of(*(each.key for each in inputs))
+        order.before(frame)
+        if result is None:
+            write_only(who, memory.atomic, *arguments)
+        else:
+            frame.write(result, *memory.atomic(who, *arguments))
+        order.after(frame)
+
+    return each_piece(operands, address, space, update)
+
+
+def _could_flush(memory: Memory, index: Lanes, value: Lanes) -> bool:
+    data = memory.allocation.storage.data.view(np.float32)
+    terms = (value, data.take(index, mode="clip")) if data.size else ()
+    return any(((x != 0) & (abs(x) < _TINY)).any() for x in terms)
+
+
+def _flushing_add(held: Lanes, value: Lanes) -> Lanes:
+    return flush(flush(held) + flush(value))
+
+
+def _fence(modifiers: Modifiers, operands: Operands) -> Step:
+    operands.exactly(0)
+    if modifiers.name == "membar":
+        scope = modifiers.need("cta", "gl", "sys").replace("gl", "gpu")
+    else:
+        modifiers.take("sc", "acq_rel")
+        scope = modifiers.need(*SCOPES)
+    return lambda frame: frame.context.batch.fence(frame.lanes, SCOPES[scope])
+
+
+def _copy(modifiers: Modifiers, operands: Operands) -> Step:
+    modifiers.need("async")
+    kind = modifiers.need("ca", "cg", "commit_group", "wait_group", "wait_all")
+    if kind in ("ca", "cg"):
+        modifiers.need("shared", "shared::cta")
+        modifiers.need("global")
+        return _start_copy(operands, sizes=(16,) if kind == "cg" else (4, 8, 16))
+    counts = [operands.integer(each) for each in operands.exactly(kind == "wait_group")]
+
+    def step(frame: Frame) -> None:
+        if kind != "wait_group":
+            frame.context.copies.commit(frame.lanes)
+        if kind != "commit_group":
+            frame.context.copies.wait(frame.lanes, sum(counts))
+
+    return step
+
+
+def _start_copy(operands: Operands, sizes: tuple[int, ...]) -> Step:
+    to, source, size, *partial = operands.exactly(3, 4)
+    nbytes, site = operands.integer(size), operands.site
+    if nbytes not in sizes:
+        raise malformed(f"{operands.opcode} cannot move {nbytes} bytes")
+    pointer = operands.pointer(to, "shared")
+    wanted = operands.source(partial[0] if partial else Literal(nbytes), "u32")
+
+    def copy(frame: Frame, who: Access, origin: Piece) -> None:
+        taken = np.broadcast_to(wanted.read(frame), frame.lanes.shape)
+        who.require_initialized(frame.marks_of(wanted.key), "branches on")
+        if (taken > nbytes).any():
+            lane, most = who.first(taken > nbytes, taken)
+            raise who.fault("out_of_bounds", lane, f"copies {most} bytes into {nbytes}")
+        unit = min(nbytes, 8, origin.region.itemsize or 4)
+        unit = 1 if (taken % unit).any() else unit
+        memory, index, count = elements(who, origin, unit, nbytes // unit)
+        for piece in frame.context.spaces.pieces(who, "shared", pointer.read(frame, site)):
+            at = slice(None) if piece.at is None else piece.at
+            part = who if piece.at is None else who._replace(lanes=who.lanes[at])
+            destination = piece.region.memory.view(memory.dtype)
+            start = destination.index_of(part, piece.offsets, count)
+            read_from = index[at] if index.ndim else index
+            copies = frame.context.copies
+            copies.start(part, destination, start, memory, read_from, count, taken[at] // unit)
+
+    return each_piece(operands, source, "global", copy)
+
+
+ROWS: dict[str, Row] = {
+    "atom": _atomic,
+    "red": _atomic,
+    "fence": _fence,
+    "membar": _fence,
+    "cp": _copy,
+}

@@ -1,0 +1,156 @@
+"""An entry's instructions, decoded once into nodes that a batch of lanes can run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.ir import AccyError, Array, Source
+from fakegpu.emulator import accesses, atomics, calls, floats, flow, integers, meetings, moves
+from fakegpu.emulator.forms import FormRow, apply_form, read_form
+from fakegpu.emulator.frames import Frame, Step
+from fakegpu.emulator.operands import Action, Input, Jump, Meeting, Modifiers, Operands, Row
+from fakegpu.emulator.syntax import (
+    Function,
+    Instruction,
+    Register,
+    Unit,
+    Variable,
+    at_line,
+    unmodelled,
+)
+
+ROWS: dict[str, Row] = {
+    **moves.ROWS,
+    **accesses.ROWS,
+    **atomics.ROWS,
+    **meetings.ROWS,
+    **calls.ROWS,
+}
+_FORMS = {**floats.FORMS, **integers.FORMS, **moves.FORMS}
+_FLOAT_TYPES = ("f16", "f32", "f64", "f16x2")
+
+
+class Straight(NamedTuple):
+    """Steps with no way in or out between them, each with the registers that die at it."""
+
+    steps: list[tuple[Step, Sequence[Register]]]
+
+
+class Control(NamedTuple):
+    """A jump, whose target is now a node, or a meeting.
+
+    `loop` is the one that the jump goes round, and `leaves` has the loops that are left by lanes
+    that do not take it, and by lanes that do.
+    """
+
+    action: Jump | Meeting
+    guard: Input | None
+    site: Source
+    loop: flow.Cycle | None
+    leaves: tuple[list[flow.Cycle], ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """`undefined` may be read before they are written. `written` may be stored through."""
+
+    function: Function
+    nodes: Sequence[Straight | Control]
+    variables: Sequence[Variable]
+    written: frozenset[Variable]
+    undefined: Sequence[Register]
+    waits_on_memory: bool
+
+    def bytes_in(self, space: str) -> int:
+        return sum(variable.nbytes for variable in self.variables if variable.space == space)
+
+
+def decode(unit: Unit, function: Function) -> Program:
+    cells: dict[Variable, Register] = {}
+    decoded = []
+    for instruction in (*function.instructions, Instruction("ret", (), None, 0, None)):
+        operands = Operands(instruction, unit.source(instruction), function.params, cells)
+        try:
+            guard = operands.source(instruction.guard, "pred") if instruction.guard else None
+            decoded.append(flow.Decoded(_action(operands), guard, operands))
+        except AccyError as error:
+            raise at_line(instruction.line, error) from None
+    runs = flow.runs(decoded)
+    deaths, live_at = flow.lifetimes(decoded, runs)
+    cycles = flow.cycles(decoded, live_at)
+    gauged = {key for cycle in cycles.values() for pair in cycle.gauges for key, *_ in pair}
+    deaths = [[x for x in each if x not in gauged] for each in deaths] if gauged else deaths
+    node_at = {run.start: i for i, run in enumerate(runs)}
+    nodes: list[Straight | Control] = []
+    for run in runs:
+        action, guard, operands = decoded[run.start]
+        if isinstance(action, Jump) and action.target is not None:
+            around = [cycle for cycle in cycles.values() if run.start in cycle.body]
+            leaves = tuple(
+                [cycle for cycle in around if to not in cycle.body]
+                for to in (run.stop, action.target)
+            )
+            loop = cycles[action.target] if action.target <= run.start else None
+            nodes.append(Control(Jump(node_at[action.target]), guard, operands.site, loop, leaves))
+        elif isinstance(action, Jump | Meeting):
+            nodes.append(Control(action, guard, operands.site, None, ([], [])))
+        else:
+            nodes.append(Straight([(_guarded(decoded[i]), deaths[i]) for i in run]))
+    variables = dict.fromkeys(v for each in decoded for v in each.operands.variables)
+    waits = any(cycle.reads_memory for cycle in cycles.values())
+    return Program(function, nodes, [*variables], flow.written(decoded), [*live_at[0]], waits)
+
+
+@functools.lru_cache(maxsize=4096)
+def _form_row(opcode: str) -> FormRow | None:
+    name = opcode.partition(".")[0]
+    return (
+        floats.FORMS.get(name)
+        if name != "selp" and opcode.endswith(_FLOAT_TYPES)
+        else _FORMS.get(name)
+    )
+
+
+def _action(operands: Operands) -> Action:
+    if row := _form_row(operands.opcode):
+        return apply_form(read_form(row, operands.opcode), operands)
+    modifiers = Modifiers(operands.opcode)
+    if modifiers.name not in ROWS:
+        raise unmodelled(operands.opcode)
+    action = ROWS[modifiers.name](modifiers, operands)
+    modifiers.finish()
+    return action
+
+
+def _guarded(decoded: flow.Decoded) -> Step:
+    step, guard, site = decoded.action, decoded.guard, decoded.operands.site
+    assert callable(step)
+    if guard is None:
+        return step
+
+    def where_it_holds(frame: Frame) -> None:
+        holds = read_guard(frame, guard, site)
+        if holds is True:
+            step(frame)
+        elif holds is not False:
+            part = frame.part(np.flatnonzero(holds))
+            step(part)
+            part.close()
+
+    return where_it_holds
+
+
+def read_guard(frame: Frame, guard: Input, site: Source) -> bool | Array:
+    """A Python bool if the lanes agree, and otherwise a flag for each."""
+    holds = guard.read(frame)
+    if guard.key in frame.marks:
+        frame.access(site).require_initialized(frame.marks_of(guard.key), "branches on")
+    if not holds.ndim:
+        return bool(holds)
+    count = np.count_nonzero(holds)
+    return holds if 0 < count < len(holds) else bool(count)

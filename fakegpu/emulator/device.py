@@ -1,0 +1,98 @@
+"""The emulator as a device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from accy.backends import Code
+from accy.backends.ptx import BACKEND
+from accy.backends.ptx.symbols import choose_entry, declared_format, global_identifier, user_name
+from accy.ir import TARGETS, AccyError, Format, GpuTarget, Target
+from accy.ir.targets import MAX_STATIC_SHARED_BYTES
+from accy.runtime.device import Buffer, Dispatch, Module, Param
+from accy.runtime.interp import SanitizedDevice
+from fakegpu.emulator.decoder import decode
+from fakegpu.emulator.launch import Loaded, run
+from fakegpu.emulator.parser import parse
+from fakegpu.emulator.syntax import Variable
+
+_MAX_LOCAL_BYTES = 512 * 1024
+# The kernels of a program may share a module, and are loaded one after another.
+_parse = functools.lru_cache(maxsize=2)(parse)
+
+
+class EmulatedDevice(SanitizedDevice):
+    """Runs PTX text with every check of the sanitizer. A launch raises its own fault.
+
+    A thread that skips a barrier or a warp op is a fault in an accy kernel. In PTX that is given
+    as text, a thread that has exited counts as having arrived, as the ISA says.
+    """
+
+    name = "emu"
+    backend = BACKEND
+    target: GpuTarget
+
+    def __init__(self, target: Target | None = None) -> None:
+        target = target or TARGETS["sm_90"]
+        if not isinstance(target, GpuTarget):
+            raise AccyError("unsupported", f"emu runs PTX, and {target.name} is not a GPU")
+        self.target = target
+
+    def _load(self, code: Code) -> tuple[Loaded, Mapping[str, Buffer]]:
+        declared = {
+            global_identifier(code.entry, op.attrs["name"]): op
+            for op in code.kernel.body.walk()
+            if op.name == "global"
+        }
+        formats = {symbol: op.result.format for symbol, op in declared.items()}
+        loaded = self._decode(code.text, code.entry, formats, is_structured=True)
+        if len(loaded.program.function.params) != len(code.kernel.param_names):
+            raise AccyError("bad_ptx", f"{code.entry} does not have its kernel's parameters")
+        return loaded, {
+            declared[variable.name].attrs["name"]: buffer
+            for variable, buffer in loaded.storage.items()
+            if variable.name in declared
+        }
+
+    def _load_text(self, text: str, entry: str | None) -> Module:
+        loaded = self._decode(text, entry, {}, is_structured=False)
+        function = loaded.program.function
+        return Module(
+            self,
+            user_name(function.name),
+            tuple(Param(user_name(param.name), None) for param in function.params),
+            loaded,
+            {user_name(variable.name): buffer for variable, buffer in loaded.storage.items()},
+            block=function.required_block,
+            static_shared_bytes=loaded.program.bytes_in("shared"),
+        )
+
+    def _decode(
+        self, text: str, entry: str | None, formats: Mapping[str, Format], is_structured: bool
+    ) -> Loaded:
+        unit = _parse(text)
+        if unit.sm > self.target.sm:
+            raise AccyError("unsupported", f"the PTX is for sm_{unit.sm}, not {self.target.name}")
+        program = decode(unit, unit.entries[choose_entry(list(unit.entries), entry)])
+        for space, most in ("shared", MAX_STATIC_SHARED_BYTES), ("local", _MAX_LOCAL_BYTES):
+            if program.bytes_in(space) > most:
+                raise AccyError("limit", f"a kernel declares at most {most:,} bytes of .{space}")
+        storage = {
+            variable: self._variable(variable, formats.get(variable.name))
+            for variable in (*unit.variables, *program.function.variables)
+            if variable.space in ("global", "const")
+        }
+        return Loaded(program, storage, is_structured)
+
+    def _variable(self, variable: Variable, format: Format | None) -> Buffer:
+        contents = np.zeros(variable.nbytes, np.uint8)
+        contents[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
+        buffer = self.wrap(contents.view((format or declared_format(variable.type)).dtype))
+        buffer.is_borrowed = True
+        return buffer
+
+    def _launch(self, dispatch: Dispatch) -> None:
+        run(dispatch, self.target)

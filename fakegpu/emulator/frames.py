@@ -1,0 +1,178 @@
+"""The registers of lanes that run together.
+
+A value is a NumPy scalar where all the lanes agree, and otherwise has an element for each; it is
+never changed in place. A register that holds something uninitialised also has *marks*, with an
+axis for its bytes and one for the lanes. Either axis may have length 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from accy.backends.interp.copies import Copies
+from accy.backends.interp.marks import merge
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import THREAD_SHIFT, Access, Batch
+from accy.ir import WARP, Array
+from accy.ir.targets import TensorCore
+from fakegpu.emulator.spaces import Spaces
+from fakegpu.emulator.syntax import Register, Variable
+
+
+@dataclass(eq=False)
+class Context:
+    """What the lanes of a batch share. `awaited` are the lanes that barriers still wait for."""
+
+    batch: Batch
+    spaces: Spaces
+    arguments: Mapping[Variable, bytes]
+    tensor_core: TensorCore
+    awaited: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.awaited = np.ones(self.batch.size, bool)
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(self.batch)
+
+    @cached_property
+    def lane_ids(self) -> Array:
+        return (self.batch.rank_of % WARP).astype(np.uint32)
+
+    def undefined(self, site: Hashable, what: str, index: Lanes) -> Array:
+        """The marks of a value that the ISA leaves open, which reports will call `what[index]`."""
+        origin = self.batch.grid.event(site, "reads", what) << THREAD_SHIFT
+        return np.atleast_2d(index.astype(np.int64) | origin)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Supplied:
+    """An operand that no instruction writes: a literal, an address or a special register."""
+
+    value: Callable[[Context], Lanes]
+
+
+Key: TypeAlias = Register | Supplied
+Step: TypeAlias = Callable[["Frame"], None]
+
+
+class Frame(dict[Key, Lanes]):
+    """The root frame has all the lanes of a batch. Any other has some of its parent's: it takes
+    each register from there when first read, and gives back those that it wrote on `close`."""
+
+    def __init__(self, context: Context, parent: Frame | None = None, at: Array | None = None):
+        self.context = context
+        self.marks: dict[Key, Array] = {}
+        self.lanes: Array = context.batch.lanes if parent is None else parent.lanes[at]
+        # The last member mask that was found to name only lanes of this frame.
+        self.met: Lanes | None = None
+        self._parent, self._at = parent, at
+        self._taken: dict[Key, Lanes] = {}
+
+    def part(self, positions: Array) -> Frame:
+        return Frame(self.context, self, positions)
+
+    def access(self, site: Hashable) -> Access:
+        return Access(self.context.batch, self.lanes, site)
+
+    def pick(self, values: Array) -> Array:
+        """This frame's entries in an array that has one for each lane of the batch."""
+        return values if self._parent is None else values[self.lanes]
+
+    def __missing__(self, key: Key) -> Lanes:
+        if self._parent is None:
+            assert isinstance(key, Supplied)
+            value = key.value(self.context)
+        else:
+            value = self._parent[key]
+            value = self._taken[key] = value[self._at] if value.ndim else value
+            marks = self._parent.marks.get(key)
+            if marks is not None:
+                self.mark(key, marks if marks.shape[1] == 1 else marks[:, self._at])
+        self[key] = value
+        return value
+
+    def mark(self, key: Key, marks: Lanes | None) -> None:
+        if marks is not None and marks.any():
+            self.marks[key] = np.atleast_2d(marks)
+        elif self.marks:
+            self.marks.pop(key, None)
+
+    def write(self, register: Register, value: Lanes, marks: Lanes | None = None) -> None:
+        self[register] = value
+        self.mark(register, marks)
+
+    def marks_of(self, *keys: Key) -> Array | None:
+        """For each lane, the worst mark in any byte of operands that have been read."""
+        return merge(*(whole(self.marks.get(key)) for key in keys)) if self.marks else None
+
+    def close(self) -> None:
+        parent = self._parent
+        if parent is None:
+            return
+        for key, value in self.items():
+            is_marked = key in self.marks or key in parent.marks
+            if isinstance(key, Register) and (is_marked or value is not self._taken.get(key)):
+                parent._take_back(key, value, self.marks.get(key), self._at)
+
+    def _take_back(
+        self, key: Register, value: Lanes, marks: Array | None, at: Array | None
+    ) -> None:
+        size = len(self.lanes)
+        old = self[key] if self.holds(key) else None
+        if old is None and not value.ndim:
+            self[key] = value
+        elif old is not value:
+            merged = np.zeros(size, value.dtype)
+            if old is not None:
+                merged[:] = old.view(value.dtype)
+            merged[at] = value
+            self[key] = merged
+        old_marks = self.marks.get(key)
+        if marks is not None or old_marks is not None:
+            rows = max(len(each) for each in (marks, old_marks) if each is not None)
+            merged = np.zeros((rows, size), np.int64)
+            merged[:] = 0 if old_marks is None else old_marks
+            merged[:, at] = 0 if marks is None else marks
+            self.mark(key, merged)
+
+    def holds(self, key: Key) -> bool:
+        return key in self or (self._parent is not None and self._parent.holds(key))
+
+    @cached_property
+    def lane_ids(self) -> Array:
+        return self.pick(self.context.lane_ids)
+
+    @cached_property
+    def _warps(self) -> tuple[Array, Array]:
+        starts = np.flatnonzero(np.diff(self.pick(self.context.batch.warp_of), prepend=-1))
+        return starts, np.diff(starts, append=len(self.lanes))
+
+    def ballot(self, flags: Lanes) -> Array:
+        """For each lane, a bit for every lane of its warp that is here and has its flag set."""
+        starts, lengths = self._warps
+        bits = flags.astype(np.uint32) << self.lane_ids
+        return np.bitwise_or.reduceat(bits, starts).repeat(lengths)
+
+    @cached_property
+    def present(self) -> Array:
+        return self.ballot(np.True_)
+
+    def positions(self, lanes: Array) -> Array:
+        """Where these lanes of the batch are in this frame."""
+        return lanes if self._parent is None else np.searchsorted(self.lanes, lanes)
+
+
+def whole(marks: Array | None) -> Array | None:
+    return None if marks is None else marks.max(axis=0)
+
+
+def by_byte(marks: Array | None, nbytes: int, lanes: int) -> Array:
+    """Marks with both axes at full length."""
+    return np.broadcast_to(np.int64(0) if marks is None else marks, (nbytes, lanes))

@@ -1,0 +1,118 @@
+"""A launch: its global memory, and its blocks run batch by batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from accy.backends.interp.memory import Memory
+from accy.backends.interp.threads import Batch, Grid
+from accy.backends.ptx.symbols import check_argument_size, user_name
+from accy.ir import AccyError, GpuTarget
+from accy.runtime.device import Buffer, Dispatch
+from fakegpu.emulator.decoder import Program
+from fakegpu.emulator.frames import Context
+from fakegpu.emulator.machine import Machine
+from fakegpu.emulator.spaces import Region, Space, Spaces, global_space, variable_region
+from fakegpu.emulator.syntax import Variable
+
+# Few enough lanes for a register to stay in cache, yet enough to hide Python's cost.
+_BATCH_LANES = 1 << 15
+_BATCH_BYTES = 1 << 22
+# How many turns resting batches take before the next is let in, unless they are all stuck.
+_TURNS = 4
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """An entry, with the memory of the module's global and constant variables."""
+
+    program: Program
+    storage: Mapping[Variable, Buffer]
+    is_structured: bool
+
+
+def run(dispatch: Dispatch, target: GpuTarget) -> None:
+    """Run to the end, or raise the first fault."""
+    _check_block(dispatch)
+    machines = _machines(dispatch, target)
+    alive: list[Machine] = []
+    with np.errstate(all="ignore"):
+        while True:
+            is_stuck = all(machine.is_stuck for machine in alive)
+            if following := next(machines, None):
+                alive.append(following)
+            elif not alive:
+                return
+            elif is_stuck:
+                raise alive[0].timeout()
+            for _ in range(_TURNS):
+                for machine in alive:
+                    machine.run()
+                alive = [machine for machine in alive if machine.resting]
+
+
+def _check_block(dispatch: Dispatch) -> None:
+    function, block = dispatch.module.loaded.program.function, dispatch.block
+    most, required = function.max_threads, function.required_block
+    if required not in (None, block) or (most and math.prod(block) > most):
+        rule = f"a block of {required}" if required else f"at most {most} threads"
+        raise AccyError("bad_launch", f"{dispatch.module.name} takes {rule}, not block={block}")
+
+
+def _machines(dispatch: Dispatch, target: GpuTarget) -> Iterator[Machine]:
+    module = dispatch.module
+    loaded: Loaded = module.loaded
+    program = loaded.program
+    space, addresses = _global_memory(dispatch)
+    arguments = {}
+    for variable, param, arg in zip(
+        program.function.params, module.params, dispatch.args, strict=True
+    ):
+        value = np.uint64(addresses.get(variable, 0)) if isinstance(arg, Buffer) else arg
+        check_argument_size(module.name, param.name, value.nbytes, variable.nbytes)
+        arguments[variable] = value.tobytes()
+    grid = Grid(module.name, dispatch.grid, dispatch.block)
+    nbytes = dispatch.shared_bytes + program.bytes_in("shared")
+    nbytes += program.bytes_in("local") * grid.block_threads
+    size = max(1, min(_BATCH_LANES // grid.block_threads, _BATCH_BYTES // (nbytes or 1)))
+    for first in range(0, grid.block_count, size):
+        batch = Batch(grid, first, min(size, grid.block_count - first))
+        spaces = Spaces(batch, space, addresses, program.variables, dispatch.shared_bytes)
+        context = Context(batch, spaces, arguments, target.tensor_core)
+        yield Machine(program, context, loaded.is_structured)
+
+
+def _global_memory(dispatch: Dispatch) -> tuple[Space, dict[Variable, int]]:
+    """The global space, and the address in it of each variable and of each parameter's buffer."""
+    loaded: Loaded = dispatch.module.loaded
+    program = loaded.program
+    given = zip(program.function.params, dispatch.args, strict=True)
+    # The module's own come first, so that their addresses are the same in every launch.
+    buffers = {**loaded.storage, **{v: arg for v, arg in given if isinstance(arg, Buffer)}}
+    written = {buffers[variable] for variable in program.written & buffers.keys()}
+    memories: dict[Buffer, Memory] = {}
+    regions = []
+    for variable, buffer in buffers.items():
+        name = user_name(variable.name)
+        if buffer not in memories:
+            # An address that an earlier launch left in memory can only be the module's own.
+            is_constant = buffer not in written and not buffer.is_borrowed
+            memories[buffer] = Memory.of(name, buffer.storage, read_only=is_constant)
+        memory = memories[buffer].renamed(name)
+        is_given = variable.space == "param"
+        regions.append(
+            Region(memory, buffer.format.nbytes) if is_given else variable_region(variable, memory)
+        )
+    space = global_space(regions)
+    bases = dict(zip(buffers, space.bases, strict=True))
+    if not loaded.is_structured:
+        # Other compilers' code may compare two pointers to one buffer.
+        first: dict[Buffer, int] = {}
+        bases = {
+            variable: first.setdefault(buffers[variable], at) for variable, at in bases.items()
+        }
+    return space, bases

@@ -1,0 +1,220 @@
+"""One batch of blocks, run to its end.
+
+Each lane has its own place in the program, and the lanes at the lowest place always go next, so
+those that part at a branch meet again after it. A loop that waits on memory rests to let others by.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from accy.backends.interp.loops import Loop, Verdict, Watch
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Access, at
+from accy.ir import AccyError, Array, Source
+from fakegpu.emulator.decoder import Control, Program, Straight, read_guard
+from fakegpu.emulator.flow import Cycle
+from fakegpu.emulator.frames import Context, Frame
+from fakegpu.emulator.operands import Input, Meeting
+from fakegpu.emulator.syntax import Register
+
+# The most backward jumps in a batch. Nearly every endless loop is recognised long before.
+STEP_BUDGET = 1 << 26
+_UNDEFINED_BITS = 0xCDCD_CDCD_CDCD_CDCD
+
+
+class _Rest(NamedTuple):
+    """Lanes that yield. With a `version`, they have no hope until the memory's differs."""
+
+    place: int
+    lanes: Array
+    site: Source
+    version: int | None
+
+
+class _View:
+    """The lanes in a loop, as the watch that the interpreter also keeps wants to see them."""
+
+    def __init__(self, machine: Machine, frame: Frame) -> None:
+        self.mask = frame.lanes
+        self._machine, self._frame = machine, frame
+
+    def active(self, var: Any) -> Lanes:
+        if isinstance(var, Register):
+            return self._frame[var]
+        operand: Input = var
+        is_set = not isinstance(operand.key, Register) or self._frame.holds(operand.key)
+        return operand.read(self._frame) if is_set else np.zeros((), operand.dtype)
+
+    def version(self, loop: Loop) -> int:
+        return self._machine.version() if loop.buffers else 0
+
+
+class Machine:
+    """With `is_structured`, the code keeps the kernel language's rule for barriers and warp ops:
+    every thread that exists must come, and on the same trip of each loop. Otherwise it is PTX's
+    rule, which excuses the threads that have exited."""
+
+    def __init__(self, program: Program, context: Context, is_structured: bool) -> None:
+        self.resting: list[_Rest] = []
+        self._nodes = program.nodes
+        self._context = context
+        self._is_structured = self._is_in_step = is_structured
+        self._root = root = Frame(context)
+        self._ready: dict[int, list[Array]] = {0: [root.lanes]}
+        self._waiting: dict[int, Array] = {}
+        self._watches: dict[Cycle, Watch] = {}
+        self._steps = 0
+        self._allocations = context.spaces.allocations()
+        for allocation in self._allocations:
+            allocation.is_watched = program.waits_on_memory
+        for register in program.undefined:
+            bits = np.uint64(_UNDEFINED_BITS).astype(
+                f"u{register.bits // 8}" if register.bits > 1 else bool
+            )
+            root.write(register, bits, context.undefined(None, register.name, np.int64(0)))
+
+    def version(self) -> int:
+        return sum(allocation.version for allocation in self._allocations)
+
+    @property
+    def is_stuck(self) -> bool:
+        version = self.version()
+        return all(rest.version == version for rest in self.resting)
+
+    def timeout(self) -> AccyError:
+        _, lanes, site, _ = self.resting[0]
+        return self._endless(lanes, site, "no other thread will change what it reads")
+
+    def run(self) -> None:
+        """Go on until every lane has finished, or rests, or waits for one that rests."""
+        version, rested, self.resting = self.version(), self.resting, []
+        for rest in rested:
+            if rest.version == version:
+                self.resting.append(rest)
+            else:
+                self._queue(rest.place, rest.lanes)
+        while self._ready:
+            place = min(self._ready)
+            groups = self._ready.pop(place)
+            if place in self._waiting:
+                groups.append(self._waiting.pop(place))
+            frame = self._frame(groups)
+            self._advance(frame, place)
+            frame.close()
+        if self._waiting and not self.resting:
+            place = min(self._waiting)
+            raise self._divergence(place, self._frame([self._waiting[place]]))
+
+    def _frame(self, groups: Sequence[Array]) -> Frame:
+        if sum(map(len, groups)) == len(self._root.lanes):
+            return self._root
+        lanes = groups[0] if len(groups) == 1 else np.sort(np.concatenate(groups), kind="stable")
+        return self._root.part(lanes)
+
+    def _queue(self, place: int, lanes: Array) -> None:
+        self._ready.setdefault(place, []).append(lanes)
+
+    def _advance(self, frame: Frame, place: int) -> None:
+        """Run these lanes until they part, stop, or catch up with others."""
+        forget = frame.pop
+        while True:
+            node = self._nodes[place]
+            if isinstance(node, Straight):
+                for step, dying in node.steps:
+                    step(frame)
+                    for register in dying:
+                        forget(register, None)
+                    if frame.marks:
+                        for register in dying:
+                            frame.marks.pop(register, None)
+                place += 1
+            elif (following := self._steer(frame, place, node)) is None:
+                return
+            else:
+                place = following
+            if place in self._waiting or (self._ready and place >= min(self._ready)):
+                self._queue(place, frame.lanes)
+                return
+
+    def _steer(self, frame: Frame, place: int, node: Control) -> int | None:
+        """Where all of these lanes go next, or None if they have been sent their several ways."""
+        holds = True if node.guard is None else read_guard(frame, node.guard, node.site)
+        if holds is not True:
+            self._leave(node.leaves[0])
+            if holds is False:
+                return place + 1
+            self._queue(place + 1, frame.lanes[~holds])
+        lanes, action = frame.lanes if holds is True else frame.lanes[holds], node.action
+        if isinstance(action, Meeting):
+            return self._meet(frame, place, action) if holds is True else self._queue(place, lanes)
+        if action.target is None:
+            return self._exit(lanes)
+        self._leave(node.leaves[1])
+        if holds is not True:
+            return self._queue(action.target, lanes)
+        if node.loop and self._rests(frame, node.loop, action.target, node.site):
+            return None
+        return action.target
+
+    def _leave(self, cycles: Sequence[Cycle]) -> None:
+        for cycle in cycles:
+            self._watches.pop(cycle, None)
+
+    def _exit(self, lanes: Array) -> None:
+        if not self._is_structured:
+            self._context.awaited[lanes] = False
+            for place in self._waiting:
+                self._ready.setdefault(place, [])
+
+    def _meet(self, frame: Frame, place: int, meeting: Meeting) -> int | None:
+        absent = meeting.absent(frame)
+        if absent is None:
+            meeting.step(frame)
+            return place + 1
+        if self._is_in_step:
+            raise self._divergence(place, frame)
+        # Those that are all here go on by themselves, before any other lane can join them.
+        self._waiting[place] = frame.lanes[absent >= 0]
+        if (complete := np.flatnonzero(absent < 0)).size:
+            part = frame.part(complete)
+            meeting.step(part)
+            part.close()
+            self._queue(place + 1, part.lanes)
+        return None
+
+    def _rests(self, frame: Frame, cycle: Cycle, place: int, site: Source) -> bool:
+        if cycle not in self._watches:
+            parts: Any = cycle.state, (cycle,) * cycle.reads_memory, cycle.polls, cycle.gauges
+            self._watches[cycle] = Watch(Loop(*parts))
+        verdict = self._watches[cycle].trip(_View(self, frame))
+        self._steps += 1
+        if verdict is Verdict.ENDLESS or self._steps > STEP_BUDGET:
+            raise self._endless(frame.lanes, site, "no end is in sight")
+        if verdict is Verdict.GO_ON:
+            return False
+        version = self.version() if verdict is Verdict.STUCK else None
+        self.resting.append(_Rest(place, frame.lanes, site, version))
+        self._is_in_step &= frame is self._root
+        return True
+
+    def _endless(self, lanes: Array, site: Source, reason: str) -> AccyError:
+        who = Access(self._context.batch, lanes, site)
+        return who.fault("timeout", lanes[0], "never leaves the loop", f": {reason}.")
+
+    def _divergence(self, place: int, frame: Frame) -> AccyError:
+        node = cast(Control, self._nodes[place])
+        meeting, who = cast(Meeting, node.action), frame.access(node.site)
+        absent = meeting.absent(frame)
+        assert absent is not None
+        lane, other = who.first(absent >= 0, absent)
+        elsewhere = "".join(
+            f" It waits{at(cast(Control, self._nodes[there]).site)}."
+            for there, lanes in self._waiting.items()
+            if other in lanes
+        )
+        detail = f", but {who.batch.thread_name(other)} does not.{elsewhere}"
+        return who.fault("divergent_barrier", lane, f"reaches {meeting.what}", detail)

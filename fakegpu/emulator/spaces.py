@@ -1,0 +1,133 @@
+"""State spaces: the address of each variable and buffer, and the memory at each address.
+
+Allocations lie far apart, so a stray access falls outside all of them, and is reported against the
+nearest. Global addresses are generic ones; shared and local memory have a window each among them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.backends.interp.memory import Allocation, Memory
+from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Access, Batch
+from accy.backends.ptx.symbols import user_name
+from accy.ir import Array
+from fakegpu.emulator.syntax import TYPE_BITS, Variable
+
+WINDOWS = {"global": 0, "const": 0, "shared": 1 << 62, "local": 1 << 61}
+_GLOBAL_BITS = 60
+# Without this, an index that is a large power of two would land on the next allocation.
+_SKEW = 1021 * 1024
+
+
+class Region(NamedTuple):
+    """`itemsize` is that of the elements that reports count, or 0 for each access's own."""
+
+    memory: Memory
+    itemsize: int
+
+
+class Piece(NamedTuple):
+    """The lanes of an access that fall in one region. `at` is None if they all do."""
+
+    space: str
+    region: Region
+    at: Array | None
+    offsets: Lanes
+
+
+class Space:
+    """Regions spread evenly over addresses of `bits` bits."""
+
+    def __init__(self, name: str, regions: Sequence[Region], bits: int) -> None:
+        self.name = name
+        self.regions = regions
+        self._shift = bits - (len(regions) + 1).bit_length()
+        self._mask = (1 << bits) - 1
+        skew = min(_SKEW, (1 << self._shift) // (8 * len(regions) + 1) // 1024 * 1024)
+        self.bases = [((i + 1) << self._shift) + i * skew for i in range(len(regions))]
+
+    def pieces(self, who: Access, addresses: Lanes) -> Iterator[Piece]:
+        """`addresses` are int64."""
+        if not self.regions:
+            raise who.fault(
+                "out_of_bounds", who.lanes[0], f"uses {self.name} memory", ": it has none."
+            )
+        first = min(max(self._slot(int(addresses.flat[0])), 0), len(self.regions) - 1)
+        region, offsets = self.regions[first], addresses - self.bases[first]
+        if not offsets.ndim or offsets.view(np.uint64).max() < 1 << (self._shift - 2):
+            yield Piece(self.name, region, None, offsets)
+            return
+        slots = np.clip(self._slot(addresses), 0, len(self.regions) - 1)
+        for slot in np.unique(slots).tolist():
+            at = np.flatnonzero(slots == slot)
+            yield Piece(self.name, self.regions[slot], at, addresses[at] - self.bases[slot])
+
+    def _slot(self, address: Lanes) -> Lanes:
+        return (((address + (1 << (self._shift - 1))) & self._mask) >> self._shift) - 1
+
+
+def global_space(regions: Sequence[Region]) -> Space:
+    return Space("global", regions, _GLOBAL_BITS)
+
+
+def variable_region(variable: Variable, memory: Memory) -> Region:
+    memory.allocation.alignment = variable.align
+    # Other compilers declare every array as bytes.
+    is_untyped = variable.type == "b8" and "$$" not in variable.name
+    return Region(memory, 0 if is_untyped else TYPE_BITS[variable.type] // 8)
+
+
+class Spaces:
+    """The memory that one batch sees. `addresses` has each variable's, in its own space."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        global_: Space,
+        addresses: Mapping[Variable, int],
+        variables: Sequence[Variable],
+        dynamic_bytes: int,
+    ) -> None:
+        self.addresses = dict(addresses)
+        self._spaces = {"global": global_, "const": global_}
+        dynamic: Memory | None = None
+        for name in ("shared", "local"):
+            declared = [variable for variable in variables if variable.space == name]
+            regions = []
+            for variable in declared:
+                label = user_name(variable.name)
+                if variable.count is None:
+                    dynamic = dynamic or Memory.shared(label, dynamic_bytes, batch)
+                    memory = dynamic.renamed(label)
+                else:
+                    make = Memory.shared if name == "shared" else Memory.private
+                    memory = make(label, variable.nbytes, batch)
+                regions.append(variable_region(variable, memory))
+            space = self._spaces[name] = Space(name, regions, 32)
+            self.addresses.update(zip(declared, space.bases, strict=True))
+
+    def allocations(self) -> list[Allocation]:
+        spaces = (self._spaces[name] for name in ("global", "shared", "local"))
+        return [region.memory.allocation for space in spaces for region in space.regions]
+
+    def pieces(self, who: Access, space: str | None, addresses: Lanes) -> list[Piece]:
+        """Split an access by region. A `space` of None is generic addressing."""
+        if space is not None:
+            return list(self._spaces[space].pieces(who, addresses))
+        windows = np.broadcast_to((addresses + (1 << _GLOBAL_BITS)) >> 61 << 61, who.lanes.shape)
+        addresses = np.broadcast_to(addresses, windows.shape)
+        names = {base: name for name, base in WINDOWS.items() if base}
+        pieces = []
+        for window in np.unique(windows).tolist():
+            at = np.flatnonzero(windows == window)
+            name = names.get(window, "global")
+            pieces += [
+                piece._replace(at=at if piece.at is None else at[piece.at])
+                for piece in self._spaces[name].pieces(who, addresses[at] - WINDOWS[name])
+            ]
+        return pieces

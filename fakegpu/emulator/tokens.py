@@ -1,0 +1,135 @@
+"""PTX text as a stream of tokens, and its numbers."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+import numpy as np
+
+from accy.ir import AccyError
+from fakegpu.emulator.syntax import TYPE_BITS, Literal, malformed
+
+_COMMENT_OR_STRING = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+_TOKEN = re.compile(
+    r"""[A-Za-z_$%][\w$.]*(?:::[\w.]+)*     # a name, or an opcode with its modifiers
+      | \d+(?:\.\d*)?[eE][-+]?\d+ | \d[\w.]*
+      | \.\w+ | "[^"]*" | \S""",
+    re.X | re.A,
+)
+_FLOAT_BITS = re.compile(r"0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))")
+END = "the end of the text"
+
+
+def _without_comment(match: re.Match[str]) -> str:
+    return match[0] if match[0].startswith('"') else " " + "\n" * match[0].count("\n")
+
+
+class Tokens:
+    """`next` is the token that `take` will give, and `line` that of the last one taken."""
+
+    def __init__(self, text: str) -> None:
+        self._tokens: list[str] = []
+        self._lines: list[int] = []
+        code = _COMMENT_OR_STRING.sub(_without_comment, text.removeprefix("\ufeff"))
+        for number, line in enumerate(code.split("\n"), 1):
+            found = _TOKEN.findall(line)
+            self._tokens += found
+            self._lines += [number] * len(found)
+        self._tokens.append(END)
+        self._position = 0
+        self.next = self._tokens[0]
+
+    @property
+    def line(self) -> int:
+        return self._lines[max(0, self._position - 1)] if self._lines else 1
+
+    def take(self) -> str:
+        token = self.next
+        if token is END:
+            raise malformed("the text ends too soon")
+        self._position += 1
+        self.next = self._tokens[self._position]
+        return token
+
+    def accept(self, token: str) -> bool:
+        return self.next == token and bool(self.take())
+
+    def expect(self, token: str) -> None:
+        if (found := self.take()) != token:
+            raise expected(repr(token), found)
+
+    def skip_line(self) -> None:
+        """For the directives that end with their line, not with a semicolon."""
+        line = self.line
+        while self.next is not END and self._lines[self._position] == line:
+            self.take()
+
+    def name(self) -> str:
+        token = self.take()
+        if not is_name(token):
+            raise expected("a name", token)
+        return token
+
+    def string(self) -> str:
+        token = self.take()
+        if len(token) < 2 or not token.startswith('"'):
+            raise expected("a string", token)
+        return token[1:-1]
+
+    def integer(self) -> int:
+        literal = self.literal()
+        if literal.float_bits:
+            raise malformed("expected an integer, not a float")
+        return literal.value
+
+    def literal(self) -> Literal:
+        negative = self.accept("-")
+        value, float_bits = _number(self.take())
+        if negative:
+            value = value ^ (1 << (float_bits - 1)) if float_bits else -value
+        return Literal(value, float_bits)
+
+
+def is_name(token: str) -> bool:
+    return token[0].isascii() and (token[0].isalpha() or token[0] in "_$%")
+
+
+def expected(what: str, found: str) -> AccyError:
+    return malformed(f"expected {what}, not {found[:40]!r}")
+
+
+def _number(token: str) -> Literal:
+    if token == "WARP_SZ":
+        return Literal(32)
+    if match := _FLOAT_BITS.fullmatch(token):
+        return Literal(int(token[2:], 16), 32 if match[1] else 64)
+    try:
+        if not "0" <= token[0] <= "9":
+            raise ValueError
+        digits = token.removesuffix("U")
+        if digits.isdecimal() or digits[:2].lower() in ("0x", "0b"):
+            value = int(digits, 8 if digits.isdecimal() and digits[0] == "0" else 0)
+            if value >= 2**64:
+                raise ValueError
+            return Literal(value)
+        return Literal(int.from_bytes(struct.pack("<d", float(token)), "little"), 64)
+    except ValueError:
+        raise expected("a number of at most 64 bits", token) from None
+
+
+def literal_bits(literal: Literal, type: str) -> int:
+    """The bits of a literal where a value of `type` is wanted."""
+    value, float_bits = literal
+    bits = TYPE_BITS[type]
+    if type == "pred" and not float_bits:
+        return int(value != 0)
+    if type in ("f32", "f64") and float_bits not in (0, bits):
+        with np.errstate(all="ignore"):
+            number = np.array(value, f"u{float_bits // 8}").view(f"f{float_bits // 8}")
+            return int(number.astype(f"f{bits // 8}").view(f"u{bits // 8}"))
+    is_untyped = type == f"b{bits}"
+    fits_float = float_bits == bits and (is_untyped or type == f"f{bits}")
+    if not (fits_float if float_bits else is_untyped or type[0] in "su"):
+        raise malformed(f"{'a float' if float_bits else 'an integer'} literal is not a .{type}")
+    return value % (1 << bits)
