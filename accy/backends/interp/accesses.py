@@ -9,9 +9,8 @@ import numpy as np
 
 from accy.backends.interp.control import Wired
 from accy.backends.interp.machine import Machine, Step
-from accy.backends.interp.marks import ANY_NAN, UNDECIDED, merge
+from accy.backends.interp.marks import ANY_NAN, UNDECIDED, filled, merge
 from accy.backends.interp.memory import Memory
-from accy.backends.interp.pure import filled
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import Access
 from accy.ir import Array, Op

@@ -12,11 +12,12 @@ import numpy as np
 
 from accy.backends.interp.arithmetic import is_subnormal
 from accy.backends.interp.loops import WRITES, within
-from accy.backends.interp.marks import ANY_NAN, DECIDED, UNDECIDED, merge
+from accy.backends.interp.marks import ANY_NAN, DECIDED, UNDECIDED, filled, merge
 from accy.backends.interp.rounding import Lanes
 from accy.ir import Op, Var
 
 _UNDECIDED = np.int64(UNDECIDED)
+_KEEP_NANS = frozenset({"add", "sub", "mul", "div", "fma", "minimum", "maximum"})
 _MOVE_BITS = frozenset({"neg", "abs", "copysign"})
 
 
@@ -69,7 +70,9 @@ class Doubts:
         return np.where(may_flush & (kind == "add"), UNDECIDED, ANY_NAN * (now != now))
 
 
-def computed(op: Op, marks: list[Lanes | None], result: Lanes) -> Lanes | None:
+def computed(
+    op: Op, operands: list[Lanes], marks: list[Lanes | None], result: Lanes
+) -> Lanes | None:
     """The marks of an elementwise op's result, given those of its operands."""
     if op.name == "estimate":
         return merge(*marks, _UNDECIDED)
@@ -81,5 +84,9 @@ def computed(op: Op, marks: list[Lanes | None], result: Lanes) -> Lanes | None:
     if merged is not None:
         merged = np.where(merged == ANY_NAN, DECIDED, merged)
     if op.result.format.is_float and np.count_nonzero(is_nan := result != result):
+        if merged is not None and op.name in _KEEP_NANS:
+            for x, its in zip(operands, filled(marks), strict=True):
+                is_certain = (x != x) & (its <= ANY_NAN) & (merged == UNDECIDED)
+                merged = np.where(is_certain, ANY_NAN, merged)
         return merge(merged, is_nan.astype(np.int64) * ANY_NAN)
     return merged if merged is not None and merged.any() else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +16,10 @@ ANY_NAN = 1
 UNDECIDED = 2
 # In memory this is the mark itself. A loaded value has a larger one, which names the load.
 UNINITIALIZED = 3
+
+
+def filled(marks: Sequence[Lanes | None]) -> list[Lanes]:
+    return [np.int64(DECIDED) if each is None else each for each in marks]
 
 
 def merge(*marks: Lanes | None) -> Lanes | None:

@@ -7,15 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from accy.backends.interp import exemptions
 from accy.backends.interp.control import Wired
+from accy.backends.interp.exemptions import computed
 from accy.backends.interp.machine import Machine, Step
-from accy.backends.interp.marks import DECIDED, merge
+from accy.backends.interp.marks import DECIDED, filled, merge
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.scalars import Function, scalar_function, select
 from accy.ir import ELEMENTWISE, SCALAR_OPS, Array, Op
-
-_NO_MARK = np.int64(DECIDED)
 
 
 def rows(value: Lanes, count: int) -> Array:
@@ -57,10 +55,6 @@ _MOVERS: dict[str, Callable[[Op], Function]] = {
 }
 
 
-def filled(marks: Sequence[Lanes | None]) -> list[Lanes]:
-    return [_NO_MARK if each is None else each for each in marks]
-
-
 def _marks(op: Op, function: Function, values: list[Lanes], marks: list[Lanes | None]) -> Lanes:
     """The marks of a result where some operand has them, unless the op discards that operand."""
     if op.name in _MOVERS:
@@ -86,7 +80,7 @@ def _prepare(wired: Wired) -> Step:
         marks = [machine.marks[each] for each in operands]
         value = function(*values)
         if not can_discard:
-            kept = exemptions.computed(op, marks, value) if machine.doubts else merge(*marks)
+            kept = computed(op, values, marks, value) if machine.doubts else merge(*marks)
         elif all(each is None for each in marks):
             kept = None
         else:

@@ -10,8 +10,7 @@ from accy.backends.interp import tensor_core
 from accy.backends.interp.arithmetic import is_subnormal
 from accy.backends.interp.control import Wired
 from accy.backends.interp.machine import Machine, Step
-from accy.backends.interp.marks import ANY_NAN, UNDECIDED, merge
-from accy.backends.interp.pure import filled
+from accy.backends.interp.marks import ANY_NAN, UNDECIDED, filled, merge
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import Batch
 from accy.ir import WARP, Array, f32
