@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from accy.ir import AccyError, Region, Tree, Type, Var, f32, flatten, i1, i32
-from accy.kernel.values import Operand, Value, as_value, common_format, perform
+from accy.kernel.jumps import refuse_jump
+from accy.kernel.values import Operand, Value, as_value, common_format, index_format, perform
 from accy.tracing import Trace, as_number, current_trace, step, user_source
 
 _NOTHING = Region((), (), ())
@@ -17,7 +18,7 @@ def _build(trace: Trace, tree: Tree, vars: Sequence[Var]) -> Any:
     return tree.build([Value(trace, var) for var in vars])
 
 
-def _returned(tree: Tree, returned: object, count: int, what: str) -> list[Operand]:
+def _returned(tree: Tree, returned: object, count: int, what: str) -> list[Any]:
     """The leaves of what a user's function returned, which must have the form of `tree`."""
     if returned is None and count:
         raise AccyError("missing_yield", f"{what} returns nothing, but must return a value")
@@ -34,15 +35,35 @@ def _typed(leaves: Sequence[Operand], models: Sequence[Var]) -> list[Var]:
 
 
 @contextmanager
+def _block() -> Iterator[Trace]:
+    """A `with` statement of the language: as for a `step`, it adds all of its ops or none."""
+    trace = step(current_trace)("kernel")
+    source, mark = user_source() if trace.by_user else None, trace.mark()
+    try:
+        refuse_jump(source)
+        yield trace
+    except AccyError as error:
+        trace.undo(mark)
+        raise error.at(source) from None
+
+
+def _flag(trace: Trace, predicate: Value | bool) -> Var:
+    flag = as_value(predicate, i1)
+    trace.check([flag.var])
+    if flag.type != Type(i1):
+        cure = "Use select, or a mask." if flag.shape else "Compare it: x != 0."
+        raise AccyError("bad_type", f"the condition is {flag.type}, not a scalar i1. {cure}")
+    return flag.var
+
+
+@contextmanager
 def when(predicate: Value | bool) -> Iterator[None]:
     """Run the block only where `predicate` holds. Its values cannot be used afterwards."""
-    trace = current_trace("kernel")
-    source = user_source() if trace.by_user else None
-    with trace.scope() as scope:
-        yield
-    with trace.at(source):
-        regions = scope.finish(), _NOTHING
-        trace.attempt(lambda: trace.emit("if", as_value(predicate, i1).var, regions=regions))
+    with _block() as trace:
+        flag = _flag(trace, predicate)
+        with trace.scope() as scope:
+            yield
+        trace.emit("if", flag, regions=(scope.finish(), _NOTHING))
 
 
 @step
@@ -51,6 +72,7 @@ def cond(
 ) -> Any:
     """Run one of two functions, and give what it returns: nothing, a value or a tuple."""
     trace = current_trace("kernel")
+    flag = _flag(trace, predicate)
     with trace.scope() as first:
         if_true, tree = flatten(then_fn())
         trace.check([x.var for x in if_true if isinstance(x, Value)])
@@ -60,7 +82,7 @@ def cond(
     # A number takes the type of the other branch's value, so its constant is made out here.
     models = [_model(a, b) for a, b in zip(if_true, if_false, strict=True)]
     regions = first.finish(_typed(if_true, models)), second.finish(_typed(if_false, models))
-    return _build(trace, tree, trace.emit("if", as_value(predicate, i1).var, regions=regions))
+    return _build(trace, tree, trace.emit("if", flag, regions=regions))
 
 
 def _model(*operands: Operand) -> Var:
@@ -96,17 +118,19 @@ def for_loop(
 @contextmanager
 def loop(lower: Value | int, upper: Value | int, step: Value | int = 1) -> Iterator[Value]:
     """`with k.loop(0, n) as i:` is `for_loop` with nothing carried."""
-    trace = current_trace("kernel")
-    source = user_source() if trace.by_user else None
-    bounds = trace.attempt(lambda: _bounds(trace, lower, upper, step))
-    with trace.scope() as scope:
-        yield Value(trace, trace.parameter(bounds[0].type))
-    with trace.at(source):
+    with _block() as trace:
+        bounds = _bounds(trace, lower, upper, step)
+        with trace.scope() as scope:
+            yield Value(trace, trace.parameter(bounds[0].type))
         trace.emit("for", *bounds, regions=[scope.finish()])
 
 
 def _bounds(trace: Trace, *bounds: Value | int) -> list[Var]:
-    format = common_format(bounds)
+    """The counter takes the format of a traced bound, or else i32, or i64 where that is needed."""
+    traced = [bound for bound in bounds if isinstance(bound, Value)]
+    format = traced[0].format if traced else index_format(bounds)
+    if not format.is_integer or any(bound.shape for bound in traced):
+        raise AccyError("bad_type", "for: the bounds and the step must be scalar integers")
     stride = bounds[2]
     if isinstance(stride, Value):
         maker = trace.producers.get(stride.var)
@@ -126,7 +150,7 @@ def while_loop(test: Callable[[Any], Value], body: Callable[[Any], Any], init: A
 
     def check(*carried: Var) -> list[Var]:
         (flag,) = _returned(Tree(), test(_build(trace, tree, carried)), 1, "the test")
-        return [as_value(flag, i1).var]
+        return [_flag(trace, flag)]
 
     def trip(*carried: Var) -> list[Var]:
         returned = body(_build(trace, tree, carried))
@@ -145,6 +169,8 @@ def assert_(condition: Value | bool, message: str = "assertion failed") -> None:
 @step
 def print(text: str, *values: Operand) -> None:
     """Print a line from each thread, with a value in place of each `{}`."""
+    if not isinstance(text, str):
+        raise AccyError("bad_operand", 'the text comes first, as in k.print("x = {}", x)')
     perform("print", *map(_printable, values), pieces=tuple(text.split("{}")))
 
 

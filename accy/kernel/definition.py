@@ -9,13 +9,14 @@ from accy.ir import AccyError, BufferType, FormatLike, Kernel, Math, Type, as_fo
 from accy.ir.launches import Extents, as_block, as_grid
 from accy.ir.verifier import verify_signature
 from accy.kernel.memory import Buffer
-from accy.kernel.values import Value
+from accy.kernel.values import Value, plain
 from accy.tracing import Trace, step
 
 
 @step
 def buffer(format: FormatLike, size: int | None = None) -> BufferType:
     """A parameter in global memory, of exactly `size` elements or of any number."""
+    size = None if size is None else plain(size)
     if size is not None and (type(size) is not int or size < 0):
         raise AccyError("bad_shape", f"the size is {size!r}; it must be an int, 0 or more")
     return BufferType(as_format(format), size)

@@ -35,12 +35,15 @@ def _store_block_total(out: k.Buffer, value: k.Value, block: int) -> None:
     thread = k.thread_id()
     partial = k.shared(value.format, block, name="partial")
     partial[thread] = value
-    while block > 1:
-        half = (block + 1) // 2
+
+    def halve(count: k.Value) -> k.Value:
+        half = (count + 1) // 2
         k.barrier()
-        with k.when(thread < block - half):
+        with k.when(thread < count - half):
             partial[thread] += partial[thread + half]
-        block = half
+        return half
+
+    k.while_loop(lambda count: count > 1, halve, k.constant(u32, block))
     with k.when(thread == 0):
         out[k.block_id()] = partial[0].astype(out.format)
 

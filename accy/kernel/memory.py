@@ -16,12 +16,10 @@ from accy.ir import (
     Var,
     as_format,
     i1,
-    i32,
-    i64,
 )
 from accy.ir.kernel_ops import AtomicKind, Order, Scope
-from accy.kernel.values import Operand, Value, as_value, perform
-from accy.tracing import Trace, as_number, current_trace, step
+from accy.kernel.values import Operand, Value, as_value, index_format, perform, plain
+from accy.tracing import Trace, current_trace, step
 
 
 class Buffer:
@@ -62,7 +60,7 @@ class Buffer:
         the index is a multiple of `lanes`, which lets a GPU read them with one instruction.
         """
         index = _index(index)
-        shape = index.shape if lanes is None else (lanes,)
+        shape = index.shape if lanes is None else (plain(lanes),)
         guard = [] if mask is None else [as_value(mask, i1), as_value(other, self.format, shape)]
         (result,) = self._access("load", index, *guard, shape=shape, aligned=aligned)
         return result
@@ -96,7 +94,16 @@ def _index(index: Value | int) -> Value:
             "bad_operand",
             "a buffer takes one integer index: x[row * width + col], or x.load(i, lanes=4)",
         )
-    return as_value(index, i32 if abs(as_number(index)) <= i32.max else i64)
+    return as_value(index, index_format([index]))
+
+
+def _buffer(operand: object) -> Buffer:
+    if not isinstance(operand, Buffer):
+        raise AccyError(
+            "bad_operand",
+            f"{operand!r} is not a buffer. Pass the buffer and the index separately: x, i.",
+        )
+    return operand
 
 
 def _declare(op: str, /, **attrs: Any) -> Buffer:
@@ -108,19 +115,19 @@ def _declare(op: str, /, **attrs: Any) -> Buffer:
 @step
 def shared(format: FormatLike, size: int, *, name: str = "shared", align: int = 16) -> Buffer:
     """Uninitialised memory that the threads of a block share. Reports call it `name`."""
-    return _declare("shared", format=as_format(format), size=size, name=name, align=align)
+    return _declare("shared", format=as_format(format), size=plain(size), name=name, align=align)
 
 
 @step
 def dynamic_shared(format: FormatLike, offset: int = 0, *, name: str = "dynamic") -> Buffer:
     """The shared memory that the launch sizes with `shared_bytes`, from a byte offset on."""
-    return _declare("dynamic_shared", format=as_format(format), offset=offset, name=name)
+    return _declare("dynamic_shared", format=as_format(format), offset=plain(offset), name=name)
 
 
 @step
 def scratch(format: FormatLike, size: int, *, name: str = "scratch", align: int = 16) -> Buffer:
     """Uninitialised memory that is private to the thread."""
-    return _declare("scratch", format=as_format(format), size=size, name=name, align=align)
+    return _declare("scratch", format=as_format(format), size=plain(size), name=name, align=align)
 
 
 @step
@@ -140,7 +147,7 @@ def atomic(
     order: Order = "relaxed",
 ) -> Value:
     """Update an element indivisibly, and return what it held. Only "cas" takes `expected`."""
-    given = [as_value(x, buffer.format) for x in (value, expected) if x is not None]
+    given = [as_value(x, _buffer(buffer).format) for x in (value, expected) if x is not None]
     (before,) = buffer._access("atomic", _index(index), *given, kind=kind, order=order)
     return before
 
@@ -148,7 +155,7 @@ def atomic(
 @step
 def atomic_load(buffer: Buffer, index: Value | int, *, order: Order = "relaxed") -> Value:
     """Read an element that other threads update with atomics."""
-    (value,) = buffer._access("atomic_load", _index(index), order=order)
+    (value,) = _buffer(buffer)._access("atomic_load", _index(index), order=order)
     return value
 
 
@@ -163,8 +170,8 @@ def copy_async(
     mask: Value | bool = True,
 ) -> None:
     """Start to copy 4, 8 or 16 aligned bytes to shared memory, or zeros where `mask` is false."""
-    operands = _index(to_index), source, _index(index), as_value(mask, i1)
-    to._access("copy_async", *operands, count=count)
+    operands = _index(to_index), _buffer(source), _index(index), as_value(mask, i1)
+    _buffer(to)._access("copy_async", *operands, count=plain(count))
 
 
 @step

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
+
+import numpy as np
 
 from accy import tracing
 from accy.ir import (
     SCALAR_OPS,
     WARP,
     AccyError,
+    Array,
     Constant,
     Format,
     FormatLike,
@@ -17,10 +20,12 @@ from accy.ir import (
     Shape,
     Type,
     as_format,
+    i32,
+    i64,
     limits,
 )
 from accy.ir.kernel_ops import Axis
-from accy.tracing import as_number, current_trace, natural_format, step
+from accy.tracing import as_number, current_trace, natural_format, step, user_source
 
 
 class Value(tracing.Value):
@@ -36,6 +41,22 @@ class Value(tracing.Value):
                 f"a vector cannot be compared with a scalar. Write k.splat(x, {shape[0]}).",
             )
         return [v if v.shape else v.emit("splat", v, lanes=shape[0]) for v in values]
+
+    def __bool__(self) -> NoReturn:
+        raise AccyError(
+            "traced_bool",
+            "a traced value has no truth value yet. Branch with `with k.when(p):`, k.cond or "
+            "accy.select, and combine conditions with & | ~.",
+            user_source(),
+        )
+
+    def __index__(self) -> NoReturn:
+        raise AccyError(
+            "traced_number",
+            "a traced value is not a Python number yet. Loop with k.loop(0, n) or k.for_loop, "
+            "convert with x.astype(format), and use accy's functions in place of math's.",
+            user_source(),
+        )
 
     def __getitem__(self, lane: int) -> Value:
         return extract(self, lane)
@@ -73,12 +94,24 @@ def common_format(operands: Sequence[Operand]) -> Format:
     return formats[0] if formats else natural_format(operands)
 
 
+def index_format(numbers: Sequence[object]) -> Format:
+    """The format of Python ints that count or index: i32, or i64 where that is needed."""
+    return i32 if all(abs(as_number(number)) <= i32.max for number in numbers) else i64
+
+
+def plain(count: int) -> int:
+    """A NumPy integer as a Python one. The op that receives anything else refuses it."""
+    return int(count) if isinstance(count, np.integer) else count
+
+
 @step
-def constant(format: FormatLike, value: Number | Sequence[Number]) -> Value:
+def constant(format: FormatLike, value: Number | Sequence[Number] | Array) -> Value:
     """A scalar from a number, or a vector from a sequence of them."""
     element = Type(as_format(format))
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
     if not isinstance(value, Sequence):
-        return as_value(value, element.format)
+        return as_value(as_number(value), element.format)
     data = b"".join(Constant.full(element, as_number(lane)).data for lane in value)
     lanes = Constant(Type(element.format, (len(value),)), data)
     return emit("constant", value=Constant.of(lanes.array) if value else lanes)
@@ -86,7 +119,7 @@ def constant(format: FormatLike, value: Number | Sequence[Number]) -> Value:
 
 @step
 def splat(x: Value, lanes: int) -> Value:
-    return emit("splat", as_value(x), lanes=lanes)
+    return emit("splat", as_value(x), lanes=plain(lanes))
 
 
 @step
@@ -99,19 +132,21 @@ def pack(*lanes: Operand) -> Value:
 
 @step
 def extract(vector: Value, lane: int) -> Value:
-    return emit("extract", vector, lane=lane)
+    return emit("extract", as_value(vector), lane=plain(lane))
 
 
 @step
 def insert(vector: Value, lane: int, x: Operand) -> Value:
     """`vector` with one lane replaced."""
-    return emit("insert", vector, as_value(x, vector.format), lane=lane)
+    vector = as_value(vector)
+    return emit("insert", vector, as_value(x, vector.format), lane=plain(lane))
 
 
 @step
 def permute(vector: Value, lanes: Sequence[int], other: Value | None = None) -> Value:
     """The chosen lanes of `vector`. Those of `other` are numbered after them."""
-    return emit("permute", vector, vector if other is None else other, lanes=tuple(lanes))
+    operands = map(as_value, (vector, vector if other is None else other))
+    return emit("permute", *operands, lanes=tuple(map(plain, lanes)))
 
 
 @step
@@ -135,6 +170,7 @@ def grid_size(axis: Axis = "x") -> Value:
     return emit("grid_size", axis=axis)
 
 
+@step
 def global_id(axis: Axis = "x") -> Value:
     return block_id(axis) * block_size(axis) + thread_id(axis)
 
@@ -144,10 +180,12 @@ def thread_rank() -> Value:
     return (thread_id("z") * block_size("y") + thread_id("y")) * block_size("x") + thread_id("x")
 
 
+@step
 def lane_id() -> Value:
     return thread_rank() % WARP
 
 
+@step
 def warp_id() -> Value:
     """The warp's place in its block."""
     return thread_rank() // WARP

@@ -117,4 +117,4 @@ def mma(a: Value, b: Value, c: Value) -> Value:
       `b[t + 4*i, g]` for 2.
     - the sum: `c[g + 8*(i//2), 2*t + i%2]` for 4 lanes.
     """
-    return emit("mma", a, b, c)
+    return emit("mma", *map(as_value, (a, b, c)))

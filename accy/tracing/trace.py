@@ -48,6 +48,9 @@ class Scope:
         return Region(tuple(self.params), tuple(self.ops), tuple(yields))
 
 
+_UNDONE = Scope(is_open=False)
+
+
 class Trace:
     """Builds one function. Inside `with trace:` it is the one that free functions add to.
 
@@ -165,14 +168,24 @@ class Trace:
 
     def attempt(self, action: Callable[[], R]) -> R:
         """Run `action`. If it is refused, drop the ops that it added and name the user's line."""
-        ops, count = self.scopes[-1].ops, self._count
-        length = len(ops)
+        mark = self.mark()
         try:
             return action()
         except AccyError as error:
-            del ops[length:]
-            self._count = count
+            self.undo(mark)
             raise error.at(self._source or user_source()) from None
+
+    def mark(self) -> tuple[int, int]:
+        """A point in the innermost region that `undo` can go back to."""
+        return len(self.scopes[-1].ops), self._count
+
+    def undo(self, mark: tuple[int, int]) -> None:
+        """Drop the ops that were added since `mark`. Their values cannot be used again."""
+        length, self._count = mark
+        ops = self.scopes[-1].ops
+        for op in ops[length:]:
+            self._homes.update(dict.fromkeys(op.results, _UNDONE))
+        del ops[length:]
 
 
 def active_trace() -> Trace | None:
