@@ -22,8 +22,7 @@ from accy.tracing.elementwise import ceil, floor, isnan, minimum, select
 def convert(x: Value, *, to: Format, rounding: Rounding, saturate: bool) -> Value:
     source = x.format
     if source.is_narrow:
-        is_plain = to is f32 and rounding == "nearest_even" and not saturate
-        if is_plain:
+        if to is f32 and rounding == "nearest_even" and not saturate:
             return _widen(x)
         return x.astype(f32).astype(to, rounding=rounding, saturate=saturate)
     if to.is_narrow and source is not f32:
@@ -67,7 +66,8 @@ def _widen(x: Value) -> Value:
     format = x.format
     maker = x.trace.producers.get(x.var)
     if maker and maker.name == "constant" and maker.attrs["value"].is_uniform:
-        return x.full(float(maker.attrs["value"].array.flat[0]), f32)
+        number = float(maker.attrs["value"].array.flat[0])
+        return x.full(math.nan if math.isnan(number) else number, f32)  # a NaN may be signalling
     if format is bf16:
         return (bits(x).astype(u32) << 16).bitcast(f32)
     if format is f8e5m2:

@@ -1,5 +1,6 @@
 """Arithmetic and conversions round once, in every format and mode, as MPFR does."""
 
+import functools
 import operator
 
 import gmpy2
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.ir import FLOATS, FORMATS, INTEGERS, ROUNDINGS, f64, i1
+from accy.ir import FLOATS, FORMATS, INTEGERS, ROUNDINGS, Constant, f64, i1
 from properties import values
 from tests.accy.expand.running import assert_all, numbers, rounded, run, same
 
@@ -83,3 +84,19 @@ def test_every_16_bit_float_widens_exactly_and_comes_back(format):
     wide = run(lambda x: x.astype(f64), f64, x)
     assert_all(same(wide, x), wide, x)
     assert_all(same(run(lambda x: x.astype(format), format, wide), x), wide, x)
+
+
+@pytest.mark.parametrize("format", [each for each in FLOATS if each.is_narrow], ids=str)
+def test_a_narrow_constant_widens_as_an_input_does(format):
+    x = values.specials(format)
+    x = np.concatenate([x, values.nudged(format, x, 1)])
+
+    def constants(place):
+        narrow = [place.emit("constant", value=Constant.of(each)) for each in x]
+        return functools.reduce(
+            lambda chosen, at: accy.select(place == at, narrow[at].astype(f64), chosen),
+            range(x.size),
+            place.full(0, f64),
+        )
+
+    assert same(run(constants, f64, np.arange(x.size)), x).all()
