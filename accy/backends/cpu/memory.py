@@ -1,0 +1,124 @@
+"""LLVM for loads, stores and atomics.
+
+Buffers may alias and masked lanes may point anywhere, so nothing is `noalias` or `inbounds`.
+"""
+
+from __future__ import annotations
+
+from accy.backends.cpu.arithmetic import sign_of
+from accy.backends.cpu.builder import Builder, Value, Values, constant, mangle, spell
+from accy.ir import Format, Shape, i1, i32, i64, u8
+
+_ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
+
+
+def _stored(format: Format) -> Format:
+    return u8 if format is i1 else format
+
+
+def address(b: Builder, buffer: Value, index: Value) -> Value:
+    """A pointer to an element, or one for each lane of `index`."""
+    # LLVM extends an index by its sign, and gathers twice as many lanes from 32-bit ones.
+    index = b.resize(index, i32 if index.shape and i32.holds(index.format) else i64)
+    text = f"getelementptr {spell(_stored(buffer.format))}, {buffer}, {index}"
+    return b.emit(text, buffer.format, index.shape, is_pointer=True)
+
+
+def _masks_natively(b: Builder, format: Format) -> bool:
+    """Whether adjacent lanes are masked by one instruction, and not by a branch for each."""
+    return b.target.vector_bytes == 64 or (b.target.vector_bytes == 32 and format.bits >= 32)
+
+
+def _masked_name(verb: str, pointer: Value, shape: Shape) -> str:
+    pointers = f"v{shape[0]}p0" if pointer.shape else "p0"
+    return f"masked.{verb}.{mangle(_stored(pointer.format), shape)}.{pointers}"
+
+
+def load(
+    b: Builder,
+    buffer: Value,
+    index: Value,
+    mask: Value | None = None,
+    other: Value | None = None,
+    *,
+    shape: Shape = (),
+) -> Value:
+    format = _stored(buffer.format)
+    pointer = address(b, buffer, index)
+    fallback = constant(format, 0, shape) if other is None else other
+    fallback = b.resize(fallback, u8) if buffer.format is i1 else fallback
+
+    def masked(flags: Value) -> Values:
+        name = _masked_name("gather" if pointer.shape else "load", pointer, shape)
+        arguments = pointer, constant(i32, format.nbytes), flags, fallback
+        return [b.emit(b.call_text(fallback.type, name, arguments), format, shape)]
+
+    def whole() -> Values:
+        if pointer.shape:
+            return masked(constant(i1, True, shape))
+        return [b.emit(f"load {fallback.type}, {pointer}, align {format.nbytes}", format, shape)]
+
+    if mask is None or mask.bits == 1:
+        (loaded,) = whole()
+    elif not mask.shape:
+        (loaded,) = b.branch(mask, whole, lambda: [fallback])
+    elif pointer.shape or _masks_natively(b, format):
+        (loaded,) = masked(mask)
+    else:
+        (loaded,) = b.branch(b.any(b.invert(mask)), lambda: masked(mask), whole)
+    return b.compare("ne", loaded, 0) if buffer.format is i1 else loaded
+
+
+def store(b: Builder, buffer: Value, index: Value, value: Value, mask: Value | None = None) -> None:
+    pointer = address(b, buffer, index)
+    value = b.resize(value, u8) if value.format is i1 else value
+    alignment = value.format.nbytes
+
+    def masked(flags: Value) -> Values:
+        name = _masked_name("scatter" if pointer.shape else "store", pointer, value.shape)
+        b.perform(b.call_text("void", name, (value, pointer, constant(i32, alignment), flags)))
+        return ()
+
+    def whole() -> Values:
+        if pointer.shape:
+            return masked(constant(i1, True, value.shape))
+        b.perform(f"store {value}, {pointer}, align {alignment}")
+        return ()
+
+    if mask is None or mask.bits == 1:
+        whole()
+    elif not mask.shape:
+        b.branch(mask, whole)
+    elif pointer.shape or _masks_natively(b, value.format):
+        masked(mask)
+    else:
+        b.branch(b.any(b.invert(mask)), lambda: masked(mask), whole)
+
+
+def atomic(
+    b: Builder,
+    buffer: Value,
+    index: Value,
+    value: Value,
+    expected: Value | None = None,
+    *,
+    kind: str,
+    order: str,
+) -> Value:
+    pointer, format, ordering = address(b, buffer, index), buffer.format, _ORDERS[order]
+    if expected is not None:
+        old, new = (b.bitcast(each, format.unsigned) for each in (expected, value))
+        on_failure = "acquire" if order in ("acquire", "acq_rel") else "monotonic"
+        pair = b.emit(f"cmpxchg {pointer}, {old}, {new} {ordering} {on_failure}", format)
+        held = b.emit(f"extractvalue {{{old.type}, i1}} {pair.name}, 0", old.format)
+        return b.bitcast(held, format)
+    operation = {"exchange": "xchg", "add": "fadd" if format.is_float else "add"}.get(kind, kind)
+    if kind in ("min", "max") and sign_of(format) == "u":
+        operation = f"u{kind}"
+    return b.emit(f"atomicrmw {operation} {pointer}, {value} {ordering}", format)
+
+
+def atomic_load(b: Builder, buffer: Value, index: Value, *, order: str) -> Value:
+    pointer, format = address(b, buffer, index), buffer.format
+    text = f"load atomic {spell(format)}, {pointer} {_ORDERS[order]}, align {format.nbytes}"
+    return b.emit(text, format)

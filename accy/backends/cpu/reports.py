@@ -1,0 +1,58 @@
+"""What a running kernel tells the host: lines to print, and faults."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from accy.backends.cpu.abi import WORD
+from accy.ir import AccyError, Dim3, Op, Var, f32
+
+
+@dataclass
+class Reports:
+    """Collects one launch's reports. They are kept by block, so any number of threads agree."""
+
+    kernel: str
+    ops: Sequence[Op]
+    block: Dim3
+    lines: list[tuple[Dim3, str]] = field(default_factory=list)
+    faults: list[tuple[Dim3, AccyError]] = field(default_factory=list)
+
+    def receive(self, site: int, x: int, y: int, z: int, rank: int, words: int) -> None:
+        op = self.ops[site - 1]
+        if op.name == "print":
+            self.lines.append(((z, y, x), _line(op, words)))
+            return
+        width, height, _ = self.block
+        thread = rank % width, rank // width % height, rank // (width * height)
+        who = f"thread {thread} of block {(x, y, z)}"
+        if op.name == "assert":
+            kind, what = "assertion", f"{op.attrs['message']}, in {who}"
+        elif op.name == "barrier":
+            kind, what = "divergent_barrier", f"{who} waits at a barrier that others do not reach"
+        else:
+            kind, what = "divergent_barrier", f"{who} is at a warp op that other lanes do not reach"
+        self.faults.append(((z, y, x), AccyError(kind, f"{self.kernel}: {what}", op.source)))
+
+    def deliver(self) -> None:
+        """Print the lines, and raise the fault of the earliest block that had one."""
+        for _, line in sorted(self.lines, key=lambda entry: entry[0]):
+            print(line)
+        if self.faults:
+            raise min(self.faults, key=lambda entry: entry[0])[1]
+
+
+def _line(op: Op, words: int) -> str:
+    first, *pieces = op.attrs["pieces"]
+    shown = (_shown(var, words + WORD * position) for position, var in enumerate(op.operands))
+    return str(first) + "".join(text + piece for text, piece in zip(shown, pieces, strict=True))
+
+
+def _shown(var: Var, address: int) -> str:
+    word = ctypes.string_at(address, WORD)
+    if var.format.is_float:
+        return f"{struct.unpack('d', word)[0]:.{9 if var.format is f32 else 17}g}"
+    return str(int.from_bytes(word, "little", signed=var.format.is_signed))

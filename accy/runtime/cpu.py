@@ -1,0 +1,224 @@
+"""The `cpu` device: native code on a pool of threads, over NumPy's memory."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import struct
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from accy.backends import Code
+from accy.backends.cpu import BACKEND, toolchain
+from accy.backends.cpu.abi import MEMORY_ALIGNMENT, WORD, Job, Needs, module_globals, round_up
+from accy.backends.cpu.pool import Pool, Report, thread_count
+from accy.backends.cpu.pool_text import OUT_OF_MEMORY, pool_text
+from accy.backends.cpu.prepare import prepare
+from accy.backends.cpu.reports import Reports
+from accy.ir import AccyError, Array, CpuTarget, Format, Op, Target, as_format
+from accy.runtime.cache import cached
+from accy.runtime.device import Buffer, Device, Dispatch
+
+_ALIGNMENT = 64
+# More chunks even out the threads' loads; fewer keep them off the counter that hands chunks out.
+_CHUNKS_PER_THREAD = 32
+_JOB = struct.Struct(f"{len(Job._fields)}Q")
+
+
+def aligned_empty(format: Format, count: int, alignment: int = _ALIGNMENT) -> Array:
+    """An uninitialised flat array whose address is a multiple of `alignment`."""
+    nbytes = count * format.nbytes
+    try:
+        raw = np.empty(nbytes + alignment, np.uint8)
+    except (MemoryError, ValueError):
+        raise AccyError("out_of_memory", f"cannot allocate {nbytes:,} bytes") from None
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % alignment
+    return raw[start : start + nbytes].view(format.dtype)
+
+
+def _compile(text: str, target: CpuTarget) -> bytes:
+    processor = f"{target.triple} {target.cpu} {target.features}"
+    build = functools.partial(toolchain.compile_object, text, target)
+    return cached(text, processor, toolchain.VERSION, build)
+
+
+@functools.cache
+def _pool() -> Pool:
+    host = toolchain.host_target()
+    return Pool(_compile(pool_text(host), host))
+
+
+@dataclass
+class _Loaded:
+    code: Code
+    library: toolchain.Library
+    entry: int
+    needs: Needs
+    globals: list[Array]
+
+    @functools.cached_property
+    def sites(self) -> list[Op]:
+        return list(prepare(self.code.kernel, self.code.target).body.walk())
+
+
+class Launcher:
+    """A checked launch, which can be run again on other memory, from any thread.
+
+    It is called with one array for each buffer argument, and raises a fault at once. Nothing is
+    checked: each must be a C-contiguous, aligned `ndarray` of its buffer's format and size.
+    """
+
+    def __init__(self, dispatch: Dispatch, threads: int) -> None:
+        loaded: _Loaded = dispatch.module.loaded
+        scalars = [arg.tobytes() for arg in dispatch.args if not isinstance(arg, Buffer)]
+        job = _job(dispatch, len(dispatch.args) - len(scalars), threads)
+        words = [
+            _JOB.pack(*job),
+            *(scalar.ljust(WORD, b"\0") for scalar in scalars),
+            *(array.ctypes.data.to_bytes(WORD, "little") for array in loaded.globals),
+        ]
+        self._job = b"".join(words)
+        self._pack = struct.Struct(f"{job.buffers}P").pack
+        self._threads = min(threads, job.chunks)
+        self._pool = _pool()
+        self._loaded = loaded
+        self._reports = loaded.needs.reports
+        self._block = dispatch.block
+
+    def __call__(self, *arrays: Array) -> None:
+        pool = self._pool
+        if pool.threads < self._threads:
+            pool.grow(self._threads)
+        # The pool reads each array's address from its object, in a fraction of Python's time.
+        objects = self._pack(*map(id, arrays))
+        if self._reports:
+            reports = Reports(self._loaded.code.kernel.name, self._loaded.sites, self._block)
+            stopped = pool.launch(self._job, objects, Report(reports.receive))
+            reports.deliver()
+        else:
+            stopped = pool.launch(self._job, objects, None)
+        if stopped == OUT_OF_MEMORY:
+            name = self._loaded.code.kernel.name
+            raise AccyError("out_of_memory", f"there is no room for the scratch memory of {name}")
+
+
+def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:
+    loaded: _Loaded = dispatch.module.loaded
+    needs, (width, height, depth) = loaded.needs, dispatch.grid
+    block_threads = math.prod(dispatch.block)
+    # A resumable block may wait for the one before it, which must then be running, not queued.
+    share = width * height * depth // (threads * _CHUNKS_PER_THREAD)
+    chunk = 1 if needs.is_resumable else min(max(share, 1), width)
+    chunks_in_row = -(-width // chunk)
+    dynamic_shared_offset = round_up(needs.block_bytes, _ALIGNMENT)
+    frames_offset = round_up(dynamic_shared_offset + dispatch.shared_bytes, MEMORY_ALIGNMENT)
+    frames = block_threads if needs.is_resumable else 1
+    return Job(
+        loaded.entry,
+        needs.is_resumable,
+        buffers,
+        chunk,
+        chunks_in_row,
+        chunks_in_row * height * depth,
+        frames_offset + frames * needs.frame_bytes,
+        dynamic_shared_offset,
+        frames_offset,
+        block_threads,
+        *dispatch.grid,
+        *dispatch.block,
+    )
+
+
+class _Pending(threading.local):
+    fault: AccyError | None = None
+
+
+class CpuDevice(Device):
+    """Runs kernels on this machine's cores. A buffer's `storage` is a flat NumPy array.
+
+    A launch is over when it returns, but its fault waits for the same Python thread to
+    synchronize or download.
+    """
+
+    name = "cpu"
+    backend = BACKEND
+    target: CpuTarget
+
+    def __init__(self, target: Target | None = None) -> None:
+        self.target = toolchain.host_target() if target is None else _runnable(target)
+        self.threads = thread_count()
+        self._pending = _Pending()
+
+    def wrap(self, array: Array) -> Buffer:
+        """A buffer over the memory of `array`, or over a copy if a kernel could not read that."""
+        format = as_format(array.dtype)
+        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+            return super().wrap(array)
+        return Buffer(self, format, array.size, array.reshape(-1))
+
+    def unwrap(self, buffer: Buffer) -> Array:
+        self._check(buffer)
+        self.synchronize()
+        array: Array = buffer.storage
+        return array
+
+    def bind(self, dispatch: Dispatch) -> Launcher:
+        """A quick way to repeat a launch. It keeps the module alive, but not the buffers."""
+        self._check(dispatch.module)
+        return Launcher(dispatch, self.threads)
+
+    def synchronize(self) -> None:
+        fault, self._pending.fault = self._pending.fault, None
+        if fault is not None:
+            raise fault
+
+    def _alloc(self, format: Format, count: int) -> Array:
+        return aligned_empty(format, count)
+
+    def _upload(self, buffer: Buffer, array: Array) -> None:
+        buffer.storage[...] = array
+
+    def _download(self, buffer: Buffer) -> Array:
+        self.synchronize()
+        return np.array(buffer.storage)
+
+    def _copy(self, to: Buffer, at: int, source: Buffer, start: int, count: int) -> None:
+        to.storage[at : at + count] = source.storage[start : start + count]
+
+    def _free(self, buffer: Buffer) -> None:
+        """NumPy frees the memory with the last reference to it."""
+
+    def _load(self, code: Code) -> tuple[_Loaded, Mapping[str, Buffer]]:
+        library = toolchain.Library(_compile(code.text, _runnable(code.target)))
+        words = ctypes.c_int64 * len(Needs._fields)
+        needs = Needs(*words.from_address(library.address(f"{code.entry}.needs")))
+        globals = {op.attrs["name"]: self._global(op) for op in module_globals(code.kernel)}
+        arrays = [buffer.storage for buffer in globals.values()]
+        return _Loaded(code, library, library.address(code.entry), needs, arrays), globals
+
+    def _global(self, op: Op) -> Buffer:
+        format, contents = op.result.format, op.attrs["value"].array.reshape(-1)
+        storage = aligned_empty(format, contents.size, max(op.attrs["align"], _ALIGNMENT))
+        storage[...] = contents
+        return Buffer(self, format, contents.size, storage, is_borrowed=True)
+
+    def _launch(self, dispatch: Dispatch) -> None:
+        try:
+            self.bind(dispatch)(*(arg.storage for arg in dispatch.args if isinstance(arg, Buffer)))
+        except AccyError as fault:
+            self._pending.fault = self._pending.fault or fault
+
+
+def _runnable(target: Target) -> CpuTarget:
+    """`target`, if this machine can run its code."""
+    hosts = {host.name: host for host in toolchain.host_targets()}
+    if target.name not in hosts or not isinstance(target, CpuTarget):
+        raise AccyError(
+            "no_device",
+            f"this processor cannot run code for {target.name}. Use one of: {', '.join(hosts)}.",
+        )
+    return replace(target, triple=hosts[target.name].triple)
