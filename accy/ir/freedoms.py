@@ -20,7 +20,8 @@ def as_freedoms(math: Math) -> Freedoms:
     names = math.split(",") if isinstance(math, str) else math
     if not isinstance(names, Iterable):
         names = [names]
-    granted = {each for name in map(str, names) for each in _PRESETS.get(name, (name.strip(),))}
+    words = [str(name).strip() for name in names]
+    granted = {each for word in words for each in _PRESETS.get(word, (word,))}
     if unknown := sorted(granted.difference(FREEDOMS)):
         raise AccyError(
             "unknown_freedom",

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from accy.ir import limits
 from accy.ir.errors import AccyError, require
 from accy.ir.functions import Function, Kernel, Port, Program
+from accy.ir.launches import as_block, as_grid
 from accy.ir.nodes import Dialect, Op, Region, Var
 from accy.ir.table import check_type, infer
 from accy.ir.targets import MAX_STATIC_SHARED_BYTES
@@ -51,6 +52,8 @@ def _kernel(kernel: Kernel) -> None:
         type = param.type
         passable = type.space == "global" if isinstance(type, BufferType) else not type.shape
         require(passable, "bad_type", f"parameter {name!r} is {type}, not a scalar or a buffer")
+    as_grid(kernel.grid or 1)
+    as_block(kernel.block or 1)
     ops = list(kernel.body.walk())
     symbols = [op.attrs["name"] for op in ops if op.name == "global"]
     require(len(set(symbols)) == len(symbols), "bad_name", "two module globals share a name")
