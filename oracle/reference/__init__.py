@@ -1,5 +1,6 @@
 """The reference: what the contract allows a program to compute. It knows only the IR."""
 
+from oracle.reference.duals import differentiate, gradient
 from oracle.reference.elementary import true_value, ulp_error
 from oracle.reference.enclosure import Enclosure
 from oracle.reference.evaluation import evaluate
@@ -9,7 +10,9 @@ __all__ = [
     "Enclosure",
     "Judgement",
     "Verdict",
+    "differentiate",
     "evaluate",
+    "gradient",
     "is_conclusive",
     "judge",
     "true_value",

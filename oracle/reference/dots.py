@@ -117,8 +117,9 @@ def _finite_bounds(
     lo = np.where(none_negative, np.maximum(lo, 0), lo)
     # The sum starts from +0. Only an underflow, or a tensor core, can make it −0.
     signed = truncates | (underflows & (np.abs(middle) - reach < lost))
-    lo = np.where(signed & (lo >= 0) & (lo < lost / 2), -0.0, lo + 0.0)
-    hi = np.where(signed & (hi <= 0) & (hi > -lost / 2), 0.0, hi + 0.0)
+    scale = 1 if "flush" in latitude else 2
+    lo = np.where(signed & (lo >= 0) & (lo * scale <= lost), -0.0, lo + 0.0)
+    hi = np.where(signed & (hi <= 0) & (hi * scale >= -lost), 0.0, hi + 0.0)
     return lo, hi, sums.overflows(losses, to), sums.overflows(gains, to)
 
 

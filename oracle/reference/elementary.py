@@ -117,7 +117,7 @@ def neighbours(name: str, format: Format, *operands: Array) -> tuple[Array, Arra
 def true_value(name: str, *operands: Array) -> Array:
     """An elementary function of 1-D arrays, in f64, or in `np.longdouble` if they are f64.
 
-    The relative error is at most 2^-46 (2^-58 for f64), and no value of the operands' format lies
+    The relative error is at most 2^-46 (2^-57 for f64), and no value of the operands' format lies
     between this and the true result. A result far outside the format's range is clamped.
     """
     format = as_format(operands[0].dtype)
@@ -133,32 +133,27 @@ def true_value(name: str, *operands: Array) -> Array:
 def ulp_error(observed: Array, truth: Array) -> Array:
     """The error as a fraction of the gap between the neighbours of `truth`: below 1 if faithful.
 
+    A result that falls short of the power of two below `truth` is measured in the finer gap there.
     A wrong NaN, infinity or sign of zero is infinitely wrong. Where `truth` is finite but out of
     range, the largest finite value and what overflow gives both count as exact.
     """
     format = as_format(observed.dtype)
     with np.errstate(all="ignore"):
-        wide = observed.astype(truth.dtype)
-        gap = spacing(truth if format is not f64 else round_to(truth, f64, "toward_zero"), format)
-        error = (np.abs(wide - truth) / gap).astype(np.float64, copy=False)
-        suspect = ~(np.abs(error - 0.5) < 0.5) | (wide == 0) | (np.abs(truth) > format.max)
-        if suspect.any():
-            where = slice(None) if suspect.all() else np.flatnonzero(suspect)
-            error[where] = _error_at_edges(error[where], wide[where], truth[where], format)
-        return np.asarray(error)
-
-
-def _error_at_edges(error: Array, observed: Array, truth: Array, format: Format) -> Array:
-    """Mends the errors that special values, overflow and the rounding of the error itself spoil."""
-    size, true_size = np.abs(observed), np.abs(truth)
-    same_sign = np.signbit(observed) == np.signbit(truth)
-    overflowed = same_sign & np.isinf(observed) if format.has_infinity else np.isnan(observed)
-    at_limit = same_sign & (size == format.max) & np.isfinite(truth)
-    right = (np.isnan(observed) & np.isnan(truth)) | (
-        (true_size > format.max) & (overflowed | at_limit)
-    )
-    error[np.isnan(error) | (~same_sign & (size == 0))] = np.inf
-    # Beside a result that underflows, the least subnormal is just under one gap away.
-    error[(error == 1) & same_sign & (true_size > 0) & (true_size < size * 2.0**-50)] = 1 - 2.0**-53
-    error[right] = 0
-    return error
+        wide, size = observed.astype(truth.dtype), np.abs(truth)
+        scale = np.minimum(np.maximum(np.abs(wide), size / 2), size)
+        gap = spacing(round_to(scale, f64, "toward_zero"), format)
+        error: Array = (np.abs(wide - truth) / gap).astype(np.float64, copy=False)
+        if not error.max(initial=0) < 1:
+            # The quotient may itself have rounded up to 1.
+            error[(error == 1) & (wide - gap < truth) & (truth < wide + gap)] = 1 - 2.0**-53
+            error[np.isnan(error)] = np.inf
+            error[np.isnan(wide) & np.isnan(truth)] = 0
+        if (zero := wide == 0).any():
+            error[zero & (np.signbit(wide) != np.signbit(truth))] = np.inf
+        if (beyond := size > format.max).any():
+            overflowed = wide == truth * np.inf if format.has_infinity else np.isnan(wide)
+            at_limit = (wide == np.copysign(format.max, truth)) & (size < np.inf)
+            error = np.where(
+                beyond, np.where(overflowed | at_limit, 0, np.maximum(error, 1)), error
+            )
+        return error

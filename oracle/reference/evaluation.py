@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from accy.ir import Array, Math, Op, Program, Region, as_freedoms
+from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms
 from oracle.reference import regions, tensors
 from oracle.reference.enclosure import Enclosure, choose, hull
 from oracle.reference.latitude import Latitude
@@ -15,11 +15,11 @@ from oracle.reference.values import Value, combine, moved
 
 
 def _run(region: Region, latitude: Latitude, arguments: Sequence[Value]) -> list[Value]:
-    def apply(op: Op, operands: list[Value]) -> Sequence[Value]:
-        results = RULES[op.name](op, latitude, *operands)
-        return [results] if isinstance(results, Value) else results
+    return regions.run(region, arguments, lambda op, *xs: RULES[op.name](op, latitude, *xs))
 
-    return regions.run(region, arguments, apply)
+
+def _unknown(var: Var) -> Value:
+    return Value(Enclosure.unknown(var.format, var.shape))
 
 
 def _if(op: Op, latitude: Latitude, predicate: Value, *operands: Value) -> list[Value]:
@@ -44,7 +44,7 @@ def _while(op: Op, latitude: Latitude, *carries: Value) -> list[Value]:
         if not go_on.lo:
             # A value that the body only hands on does not depend on the number of trips.
             return [
-                x if out is param else Value(Enclosure.unknown(out.format, out.shape))
+                x if out is param else _unknown(out)
                 for x, param, out in zip(state, body.params, body.yields, strict=True)
             ]
         state = _run(body, latitude, state)
@@ -52,14 +52,7 @@ def _while(op: Op, latitude: Latitude, *carries: Value) -> list[Value]:
 
 
 def _scan(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
-    body = partial(_run, op.regions[0], latitude)
-    state, columns = regions.scan(op, operands, body, lambda x, i: moved(lambda a: a[i, ...], x))
-    return state + [
-        moved(lambda *slices: np.stack(slices), *column)
-        if column
-        else Value(Enclosure.unknown(var.format, var.shape))
-        for column, var in zip(columns, op.results[len(state) :], strict=True)
-    ]
+    return regions.scan(op, operands, partial(_run, op.regions[0], latitude), moved, _unknown)
 
 
 def _iterate(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:

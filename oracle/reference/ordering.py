@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
 from accy.ir import Array, Format
@@ -19,10 +16,8 @@ from oracle.reference.enclosure import (
     ordinal,
     rearrange,
 )
+from oracle.reference.groups import PAIRWISE, Fold
 from oracle.reference.spans import Span
-
-# Combines the terms of each result by a ufunc.
-Fold: TypeAlias = Callable[[np.ufunc, Array], Array]
 
 EXTREMES = ("minimum", "maximum", "fmin", "fmax")
 
@@ -98,7 +93,7 @@ def extreme(name: str, terms: Enclosure, fold: Fold) -> Enclosure:
 
 
 def extreme_of_two(name: str, a: Enclosure, b: Enclosure) -> Enclosure:
-    return extreme(name, rearrange(lambda *pair: np.stack(pair), a, b), lambda pick, x: pick(*x))
+    return extreme(name, rearrange(PAIRWISE.terms, a, b), PAIRWISE.fold)
 
 
 def _sign_bit(format: Format) -> int:

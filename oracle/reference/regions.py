@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import TypeVar
 
-from accy.ir import AccyError, Array, Op, Program, Region
+import numpy as np
+
+from accy.ir import AccyError, Array, Op, Program, Region, Var
 
 V = TypeVar("V")
 
@@ -13,15 +16,16 @@ V = TypeVar("V")
 MAX_TRIPS = 1 << 16
 
 
-def run(
-    region: Region, arguments: Sequence[V], apply: Callable[[Op, list[V]], Sequence[V]]
-) -> list[V]:
+def run(region: Region, arguments: Sequence[V], apply: Callable[..., V | Sequence[V]]) -> list[V]:
     """The region's yields. A value is dropped after its last use, so long graphs stay small."""
     values = dict(zip(region.params, arguments, strict=True))
     last_use = {var: op for op in region.ops for var in op.operands}
     kept = set(region.yields)
     for op in region.ops:
-        values.update(zip(op.results, apply(op, [values[var] for var in op.operands]), strict=True))
+        results = apply(op, *(values[var] for var in op.operands))
+        values.update(
+            zip(op.results, results if isinstance(results, Sequence) else [results], strict=True)
+        )
         for var in set(op.operands) - kept:
             if last_use[var] is op:
                 del values[var]
@@ -32,19 +36,22 @@ def scan(
     op: Op,
     operands: Sequence[V],
     body: Callable[[Sequence[V]], list[V]],
-    take: Callable[[V, int], V],
-) -> tuple[list[V], list[list[V]]]:
-    """The last carries, and for each stacked result its slices in order of position."""
+    moved: Callable[..., V],
+    empty: Callable[[Var], V],
+) -> list[V]:
+    """`moved(f, *values)` rearranges values as `f` does arrays. `empty` stacks no values at all."""
     carries, sliced = op.attrs["carries"], op.attrs["sliced"]
     state, xs, whole = operands[:carries], operands[carries:][:sliced], operands[carries + sliced :]
     direction = -1 if op.attrs["reverse"] else 1
     rows = []
     for position in range(op.attrs["length"])[::direction]:
-        yields = body([*state, *(take(x, position) for x in xs), *whole])
+        yields = body([*state, *(moved(itemgetter((position, ...)), x) for x in xs), *whole])
         state = yields[:carries]
         rows.append(yields[carries:])
-    stacked = range(len(op.results) - carries)
-    return list(state), [[row[i] for row in rows[::direction]] for i in stacked]
+    if not rows:
+        return [*state, *map(empty, op.results[carries:])]
+    columns = zip(*rows[::direction], strict=True)
+    return [*state, *(moved(lambda *slices: np.stack(slices), *column) for column in columns)]
 
 
 def endless(op: Op) -> AccyError:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from accy.ir import Array, Format
+from oracle.reference.groups import Fold
 from oracle.reference.latitude import Latitude
-from oracle.reference.ordering import Fold
 from oracle.reference.rounding import (
     least_normal,
     least_subnormal,
@@ -83,7 +83,7 @@ def _highest(
     highest = gains - losses + (relative * total + error)
     highest = np.where(gains == 0, np.minimum(highest, 0), highest)
     peak = np.where(gains == 0, 0, gains + (relative * gains + error))
-    infinite = overflows(peak, format) | fold(np.maximum, terms == np.inf)
+    infinite = overflows(peak, format) | np.isinf(total) | fold(np.maximum, terms == np.inf)
     highest = np.where(infinite, np.inf, highest)
     return np.where(fold(np.maximum, terms == -np.inf), -np.inf, highest), infinite
 
@@ -103,14 +103,11 @@ def add(
     """Unless the terms are `rounded` to the format, even the first addition may round them."""
     hi, can_rise = _highest(terms.hi, fold, format, latitude, rounded)
     negated, can_fall = _highest(-terms.lo, fold, format, latitude, rounded)
-    # Only negative zeros add up to one, but a sum that is flushed keeps its sign.
+    # Only negative zeros add up to −0.
     lo, hi = (
         np.where(end == 0, np.where(fold(np.minimum, np.signbit(parts)), -0.0, 0.0), end)
         for end, parts in ((-negated, terms.lo), (hi, terms.hi))
     )
-    if "flush" in latitude:
-        tiny = (terms.lo < 0) & (fold(np.minimum, quantum(terms.lo)) < least_normal(format)).any()
-        lo = np.where((lo == 0) & fold(np.maximum, tiny), -0.0, lo)
     lo = np.where(fold(np.maximum, np.isnan(terms.lo)), np.nan, lo)
     nan = fold(np.maximum, terms.may_be_nan) | (can_rise & can_fall)
     if not format.has_infinity:

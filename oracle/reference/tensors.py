@@ -84,7 +84,7 @@ def _unrounded(x: Value, latitude: Latitude) -> Enclosure:
     return span.enclosure(f64)
 
 
-def _combine_integers(combiner: str, terms: Enclosure, fold: ordering.Fold) -> Enclosure:
+def _combine_integers(combiner: str, terms: Enclosure, fold: groups.Fold) -> Enclosure:
     ufunc = {"add": np.add, "mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or}[
         combiner
     ]

@@ -8,6 +8,7 @@ import numpy as np
 from accy.ir import SCALAR_OPS, Constant, Program, Type, as_format, i1
 from accy.tracing import Trace
 from oracle.reference import Enclosure, evaluate, judge
+from oracle.reference.enclosure import extremes, from_ordinal, is_nan, ordinal
 
 
 def build(body, *inputs, math="strict"):
@@ -95,3 +96,34 @@ def operands(format, arity, count, seed=0):
 
 
 GRAPH_OPS = [row for row in SCALAR_OPS.values() if not row.kernel_only]
+
+
+def intervals(format, count, rng):
+    """Random intervals, and a function that draws one member of each."""
+    pool = np.concatenate([np.repeat(edges(format), 8), random_values(format, 300, rng)])
+    pool = pool[~is_nan(pool)]
+    first, second = (ordinal(rng.choice(pool, count)).astype(object) for _ in range(2))
+    lowest, highest = (int(ordinal(end)) for end in extremes(format))
+    nearby = np.clip(first + rng.choice([0, 0, 0, 1, -1, 5, -40], count), lowest, highest)
+    second = np.where(rng.random(count) < 0.5, nearby, second)
+    lo, hi = np.minimum(first, second), np.maximum(first, second)
+    may_be_nan = (rng.random(count) < 0.1) & format.is_float
+    only_nan = may_be_nan & (rng.random(count) < 0.4)
+
+    def values(ordinals, nan):
+        found = from_ordinal(ordinals.astype(ordinal(pool).dtype), format)
+        return np.where(nan, np.array(np.nan, format.dtype), found) if nan.any() else found
+
+    def member():
+        anywhere = lo + (hi - lo) * rng.integers(0, 1025, count).astype(object) // 1024
+        special = np.clip(ordinal(rng.choice(pool, count)).astype(object), lo, hi)
+        picked = np.where(rng.random(count) < 0.4, anywhere, special)
+        return values(picked, only_nan | (may_be_nan & (rng.random(count) < 0.5)))
+
+    return Enclosure.between(values(lo, only_nan), values(hi, only_nan), may_be_nan), member
+
+
+def escapes(outer, inner):
+    """Where `inner` allows something that `outer` does not."""
+    ends = judge(outer, inner.lo).failed | judge(outer, inner.hi).failed
+    return ends | (inner.may_be_nan & ~outer.may_be_nan)
