@@ -207,6 +207,8 @@ def _can_store(draft: Draft, op: Op) -> bool:
     layout = draft.layout(op)
     if layout is None or draft.kind == "scatter":
         return False
+    if op.name == "reduce":
+        return True
     if draft.kind != "reduce":
         return layout == draft.domain
     columns = tuple(axis for axis in layout if axis not in draft.rows)

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from accy.ir import Constant, Op, Program, Type, Var
-from accy.tracing import Trace, prune, rewrite
+from accy.passes.dead_code import drop_dead_code
+from accy.tracing import Trace, rewrite
 
 
 def simplify(program: Program) -> Program:
-    return prune(rewrite(program, _rule))
+    return drop_dead_code(rewrite(program, _rule))
 
 
 def _rule(trace: Trace, op: Op) -> Sequence[Var] | None:

@@ -72,7 +72,7 @@ class Addressing:
             case Picked(extent=extent):
                 picked = self._pick(atom)
                 clamped = minimum(maximum(picked, 0), min(extent - 1, picked.format.max))
-                return clamped.astype(self.format)
+                return widen(clamped.astype(self.format), Index.of(atom).lane)
         raise AssertionError(f"no schedule has bound {atom}")
 
     def inside(self, index: Index, extent: int) -> Mask:

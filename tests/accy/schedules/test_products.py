@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+import accy
+from accy.backends.ptx.assembler import assemble
+from tests.accy.programs import assert_right, compiled_right, floats, product, schedules, softmax
+
+EXACT = ("small_integers",)
+
+
+def factors(format, m, k, n, **batch):
+    return accy.spec(format, **batch, m=m, k=k), accy.spec(format, **batch, k=k, n=n)
+
+
+def attention(q, k, v):
+    weights = softmax(q.contract(k, "head", accumulate=accy.f32).astype(accy.f32) * 0.125, "ctx")
+    return weights.astype(v.format).contract(v, "ctx")
+
+
+def attention_by_reciprocal(q, k, v):
+    scores = q.contract(k, "head") * 0.125
+    e = accy.exp(scores - scores.max("ctx"))
+    return (e * (1 / e.sum("ctx"))).contract(v, "ctx")
+
+
+def attention_divided_last(q, k, v):
+    scores = k.contract(q * 0.125, "head")
+    e = accy.exp(scores - scores.max("ctx"))
+    return e.contract(v, "ctx") / e.sum("ctx")
+
+
+ATTENTIONS = [attention, attention_by_reciprocal, attention_divided_last]
+
+
+def heads(pos, ctx, size, format=accy.f32):
+    q, k = accy.spec(format, h=2, pos=pos, head=size), accy.spec(format, h=2, ctx=ctx, head=size)
+    return q, k, accy.spec(format, h=2, ctx=ctx, out=size)
+
+
+def is_gpu(device):
+    return device.target.name.startswith("sm_")
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 1, 1), (2, 2, 2), (1, 37, 5), (7, 1, 5), (37, 301, 70), (271, 9, 523)]
+)
+def test_products_of_odd_sizes(device, m, k, n):
+    kinds = ("scaled", *EXACT, "one_special")
+    executable = compiled_right(device, product, *factors(accy.f32, m, k, n), kinds=kinds)
+    assert len(executable.kernels) == 1
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.f16])
+def test_a_batch_of_large_products(device, format):
+    specs = factors(format, 256, 192, 256, batch=4)
+    assert schedules(compiled_right(device, product, *specs, kinds=EXACT)) == ["matrix"]
+
+
+@pytest.mark.parametrize("format", [accy.f64, accy.f16, accy.bf16, accy.f8e5m2, accy.i8, accy.u64])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_products_in_other_formats_and_orders(device, format, is_turned):
+    turned = accy.spec(format, k=40, m=19), accy.spec(format, n=35, k=40)
+    specs = turned if is_turned else factors(format, 19, 40, 35)
+    compiled_right(device, product, *specs, kinds=("scaled", *EXACT))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+@pytest.mark.parametrize(("format", "math"), [(accy.f16, "strict"), (accy.f32, "tf32")])
+def test_products_on_older_gpus(target, format, math):
+    device = accy.device("emu", target=target)
+    compiled_right(device, product, *factors(format, 37, 72, 70), math=math, kinds=EXACT)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize(
+    ("format", "math", "has_tensor_op"),
+    [
+        (accy.f16, "strict", True),
+        (accy.bf16, "strict", True),
+        (accy.f32, "tf32", True),
+        (accy.f32, "fast", False),
+    ],
+)
+def test_gpu_products_use_what_the_target_has(target, format, math, has_tensor_op):
+    program = accy.trace(product, *factors(format, 256, 192, 256, batch=4))
+    (launch,) = accy.compile(program, target=target, math=math).kernels
+    assert ("mma.sync" in launch.code) == (has_tensor_op and target != "sm_75")
+    assert ("cp.async.wait_group 1" in launch.code) == (target != "sm_75")
+    assert assemble(launch.code, target)
+
+
+def test_the_largest_gpu_tiles(device):
+    specs = factors(accy.f16, 128, 16, 64, batch=256)
+    compiled_right(device, product, *specs, kinds=EXACT)
+
+
+def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
+    def both(a, b):
+        return product(a, b), a.sum()
+
+    program, rng = accy.trace(both, *factors(accy.f32, 300, 300, 300)), np.random.default_rng(0)
+    a, b = rng.standard_normal((2, 300, 300), np.float32)
+    answers = set()
+    for threads in "1", "2", "5":
+        monkeypatch.setenv("ACCY_NUM_THREADS", threads)
+        answers.add(tuple(result.tobytes() for result in accy.compile(program)(a, b)))
+    assert len(answers) == 1
+
+
+@pytest.mark.parametrize("fn", ATTENTIONS)
+@pytest.mark.parametrize(("pos", "ctx", "size"), [(128, 128, 64), (37, 70, 20)])
+def test_short_attention_is_one_gpu_kernel(device, fn, pos, ctx, size):
+    executable = compiled_right(device, fn, *heads(pos, ctx, size), kinds=("scaled",))
+    if is_gpu(device):
+        assert schedules(executable) == ["matrix"]
+        assert len(executable.plan.buffers) == 4
+
+
+@pytest.mark.parametrize("fn", ATTENTIONS)
+def test_long_attention_is_one_gpu_kernel_only_with_rescale(device, fn):
+    program = accy.trace(fn, *heads(33, 203, 20))
+    executable = accy.compile(program, device, math={"rescale"})
+    assert_right(executable, ("scaled", "one_special", "huge"))
+    assert len(accy.compile(program, device).kernels) > 1
+    assert (len(executable.kernels) == 1) == is_gpu(device)
+
+
+def test_online_softmax_survives_chunks_and_rows_that_are_all_masked(device):
+    def masked(q, k, v, mask):
+        return softmax(q.contract(k, "head") + mask, "ctx").contract(v, "ctx")
+
+    program = accy.trace(masked, *heads(2, 200, 4), floats(pos=2, ctx=200))
+    q, k, v = (np.ones(port.shape, np.float32) for port in program.inputs[:3])
+    mask = np.full((2, 200), -np.inf, np.float32)
+    mask[0, 198:] = 0
+    result = accy.compile(program, device, math={"rescale"})(q, k, v, mask)
+    assert (result[:, 0] == 1).all()
+    assert np.isnan(result[:, 1]).all()
+
+
+@pytest.mark.parametrize(("ctx", "math"), [(160, "strict"), (1024, "fast")])
+@pytest.mark.parametrize("format", [accy.f32, accy.f16])
+def test_attention_assembles(format, ctx, math):
+    program = accy.trace(attention, *heads(128, ctx, 64, format))
+    (launch,) = accy.compile(program, target="sm_90", math=math).kernels
+    assert ("mma.sync" in launch.code) == (format is accy.f16)
+    assert assemble(launch.code, "sm_90")
+
+
+def test_half_attention(device):
+    compiled_right(device, attention, *heads(37, 70, 24, accy.f16), kinds=("scaled", "constant"))
