@@ -6,7 +6,6 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from accy.ir import AccyError, Array, Format, Op, Shape, Var, as_format
 from accy.tensor import dlpack, positional
@@ -80,9 +79,6 @@ class Concrete(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tensor, (self.numpy(), *self.axis_names)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> object:
         return dlpack.export(self.numpy(), **options)

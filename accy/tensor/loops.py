@@ -6,29 +6,31 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from accy.ir import AccyError, Region, Tree, Type, Var, flatten, i1, require
 from accy.tensor.axes import distinct, integers, stacked_names, union
 from accy.tensor.lanes import iterate_lanes
 from accy.tensor.named import Operand, Tensor, as_tensor, conformed, laid_out, leading, named, plain
 from accy.tensor.positional import Node, emit_all, nodes, vars_of
-from accy.tracing import current_trace, inline, isolate, step
+from accy.tracing import current_trace, inline, isolate, natural_format, step
 
 
 @dataclass(frozen=True)
-class _Carry:
-    """The tensors that a loop starts from, whose form and types every step must keep."""
+class _Form:
+    """Nested tensors whose form and types others must have: a loop's init, a branch's result."""
 
     tensors: Sequence[Tensor]
     tree: Tree
 
     @staticmethod
-    def of(init: object) -> _Carry:
+    def of_carry(init: object) -> _Form:
         leaves, tree = flatten(init)
         if not leaves:
             raise AccyError(
                 "no_carry", "the loop carries nothing. Give an init, or use vmap for a plain map."
             )
-        return _Carry([as_tensor(leaf) for leaf in leaves], tree)
+        return _Form([as_tensor(leaf) for leaf in leaves], tree)
 
     @property
     def types(self) -> list[Type]:
@@ -104,7 +106,7 @@ def scan(
     With only `length`, `body(carry)` gives the next carry, and the last is the result. With `axis`,
     `body(carry, x)` gets a slice of `xs` and gives `(carry, y)`; the result is `(carry, ys)`.
     """
-    trace, carry = current_trace("graph"), _Carry.of(init)
+    trace, carry = current_trace("graph"), _Form.of_carry(init)
     sliced, xs_tree, length = _slices(xs, axis, length)
     with trace.scope() as scope:
         state = carry.build([trace.parameter(type) for type in carry.types])
@@ -146,13 +148,14 @@ def iterate(body: Callable[[Any], Any], init: Any, *, max_steps: int) -> Any:
     An element keeps the value from the step at which its `keep_going` was false. Every carry is
     repeated along the axes that only the others have.
     """
-    given = _Carry.of(init)
+    given = _Form.of_carry(init)
     axes = union("iterate", (x.axes for x in given.tensors))
-    carry = _Carry([named(laid_out(x, axes), axes) for x in given.tensors], given.tree)
+    carry = _Form([named(laid_out(x, axes), axes) for x in given.tensors], given.tree)
 
     def spread(x: object) -> object:
-        fits = isinstance(x, Tensor) and x.axes.items() <= axes.items()
-        return named(laid_out(x, axes), axes) if fits and isinstance(x, Tensor) else x
+        if isinstance(x, Tensor) and x.axes.items() <= axes.items():
+            return named(laid_out(x, axes), axes)
+        return x
 
     def once(*carried: Var) -> list[Var]:
         state, keep_going = _pair(body(carry.build(carried)), "(carry, keep_going)")
@@ -174,7 +177,7 @@ def iterate(body: Callable[[Any], Any], init: Any, *, max_steps: int) -> Any:
 @step
 def while_loop(test: Callable[[Any], Operand], body: Callable[[Any], Any], init: Any) -> Any:
     """Replace the carry by `body(carry)` for as long as the scalar `test(carry)` holds."""
-    trace, carry = current_trace("graph"), _Carry.of(init)
+    trace, carry = current_trace("graph"), _Form.of_carry(init)
     check = trace.region(carry.types, lambda *c: [_flag(test(carry.build(c)), "the test").var])
     trip = trace.region(carry.types, lambda *c: carry.match(body(carry.build(c))))
     (check, trip), captured = isolate(trace, [check, trip])
@@ -183,6 +186,12 @@ def while_loop(test: Callable[[Any], Operand], body: Callable[[Any], Any], init:
     trip = Region(trip.params, trip.ops, (*trip.yields, *trip.params[count:]))
     results = emit_all("while", *carry.nodes, *nodes(captured), regions=[check, trip])
     return carry.build(vars_of(results[:count]))
+
+
+def _model(*results: Any) -> Tensor:
+    """A tensor of the type that the branches' results share. A number takes the other's."""
+    typed = [x for x in results if isinstance(x, Tensor | np.generic)]
+    return as_tensor(typed[0]) if typed else as_tensor(0, natural_format(results))
 
 
 @step
@@ -195,13 +204,8 @@ def cond(predicate: Operand, then_fn: Callable[[], Any], else_fn: Callable[[], A
     require(if_true, "no_result", "the first branch returns nothing. End it with: return y")
     with trace.scope() as second:
         if_false = else_fn()
-        # A number takes the type of the other branch's tensor.
         others = tree.leaves(if_false) if flatten(if_false)[1] == tree else if_true
-        models = [
-            as_tensor(b if isinstance(b, Tensor) and not isinstance(a, Tensor) else a)
-            for a, b in zip(if_true, others, strict=True)
-        ]
-        result = _Carry(models, tree)
+        result = _Form(list(map(_model, if_true, others)), tree)
         yields = result.match(if_false, "branch_mismatch", "other branch's result")
 
     def first_branch() -> list[Var]:

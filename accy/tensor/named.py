@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from accy.ir import AccyError, Array, Format, FormatLike, Number, Var, i64
 from accy.ir.graph_ops import Combiner
@@ -67,6 +68,9 @@ class Tensor(Value):
             "a traced tensor has no contents yet. Return it, and read the result.",
             user_source(),
         )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def _at(self, axes: Sequence[str]) -> tuple[int, ...]:
         return positions(self.axis_names, axes)

@@ -79,9 +79,11 @@ def repeated_number(x: Value) -> Number | None:
 
 def as_array(contents: object, format: FormatLike | None = None) -> Array:
     """An array. Python numbers, alone or in lists, are f32, i32 or i1 unless `format` is given."""
-    if hasattr(contents, "__array__") and format is None:
-        array = np.asarray(contents)
-        return array.astype(as_format(array.dtype).dtype, copy=False)
+    if hasattr(contents, "__array__"):
+        contents = np.asarray(contents)
+        own = as_format(contents.dtype)
+        if format is None or as_format(format) is own:
+            return contents.astype(own.dtype, copy=False)
     items = np.array(contents, dtype=object)
     if any(isinstance(item, list | tuple) for item in items.flat):
         raise AccyError("constant_size", "the rows differ in length. Pad the short ones.")

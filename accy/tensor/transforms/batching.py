@@ -8,8 +8,17 @@ from typing import NamedTuple, TypeAlias
 from accy.ir import ELEMENTWISE, Op, Region, Type, Var, i1
 from accy.ir.graph_ops import identity
 from accy.tensor.indexing import positions_along
-from accy.tensor.positional import Node, emit, emit_all, expand, full, inverse, move_axis
-from accy.tensor.reductions import product
+from accy.tensor.positional import (
+    Node,
+    concatenate,
+    emit,
+    emit_all,
+    expand,
+    full,
+    inverse,
+    move_axis,
+)
+from accy.tensor.reductions import merged_last, product
 from accy.tensor.regions import again, build, type_of
 from accy.tensor.transforms.reach import Flags, all_results, downstream, either, settled
 from accy.tracing import current_trace
@@ -102,15 +111,15 @@ def _pad(op: Op, xs: Operands, size: int) -> Node:
 
 
 def _reduce(op: Op, xs: Operands, size: int) -> Node:
-    (x, init), how = xs, op.attrs["op"]
-    format = x.value.format
-    start = full(format, identity(how, format)) if init.is_batched else init.value
-    axes = _shifted(op.attrs["axes"]) if x.is_batched else op.attrs["axes"]
-    (y,) = again(op, [x.value, start], axes=axes)
+    (x, init), axes = xs, _shifted(op.attrs["axes"])
     if not init.is_batched:
-        return y
-    y = Mapped(y, x.is_batched).spread(size)
-    return emit(how, expand(init.value, y.shape, [0]), y)
+        return again(op, [x.value, init.value], axes=axes)[0]
+    # Combining the inits afterwards would give them half of a tie's gradient, not an even share.
+    rows = merged_last(x.spread(size), axes)
+    last = rows.rank - 1
+    items = concatenate([rows, expand(init.value, (*rows.shape[:last], 1), [0])], last)
+    start = full(items.format, identity(op.attrs["op"], items.format))
+    return again(op, [items, start], axes=(last,))[0]
 
 
 def _dot(op: Op, xs: Operands, size: int) -> Node:
