@@ -6,6 +6,7 @@ the op's attributes, but for `regions`, which receives the op's regions.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from accy.ir import limits
 from accy.ir.errors import AccyError
+from accy.ir.formats import Format
 from accy.ir.nodes import Attrs, Dialect, Region
 from accy.ir.types import BufferType, Type
 
@@ -21,6 +23,8 @@ Types: TypeAlias = tuple[Type | BufferType, ...]
 Rule = TypeVar("Rule", bound=Callable[..., Type | BufferType | Types])
 
 REQUIRED = inspect.Parameter.empty
+# Most ops of a kernel repeat a few signatures, with attributes of these classes.
+_SMALL = frozenset({bool, int, str, Format})
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,25 @@ def infer(
     regions: Sequence[Region] = (),
 ) -> tuple[Types, Attrs]:
     """An op's result types and full attributes, or an error that names the broken rule."""
+    if regions or not _SMALL.issuperset(map(type, attrs.values())):
+        return _infer(name, dialect, operands, regions, attrs)
+    return _remembered(name, dialect, *operands, **attrs)
+
+
+@functools.lru_cache(4096, typed=True)
+def _remembered(
+    name: str, dialect: Dialect, /, *operands: Type | BufferType, **attrs: Any
+) -> tuple[Types, Attrs]:
+    return _infer(name, dialect, operands, (), attrs)
+
+
+def _infer(
+    name: str,
+    dialect: Dialect,
+    operands: Sequence[Type | BufferType],
+    regions: Sequence[Region],
+    attrs: Mapping[str, Any],
+) -> tuple[Types, Attrs]:
     row = OPS.get(name)
     if row is None or dialect not in row.dialects:
         raise AccyError("unknown_op", f"a {dialect} has no op {name!r}")
