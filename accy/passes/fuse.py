@@ -25,6 +25,8 @@ _MOST_COST = 600
 _MOST_OPS = 600
 _MOST_BUFFERS = 96
 _MOST_POINTS = 4
+# Each pass over a row computes the cheap values of those before it again.
+_MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
 # A row is one team's work, so a few very long ones would leave the processor idle.
 LONG_ROW, ENOUGH_ROWS = 32_768, 64
@@ -257,6 +259,7 @@ def _fits_rows(draft: Draft, op: Op, layout: Axes) -> bool:
     if len(rows) != len(layout):
         return False
     if draft.kind == "reduce":
-        return rows == draft.rows and draft.columns_for(op, rows) == draft.columns
+        has_room = sum(each.name == "reduce" for each in draft.ops) < _MOST_REDUCTIONS
+        return has_room and rows == draft.rows and draft.columns_for(op, rows) == draft.columns
     is_serial = size(rows) < ENOUGH_ROWS and size(draft.domain) // size(rows) > LONG_ROW
     return draft.kind == "flat" and not is_serial

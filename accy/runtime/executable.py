@@ -21,6 +21,8 @@ from accy.runtime.device import Buffer, Device, Module
 from accy.runtime.steps import Run
 from accy.runtime.transfer import as_argument, fetch, place
 
+POISON = 0xCD
+
 
 def compile(
     program: Program,
@@ -251,7 +253,7 @@ def _download(run: Run, slots: Sequence[Slot], ports: Sequence[Port]) -> list[Ar
 def _poison(run: Run, slots: Sequence[Slot]) -> None:
     """Fill with values that a kernel is unlikely to leave there: not zero, and not NaN."""
     for slot in slots:
-        pattern = np.array([0xCD] if slot.format.bits > 1 else [1, 0], np.uint8)
+        pattern = np.array([POISON] if slot.format.bits > 1 else [1, 0], np.uint8)
         filled = np.tile(pattern, slot.count * slot.format.nbytes).view(slot.format.dtype)
         run.device.upload(run.buffers[slot], filled[: slot.count])
 

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from accy import kernel as k
+from accy.schedules.access import EXPENSIVE
 from accy.schedules.group import Axes, Group, size, spread
 from accy.schedules.index import Index, known, lanes
 from accy.schedules.loops import ceil_div, power_of_two, round_up
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing.elementwise import maximum, minimum
 
-CPU_BLOCK_ELEMENTS = 16_384
 GPU_THREADS = 256
 _GPU_VECTORS_FROM = 4096
 # Past this cost a mask is cheap beside the arithmetic, and a second copy of the body is not.
 _HEAVY = 96
+
+
+def cpu_block_elements(group: Group, total: int) -> int:
+    """A block's share of `total` elements: few, but enough to repay starting it.
+
+    Many blocks keep the threads evenly loaded, and the interpreter runs them all at once.
+    """
+    return min(max(total // 512, 128 if group.cost >= EXPENSIVE else 256), 16_384)
 
 
 def cpu(writer: Writer) -> Scheduled:
@@ -24,7 +32,7 @@ def cpu(writer: Writer) -> Scheduled:
     if 2 * size(inner) < width:
         outer, inner = (), group.domain
     rows, columns = size(outer), size(inner)
-    share = round_up(CPU_BLOCK_ELEMENTS // ceil_div(group.cost + 1, _HEAVY), width)
+    share = round_up(cpu_block_elements(group, total), width)
     pieces, rows_each = ceil_div(columns, share), min(max(share // columns, 1), rows)
     blocks = ceil_div(rows, rows_each) * pieces
 

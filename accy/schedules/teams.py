@@ -11,7 +11,7 @@ from accy import kernel as k
 from accy.ir import WARP, GpuTarget
 from accy.kernel import Value
 from accy.schedules.addressing import Mask
-from accy.schedules.flat import CPU_BLOCK_ELEMENTS, GPU_THREADS, gpu_width
+from accy.schedules.flat import GPU_THREADS, cpu_block_elements, gpu_width
 from accy.schedules.group import Axes, Place, size, spread
 from accy.schedules.index import Index, Lane, known, lanes
 from accy.schedules.loops import (
@@ -184,7 +184,9 @@ def rows_in_turn(writer: Writer, rows: Axes, length: int) -> Iterator[tuple[Plac
 
 @contextmanager
 def _in_turn(writer: Writer, jobs: int, elements_each: int) -> Iterator[tuple[Index, int]]:
-    each = min(ceil_div(CPU_BLOCK_ELEMENTS, elements_each), jobs)
+    each = min(
+        ceil_div(cpu_block_elements(writer.group, jobs * elements_each), elements_each), jobs
+    )
     blocks = ceil_div(jobs, each)
     first = writer.address.value(writer.block(blocks) * each)
     with k.loop(first, minimum(first + each, jobs)) as job:
