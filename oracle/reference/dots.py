@@ -9,7 +9,7 @@ from oracle.reference import sums
 from oracle.reference.enclosure import Enclosure
 from oracle.reference.floats import tf32_round
 from oracle.reference.latitude import Latitude
-from oracle.reference.rounding import least_normal, least_subnormal, wide_dtype
+from oracle.reference.rounding import least_normal, wide_dtype
 from oracle.reference.spans import Span
 
 # The fewest products that a tensor core adds to its accumulator at once.
@@ -46,7 +46,7 @@ def _unit(middle: Array, radius: Array, axis: int) -> Array:
 
 
 def _infinite_products(a: Span, b: Span) -> tuple[Array, ...]:
-    """Where a product may be +inf, may be −inf, may be NaN; must be +inf, −inf, NaN or neither."""
+    """Where a product may be +inf, may be −inf, may be NaN; is +inf or NaN; is −inf or NaN."""
 
     def either_way(first: str, second: str) -> Array:
         return np.asarray(
@@ -61,7 +61,6 @@ def _infinite_products(a: Span, b: Span) -> tuple[Array, ...]:
             "positive": x.hi > 0,
             "negative": x.lo < 0,
             "zero": x.least_magnitude == 0,
-            "only zero": x.magnitude == 0,
             "not negative": x.lo >= 0,
             "not positive": x.hi <= 0,
         }
@@ -86,41 +85,38 @@ def _finite_bounds(
     radius = np.zeros_like(total)
     if a_radius.any() or b_radius.any():
         radius = a_radius @ b_size + np.abs(a_middle) @ b_radius
-    unit = np.nan_to_num(
-        _unit(a_middle, a_radius, -1) * _unit(b_middle, b_radius, -2), posinf=np.inf
-    )
+    unit = _unit(a_middle, a_radius, -1) * _unit(b_middle, b_radius, -2)
+    tiny = sums.underflow_step(to, latitude)
+    underflows = (unit < tiny) & (count > 0)
+    # The products of one sign add up to no more than these.
+    losses, gains = (total - middle + radius) / 2, (total + middle + radius) / 2
 
-    weight, steps = total, np.maximum(count - 1, 0)
+    # Rounding all the products costs no more than two additions do.
+    steps, raised = np.where(count > 1, count, 0), np.zeros_like(total)
     if truncates:
         # Each product may lose 2^-24 of the largest in its block, and each block three more such
         # units, from its accumulator and its sum. A subnormal factor counts as the least normal.
-        raised = [np.where(x > 0, np.maximum(x, least_normal(format)), 0) for x in (a_size, b_size)]
-        weight = raised[0] @ raised[1]
+        sizes = [np.where(x > 0, np.maximum(x, least_normal(format)), 0) for x in (a_size, b_size)]
+        raised = np.maximum(sizes[0] @ sizes[1] - total, 0)
         blocks = np.minimum(count, -(-a.lo.shape[-1] // _BLOCK))
-        steps = np.where((count == 1) & (weight == total), 0, count + 3 * blocks)
-    lost = least_normal(to) if "flush" in latitude else least_subnormal(to)
-    underflows = (unit < lost) & (count > 0)
-    exact = sums.fits(weight, unit, to.fraction_bits + 1) & ~underflows
-    relative = np.where(exact, 0, sums.growth(steps, to, latitude))
-    one_exact_product = (count == 1) & (radius == 0) & (format is not f64)
-    error = relative * weight + np.where(
-        one_exact_product, 0, sums.wide_error(total, unit, 2 * count)
-    )
+        steps = np.where((count == 1) & (raised == 0), 0, count + 3 * blocks)
+    exact = sums.fits(total + raised, unit, to.fraction_bits + 1) & ~underflows
     may_lose = underflows & ((count > 1) | (truncates & (total < least_normal(to))))
-    error = error + np.where(may_lose, count * lost * (1 + relative), 0)
+    lost = np.where(may_lose, count * total.dtype.type(tiny), 0)
+    peak = np.maximum(losses, gains) + raised + lost
+    error = lost + sums.rounding_error(np.where(exact, 0, steps), total + lost, peak, to, latitude)
+    one_exact_product = (count == 1) & (radius == 0) & (format is not f64)
+    error += np.where(one_exact_product, 0, sums.wide_error(total, unit, 2 * count))
 
     reach = radius + error
     lo, hi = middle - reach, middle + reach
-    # The products of one sign add up to no more than these.
-    losses, gains = (total - middle + radius) / 2 + error, (total + middle + radius) / 2 + error
-    none_negative = _touched(a.lo < 0, b.lo < 0) == 0
-    lo = np.where(none_negative, np.maximum(lo, 0), lo)
+    lo = np.where(_touched(a.lo < 0, b.lo < 0), lo, np.maximum(lo, 0))
     # The sum starts from +0. Only an underflow, or a tensor core, can make it −0.
-    signed = truncates | (underflows & (np.abs(middle) - reach < lost))
+    signed = truncates | (underflows & (np.abs(middle) - reach < tiny))
     scale = 1 if "flush" in latitude else 2
-    lo = np.where(signed & (lo >= 0) & (lo * scale <= lost), -0.0, lo + 0.0)
-    hi = np.where(signed & (hi <= 0) & (hi * scale >= -lost), 0.0, hi + 0.0)
-    return lo, hi, sums.overflows(losses, to), sums.overflows(gains, to)
+    lo = np.where(signed & (lo >= 0) & (lo * scale <= tiny), -0.0, lo + 0.0)
+    hi = np.where(signed & (hi <= 0) & (hi * scale >= -tiny), 0.0, hi + 0.0)
+    return lo, hi, sums.overflows(losses + error, to), sums.overflows(gains + error, to)
 
 
 def of_floats(a: Span, b: Span, format: Format, to: Format, latitude: Latitude) -> Span:

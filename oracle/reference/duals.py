@@ -15,7 +15,7 @@ import numpy as np
 from accy.ir import SCALAR_OPS, AccyError, Array, Op, Program, Region, Var, as_format, require
 from accy.ir.graph_ops import identity
 from oracle.reference import elementwise, groups, movement, regions, tensors
-from oracle.reference.enclosure import Enclosure
+from oracle.reference.enclosure import Enclosure, masked
 from oracle.reference.latitude import Latitude
 from oracle.reference.ordering import EXTREMES, extreme
 from oracle.reference.rounding import round_to
@@ -194,9 +194,7 @@ def _iterate(op: Op, *operands: Dual) -> list[Dual]:
     running = np.ones(op.results[0].shape, bool)
     for _ in range(op.attrs["max_steps"]):
         *stepped, go_on = _run(op.regions[0], [*state, *fixed])
-        state = [
-            _moved(partial(np.where, running), *pair) for pair in zip(stepped, state, strict=True)
-        ]
+        state = [_moved(masked(running), *pair) for pair in zip(stepped, state, strict=True)]
         running = running & go_on.value
         if not running.any():
             break
@@ -219,7 +217,7 @@ RULES: dict[str, Callable[..., Dual | Sequence[Dual]]] = {
     "iota": _without_slope,
     "convert": _convert,
     "bitcast": _bitcast,
-    "select": lambda op, mask, *branches: _moved(partial(np.where, mask.value), *branches),
+    "select": lambda op, mask, *branches: _moved(masked(mask.value), *branches),
     "gather": _gather,
     "scatter": _on_floats(_scatter),
     "reduce": _on_floats(_reduce),

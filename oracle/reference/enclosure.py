@@ -125,8 +125,17 @@ def rearrange(move: Callable[..., Array], *parts: Enclosure) -> Enclosure:
     )
 
 
+def masked(mask: Array) -> Callable[[Array, Array], Array]:
+    """The move that takes its first operand where `mask` holds, and its second elsewhere."""
+
+    def move(if_true: Array, if_false: Array) -> Array:
+        return np.where(mask, if_true, if_false)
+
+    return move
+
+
 def choose(mask: Array, if_true: Enclosure, if_false: Enclosure) -> Enclosure:
-    return rearrange(lambda a, b: np.where(mask, a, b), if_true, if_false)
+    return rearrange(masked(mask), if_true, if_false)
 
 
 def hull(a: Enclosure, b: Enclosure) -> Enclosure:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -67,15 +67,12 @@ def _corners(name: str, at: Callable[..., tuple[Array, Array]], operands: Sequen
     if name in ("mul", "fma") and not any(np.isinf(end).any() for x in operands for end in x.ends):
         # A zero factor matters only beside an infinite one.
         turns = [()] * len(operands)
-    result = None
-    for corner in itertools.product(*map(_stops, operands, turns)):
-        lo, hi = at(*corner)
-        found = Span(lo, hi, np.isnan(lo))
-        result = result.hull(found) if result else found
-    assert result
-    for x in operands:
-        result = result.or_nan(x.may_be_nan) if name != "pow" else result
-    return result
+    bounds = (at(*corner) for corner in itertools.product(*map(_stops, operands, turns)))
+    result = reduce(Span.hull, (Span(lo, hi, np.isnan(lo)) for lo, hi in bounds))
+    if name == "pow":
+        # It alone can make a number of a NaN.
+        return result
+    return reduce(Span.or_nan, (x.may_be_nan for x in operands), result)
 
 
 def _passes(x: Span, phase: float, period: float) -> Array:

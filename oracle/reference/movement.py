@@ -16,10 +16,8 @@ def _broadcast(x: Array, *, shape: Shape, axes: Axes) -> Array:
 
 
 def _slice(x: Array, *, starts: Axes, steps: Axes, shape: Shape) -> Array:
-    onward = x[
-        (*(slice(start, None, step) for start, step in zip(starts, steps, strict=True)), ...)
-    ]
-    return np.asarray(onward[tuple(map(slice, shape))])
+    onward = tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))
+    return np.asarray(x[onward][tuple(map(slice, shape))])
 
 
 def _pad(x: Array, fill: Array, *, low: Axes, high: Axes, interior: Axes) -> Array:
@@ -29,7 +27,7 @@ def _pad(x: Array, fill: Array, *, low: Axes, high: Axes, interior: Axes) -> Arr
     ]
     shape = [part.stop + after for part, after in zip(inner, high, strict=True)]
     result = np.broadcast_to(fill, shape).copy()
-    result[(*inner, ...)] = x
+    result[tuple(inner)] = x
     return result
 
 
@@ -55,7 +53,7 @@ def clamp(ids: Array, extent: int) -> Array:
 
 def gather(table: Array, indices: Sequence[Array], axes: Axes) -> Array:
     picks = [clamp(ids, table.shape[axis]) for ids, axis in zip(indices, axes, strict=True)]
-    return np.moveaxis(table, axes, range(len(axes)))[(*picks, ...)]
+    return np.asarray(np.moveaxis(table, axes, range(len(axes)))[tuple(picks)])
 
 
 def destinations(shape: Shape, indices: Sequence[Array], axes: Axes) -> Array:

@@ -55,36 +55,21 @@ def select(predicate: Enclosure, if_true: Enclosure, if_false: Enclosure) -> Enc
 def extreme(name: str, terms: Enclosure, fold: Fold) -> Enclosure:
     """The least or the greatest of each result's terms."""
     format, absent = terms.format, terms.is_nan
-    lowest, highest = map(ordinal, extremes(format))
-    if name in ("maximum", "fmax"):
-        pick, opposite, near, far, worst, best = (
-            np.maximum,
-            np.minimum,
-            terms.lo,
-            terms.hi,
-            lowest,
-            highest,
-        )
-    else:
-        pick, opposite, near, far, worst, best = (
-            np.minimum,
-            np.maximum,
-            terms.hi,
-            terms.lo,
-            highest,
-            lowest,
-        )
-    at_most = fold(pick, np.where(absent, worst, ordinal(far)))
+    # Written for a maximum. For a minimum, each pair is the other way round.
+    order = 1 if name in ("maximum", "fmax") else -1
+    ufuncs: list[np.ufunc] = [np.maximum, np.minimum]
+    pick, opposite = ufuncs[::order]
+    near, far = [ordinal(terms.lo), ordinal(terms.hi)][::order]
+    worst, best = [ordinal(end) for end in extremes(format)][::order]
+    at_most = fold(pick, np.where(absent, worst, far))
     if name in ("fmin", "fmax"):
         nan, no_number = fold(np.minimum, terms.may_be_nan), fold(np.minimum, absent)
         # If every term may be NaN, any one of them may be all that is left.
-        alone = fold(opposite, np.where(absent, best, ordinal(near)))
-        at_least = np.where(
-            nan, alone, fold(pick, np.where(terms.may_be_nan, worst, ordinal(near)))
-        )
+        alone = fold(opposite, np.where(absent, best, near))
+        at_least = np.where(nan, alone, fold(pick, np.where(terms.may_be_nan, worst, near)))
     else:
         nan, no_number = fold(np.maximum, terms.may_be_nan), fold(np.maximum, absent)
-        at_least = fold(pick, ordinal(near))
+        at_least = fold(pick, near)
     ends = np.minimum(at_least, at_most), np.maximum(at_least, at_most)
     lo, hi = (from_ordinal(np.asarray(end), format) for end in ends)
     if no_number.any():

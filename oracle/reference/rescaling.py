@@ -1,7 +1,7 @@
 """The freedom `rescale`: the bound on online softmax.
 
-A weight is `exp(x - m)`, where `m` is a maximum of n values. Online, it is the exponential of `x`
-less a running maximum, times a correction `exp(old - new)` for each later rise of that maximum.
+A weight is `exp(x - m)` in f32 or f64, where `m` is a maximum of n values. Online, it is `exp` of
+`x` less a running maximum, times a correction `exp(old - new)` for each later rise of that maximum.
 The bound allows r = min(n, ceil(n / 4) + 8) corrections, each with the error of one `exp` and one
 product. The differences add up to `x - m`, so their roundings cost what that one's would:
 
@@ -11,7 +11,8 @@ product. The differences add up to `x - m`, so their roundings cost what that on
 Here u is the unit roundoff, and `exp` errs by e + g·|x|: 2u, or its bound under `approx`.
 
 A weight may then be multiplied, divided and converted. Each such step may happen at another
-scale, or after the sum, so it counts as any error of one rounding and not as the rounding itself.
+scale, or after the sum, so a conversion counts as any error of one rounding, and a product or a
+quotient as that of a reciprocal and a product.
 """
 
 from __future__ import annotations
@@ -24,16 +25,13 @@ from accy.ir import APPROX_BOUNDS, Format, Op, f32, f64
 from oracle.reference import floats
 from oracle.reference.enclosure import hull
 from oracle.reference.latitude import Latitude
-from oracle.reference.rounding import least_normal, least_subnormal, unit_roundoff
+from oracle.reference.rounding import unit_roundoff
 from oracle.reference.spans import Span
+from oracle.reference.sums import underflow_step
 from oracle.reference.values import Value
 
 # Below this argument a weight has underflowed, and only its absolute error counts.
 _DEEPEST = 750
-
-
-def _tiny(format: Format, latitude: Latitude) -> float:
-    return least_normal(format) if "flush" in latitude else least_subnormal(format)
 
 
 def _online(weight: Span, shifted: Value, format: Format, latitude: Latitude) -> Span:
@@ -45,7 +43,7 @@ def _online(weight: Span, shifted: Value, format: Format, latitude: Latitude) ->
         growth += APPROX_BOUNDS["exp"].relative_growth
     x = Span.of(shifted.enclosure)
     relative = np.expm1(steps * each + growth * np.minimum(x.magnitude, _DEEPEST))
-    absolute = np.where(x.hi == -np.inf, 0, 4 * steps * _tiny(format, latitude))
+    absolute = np.where(x.hi == -np.inf, 0, 4 * steps * underflow_step(format, latitude))
     padded = weight.padded(relative, absolute)
     return weight.hull(Span(np.maximum(padded.lo, 0), padded.hi, weight.may_be_nan))
 
@@ -56,10 +54,12 @@ def _scaled(op: Op, latitude: Latitude, *operands: Value) -> Span:
     if op.name == "convert" and format.holds(operands[0].enclosure.format):
         return exact
     relative = unit_roundoff(format) * (1 + 2.0**-10) + 2.0**-52
-    if op.name == "div":
+    if op.name != "convert":
         approximate = "approx" in latitude and format is f32
         relative += 2 * (APPROX_BOUNDS["div"].relative + relative) if approximate else relative
-    return exact.padded(relative, np.where(exact.magnitude == 0, 0, _tiny(format, latitude)))
+    return exact.padded(
+        relative, np.where(exact.magnitude == 0, 0, underflow_step(format, latitude))
+    )
 
 
 def rescale(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Value:
@@ -69,7 +69,7 @@ def rescale(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Valu
         return result
     if op.name == "sub":
         return replace(result, shifted_by_maximum_of=last.maximum_of)
-    if op.name == "exp" and first.shifted_by_maximum_of:
+    if op.name == "exp" and first.shifted_by_maximum_of and not format.is_narrow:
         weight = _online(Span.of(result.enclosure), first, format, latitude)
     elif op.name in ("mul", "div", "convert") and (
         first.weight or (last.weight and op.name == "mul")

@@ -44,7 +44,7 @@ def step_toward(nearest: Array, error: Array, rounding: Rounding) -> Array:
     """The f64 that `nearest + error` rounds to. Only the sign of `error` matters."""
     if rounding == "nearest_even":
         return nearest
-    down = {"down": True, "up": False, "toward_zero": ~np.signbit(nearest)}[rounding]
+    down = ~np.signbit(nearest) if rounding == "toward_zero" else np.asarray(rounding == "down")
     moves = np.where(down, error < 0, error > 0)
     return np.where(moves, np.nextafter(nearest, np.where(down, -np.inf, np.inf)), nearest)
 

@@ -30,12 +30,23 @@ def compounded(steps: Array, format: Format) -> Array:
     return np.asarray(np.expm1(np.minimum(steps * unit_roundoff(format) * _SLACK, 700)))
 
 
-def growth(steps: Array, format: Format, latitude: Latitude) -> Array:
-    """The error of so many additions, as a fraction of the sum of the terms' magnitudes."""
+def rounding_error(
+    steps: Array, total: Array, peak: Array, format: Format, latitude: Latitude
+) -> Array:
+    """The error of so many additions, whose terms' magnitudes add up to `total`.
+
+    No exact partial sum is beyond `peak`, the greater of what the two signs' terms add up to.
+    """
+    error = compounded(steps, format) * peak
     if format.is_narrow and not latitude.keeps_wide(format):
         # Jeannerod and Rump (2013): in one format, the errors of a sum do not compound.
-        return np.asarray(steps * unit_roundoff(format) * (1 + 2 * unit_roundoff(format)))
-    return compounded(steps, format)
+        error = np.minimum(error, steps * unit_roundoff(format) * _SLACK * total)
+    return np.asarray(error)
+
+
+def underflow_step(format: Format, latitude: Latitude) -> float:
+    """The most that one result can lose by being tiny."""
+    return least_normal(format) if "flush" in latitude else least_subnormal(format)
 
 
 def quantum(x: Array) -> Array:
@@ -71,18 +82,18 @@ def _highest(
     unit = fold(np.minimum, quantum(finite)).astype(wide.dtype)
     total = gains + losses
 
-    relative = growth(np.maximum(count - (2 if rounded else 0), 0), format, latitude)
     exact = fits(total, unit, format.fraction_bits + 1) & (unit >= least_subnormal(format))
-    relative = np.where(exact, 0, relative)
-    error = wide_error(total, unit, count)
-    tiny = (
-        least_normal(format) if "flush" in latitude else 0 if rounded else least_subnormal(format)
-    )
-    error = error + np.where((unit < tiny) & (count > 1), count * tiny * (1 + relative), 0)
+    steps = np.where(exact, 0, np.maximum(count - (2 if rounded else 0), 0))
+    tiny = underflow_step(format, latitude)
+    lost = np.where((unit < tiny) & (count > 1), count * wide.dtype.type(tiny), 0)
 
-    highest = gains - losses + (relative * total + error)
+    def error(total: Array, peak: Array) -> Array:
+        rounding = rounding_error(steps, total + lost, peak + lost, format, latitude)
+        return np.asarray(rounding + lost + wide_error(total, unit, count))
+
+    highest = gains - losses + error(total, np.maximum(gains, losses))
     highest = np.where(gains == 0, np.minimum(highest, 0), highest)
-    peak = np.where(gains == 0, 0, gains + (relative * gains + error))
+    peak = gains + error(gains, gains)
     infinite = overflows(peak, format) | np.isinf(total) | fold(np.maximum, terms == np.inf)
     highest = np.where(infinite, np.inf, highest)
     return np.where(fold(np.maximum, terms == -np.inf), -np.inf, highest), infinite
@@ -133,7 +144,7 @@ def multiply(name: str, terms: Span, fold: Fold, format: Format, latitude: Latit
     peak = product(np.maximum(large, 1)) * (1 + relative)
     trough = product(np.minimum(small, 1)) * (1 - relative)
     overflow, underflow = peak > format.max, trough < least_normal(format)
-    lost = least_normal(format) if "flush" in latitude else least_subnormal(format)
+    lost = underflow_step(format, latitude)
     # With two factors, the last rounding is the only one.
     overflow, underflow = overflow & (count > 2), underflow & (count > 2)
     hi = peak * product(np.minimum(large, 1)) + np.where(underflow, count * lost * peak, 0)

@@ -20,6 +20,13 @@ from oracle.reference.values import Value, combine, moved
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
 
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+}
+
 
 def _elementwise(op: Op, latitude: Latitude, *operands: Value) -> Value:
     shape = np.broadcast_shapes(*(x.enclosure.shape for x in operands))
@@ -85,18 +92,15 @@ def _unrounded(x: Value, latitude: Latitude) -> Enclosure:
 
 
 def _combine_integers(combiner: str, terms: Enclosure, fold: groups.Fold) -> Enclosure:
-    ufunc = {"add": np.add, "mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or}[
-        combiner
-    ]
+    ufunc = _UFUNCS[combiner]
     lo, undecided = fold(ufunc, terms.lo), fold(np.maximum, terms.lo != terms.hi)
     if not undecided.any():
         return Enclosure.of(lo)
     if terms.format is i1:
         return Enclosure.between(lo, fold(ufunc, terms.hi))
     if combiner == "add":
-        return integers.wrapped(
-            *(fold(ufunc, x.astype(object)) for x in (terms.lo, terms.hi)), terms.format
-        )
+        lo, hi = (fold(ufunc, end.astype(object)) for end in (terms.lo, terms.hi))
+        return integers.wrapped(lo, hi, terms.format)
     return Enclosure.of(lo).or_unknown(undecided)
 
 

@@ -201,7 +201,7 @@ def test_the_usual_kernels_are_conclusive(math):
         assert allows(found, expected)
         assert is_conclusive(found).all()
 
-    a, w, bias = x[:, :256], rng.standard_normal((256, 64)).astype(single) / 16, x[:, -64:]
+    a, w, bias = x[:, :256], rng.standard_normal((256, 64)).astype(single), x[:, -64:]
     found = enclose(
         lambda op, a, w, b: op("tanh", op("add", op("dot", a, w, to=f32), b)), a, w, bias, math=math
     )

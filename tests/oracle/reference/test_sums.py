@@ -211,3 +211,13 @@ def test_integer_sums_wrap():
     assert is_exactly(reduce("add", x, 0), -44)
     assert is_exactly(one_op("dot", x[None], x[:, None], to=i32), 30_000)
     assert is_exactly(one_op("dot", x[None], x[:, None], to=i8), 48)
+
+
+@pytest.mark.parametrize("format", [f16, f32], ids=str)
+def test_the_worst_order_is_inside_and_nearly_reaches_the_bound(format):
+    # Added to 1 in turn, each small term is lost whole; the last term then cancels the rest.
+    small = 2.0 ** -(format.fraction_bits + 1)
+    x = np.array([1, *[small] * 100, -1], format.dtype)
+    for found in (reduce("add", x, 0), one_op("dot", x[None], np.ones_like(x)[:, None], to=format)):
+        assert allows(found, 0)
+        assert not allows(found, -20 * small)
