@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import accy
-from accy.ir import Format, Shape, Type, Var
+from accy.ir import COMBINERS, SCALAR_OPS, Format, Shape, Type, Var
+from accy.ir.graph_ops import Combiner
 from accy.tensor.positional import Node
 from properties import values
 from properties.choices import Chooser
@@ -82,6 +83,10 @@ class Grower(Chooser):
     def format(self) -> Format:
         return self.pick(self.recipe.formats)
 
+    def combiner(self, format: Format) -> Combiner:
+        choices: list[Combiner] = [*COMBINERS, "add", "add", "add", "add", "maximum"]
+        return self.pick([op for op in choices if format in SCALAR_OPS[op].formats])
+
     def extent(self) -> int:
         return self.pick(self.recipe.extents) if self.chance(0.8) else self.between(1, 4)
 
@@ -100,10 +105,10 @@ class Grower(Chooser):
         alike = [x for x in self.tensors if x.type == type]
         if alike and self.chance(0.55):
             return self._use(self.pick(alike))
-        views = [(x, axes) for x in self.tensors if (axes := self._placed(x, type)) is not None]
+        views = [(x, at) for x in self.tensors if (at := self._placed(x, type)) is not None]
         if views and self.chance(0.5):
-            x, axes = self.pick(views)
-            return self.spread(self._use(x).astype(type.format), type.shape, axes)
+            x, places = self.pick(views)
+            return self.spread(self._use(x).astype(type.format), type.shape, places)
         if type.rank and self.chance(0.3):
             axes = self.axes(type.rank, self.between(0, type.rank))
             part = self.source(Type(type.format, tuple(type.shape[axis] for axis in axes)))

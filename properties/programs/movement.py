@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from accy.ir import COMBINERS, INTEGERS, SCALAR_OPS, Shape, Type, i32, other_axes
+from accy.ir import INTEGERS, Shape, Type, i32, other_axes
 from accy.tensor.positional import Node
 from properties.programs.grower import Grower, Step
 
@@ -90,9 +90,10 @@ def scatter(grower: Grower, x: Node) -> Node | None:
     if not (selection := _selection(grower, x)):
         return None
     indices, axes, shape = selection
-    combiners = [op for op in (*COMBINERS, *["add"] * 5) if x.format in SCALAR_OPS[op].formats]
-    op = "replace" if grower.chance(0.4) else grower.pick(combiners)
-    return grower.builder.scatter(x, indices, grower.tensor(Type(x.format, shape)), axes, op=op)
+    updates = grower.tensor(Type(x.format, shape))
+    if grower.chance(0.4):
+        return grower.builder.scatter(x, indices, updates, axes)
+    return grower.builder.scatter(x, indices, updates, axes, op=grower.combiner(x.format))
 
 
 def dynamic_window(grower: Grower, x: Node) -> Node | None:

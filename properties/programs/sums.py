@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import accy
-from accy.ir import COMBINERS, SCALAR_OPS, Type, i1, other_axes
+from accy.ir import Type, i1, other_axes
 from accy.ir.graph_ops import Combiner, identity
 from accy.tensor.positional import Node
 from properties.programs.grower import Grower, Step
@@ -16,11 +16,6 @@ _MOST_PRODUCTS_PER_ELEMENT = 32
 def _reduced(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
     init = grower.tensor(Type(x.format)) if grower.chance(0.2) else identity(op, x.format)
     return grower.builder.reduce(x, op, init, axes)
-
-
-def _combiner(grower: Grower, x: Node) -> Combiner:
-    choices: list[Combiner] = [*COMBINERS, "add", "add", "add", "add", "maximum"]
-    return grower.pick([op for op in choices if x.format in SCALAR_OPS[op].formats])
 
 
 def _some_axes(grower: Grower, x: Node) -> tuple[int, ...]:
@@ -36,14 +31,14 @@ def _across(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Nod
 
 
 def reduce(grower: Grower, x: Node) -> Node | None:
-    return _reduced(grower, x, _combiner(grower, x), _some_axes(grower, x)) if x.rank else None
+    return _reduced(grower, x, grower.combiner(x.format), _some_axes(grower, x)) if x.rank else None
 
 
 def centre(grower: Grower, x: Node) -> Node | None:
     """Uses a tensor both before and after its reduction."""
     if not x.rank or x.format is i1:
         return None
-    return x - _across(grower, x, _combiner(grower, x), _some_axes(grower, x))
+    return x - _across(grower, x, grower.combiner(x.format), _some_axes(grower, x))
 
 
 def softmax(grower: Grower, x: Node) -> Node | None:
