@@ -18,6 +18,7 @@ from accy.ir import AccyError, Array, CpuTarget, Freedoms, GpuTarget, Port, Prog
 from accy.passes.pipeline import DEFAULT, Pipeline
 from accy.runtime.device import Device
 from accy.runtime.devices import device_names
+from accy.runtime.executable import Executable
 
 _GROUP = "accy.executors"
 DEFAULT_EXECUTORS = ("interp", "cpu", "emu")
@@ -61,7 +62,7 @@ class DeviceExecutor(Executor):
         # A program's sets of inputs come one after another, so one entry is enough.
         self.compile = functools.lru_cache(maxsize=1)(self._compile)
 
-    def _compile(self, program: Program) -> accy.Executable:
+    def _compile(self, program: Program) -> Executable:
         return accy.compile(program, self.device, pipeline=self.pipeline)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
@@ -76,7 +77,9 @@ class Subject(Executor):
     name: str = "subject"
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
-        returned = self.function(*program.arguments.build([np.array(x) for x in inputs]))
+        # The inputs overflow on purpose, so NumPy's warnings say nothing of the subject.
+        with np.errstate(all="ignore"):
+            returned = self.function(*program.arguments.build([np.array(x) for x in inputs]))
         is_bare = len(program.outputs) == 1 and not isinstance(returned, tuple | list | dict)
         leaves = [returned] if is_bare else program.results.leaves(returned, "the result")
         return list(map(_typed, leaves, program.outputs))
@@ -130,9 +133,10 @@ class Panel:
         if on is None:
             panel = Panel.of((*DEFAULT_EXECUTORS, "cuda"), target)
             unavailable = dict(panel.unavailable)
-            why = unavailable.pop("cuda", None)
-            return Panel(panel.executors, unavailable, (f"cuda did not run: {why}",) * bool(why))
-        executors, unavailable = {}, {}
+            notes = (unavailable.pop("cuda"),) if "cuda" in unavailable else ()
+            return Panel(panel.executors, unavailable, notes)
+        executors: dict[str, Executor] = {}
+        unavailable = {}
         for choice in _choices(on):
             try:
                 made = _executor(choice, target)
@@ -153,7 +157,7 @@ class Panel:
 def _choices(on: Choice | Iterable[Choice]) -> list[Choice]:
     if isinstance(on, str):
         on = filter(None, map(str.strip, on.split(",")))
-    choices = list(dict.fromkeys(on)) if isinstance(on, Iterable) else [on]
+    choices: list[Choice] = list(dict.fromkeys(on)) if isinstance(on, Iterable) else [on]
     if not choices:
         raise AccyError("no_executor", f"name an executor: any of {', '.join(executor_names())}")
     return choices

@@ -59,7 +59,7 @@ def run(
         except KeyboardInterrupt:
             report.interrupted = True
         finally:
-            pool.stop()
+            pool.stop()  # type: ignore[no-untyped-call]
             pool.join()
     return dispatcher.finished
 

@@ -59,7 +59,7 @@ class FileUnit:
         return f"{self.source} on {inputs}"
 
     def trials(self) -> Iterator[Trial]:
-        function = _load(self.source, self.math)
+        function = function_of(self.source, self.math)
         yield Trial(function, self._arrays(function), str(self.source), str(self), must_decide=True)
 
     def _arrays(self, function: Program | Launch) -> tuple[Array, ...]:
@@ -72,7 +72,7 @@ Unit: TypeAlias = SuiteUnit | FileUnit
 
 
 @functools.cache
-def _load(source: Source, math: Freedoms | None) -> Program | Launch:
+def function_of(source: Source, math: Freedoms | None) -> Program | Launch:
     function = source.load()
     assert not isinstance(function, Kernel)
     return function if math is None else function.with_math(math)
@@ -86,7 +86,7 @@ def file_units(
     return [
         FileUnit(source, INPUT_KINDS[index % kinds], seed + index // kinds, math)
         for source in sources
-        for index in range((cases or kinds) if _load(source, None).inputs else 1)
+        for index in range((cases or kinds) if function_of(source, None).inputs else 1)
     ]
 
 
@@ -95,7 +95,7 @@ def given_units(
 ) -> tuple[list[FileUnit], list[str]]:
     """A unit for each source on the inputs in `path`, and notes on the arrays that none takes."""
     arrays = read_npz(path)
-    functions = [_load(source, None) for source in sources]
+    functions = [function_of(source, None) for source in sources]
     for function in functions:
         try:
             by_name(function, arrays)

@@ -23,7 +23,9 @@ _MARKS = {"F": "failed", "_": "empty", "s": "skipped", "?": "inconclusive", "+":
 
 def render(report: Report, folder: Path | None = None) -> Text:
     """The whole report. `folder` is where its cases were saved, if they were."""
-    blocks = [_finding(finding, folder) for finding in report.findings[:_MOST_FINDINGS]]
+    blocks: list[Iterable[Text]] = [
+        _finding(finding, folder) for finding in report.findings[:_MOST_FINDINGS]
+    ]
     if (more := len(report.findings) - _MOST_FINDINGS) > 0:
         blocks.append([_line(f"... and {more:,} more findings")])
     blocks += [_groups(report), _coverage(report), _remarks(report), _verdict(report, folder)]
@@ -167,7 +169,7 @@ def _remarks(report: Report) -> Iterator[Text]:
         f"{count:,} on {', '.join(names)} {why}" for (why, count), names in executors.items()
     )
     yield from _listed(f"never conclusive: {output}" for output in report.undecided)
-    yield from (_line(f"{name} is unavailable: {why}") for name, why in report.unavailable.items())
+    yield from (_line(f"{name} did not run: {why}") for name, why in report.unavailable.items())
     yield from (_line(f"note: {note}") for note in report.notes)
     yield from _listed(f"internal error in {error.splitlines()[0]}" for error in report.errors)
 

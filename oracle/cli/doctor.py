@@ -14,10 +14,6 @@ from oracle.executors import DEFAULT_EXECUTORS, Panel, executor_names
 from oracle.library import check
 from reports.terminal import printable
 
-_ADVICE = {
-    "cuda": "It needs an NVIDIA GPU and its driver, on Linux. emu runs the same PTX without."
-}
-
 
 def run() -> Status:
     program = accy.trace(lambda a, b: accy.sqrt(a * a + b), *[accy.spec(accy.f32, n=37)] * 2)
@@ -26,7 +22,7 @@ def run() -> Status:
     for name in dict.fromkeys((*DEFAULT_EXECUTORS, *executor_names())):
         panel = Panel.of(name)
         if panel.unavailable:
-            _say(name, "absent", "yellow", f"{panel.unavailable[name]} {_ADVICE.get(name, '')}")
+            _say(name, "absent", "yellow", panel.unavailable[name])
         elif report := check(program, on=panel.executors):
             working.add(name)
             _say(name, "works", "green", panel.executors[0].description)

@@ -20,7 +20,7 @@ def judge(trial: Trial, panel: Panel) -> Report:
     bench = (
         ProgramJudge(trial, function)
         if isinstance(function, Program)
-        else LaunchJudge(trial, function)
+        else LaunchJudge(trial, function, panel.executors)
     )
     count = len(bench.output_names)
     outcomes = {name: _skipped(count, "it is unavailable") for name in panel.unavailable}
@@ -42,7 +42,7 @@ def judge(trial: Trial, panel: Panel) -> Report:
 
 
 def _skipped(outputs: int, reason: str) -> Outcome:
-    return Outcome([Verdict.SKIPPED] * outputs, reason=reason)
+    return Outcome([Verdict.SKIPPED] * outputs, reason=reason, is_skipped=True)
 
 
 def _count(

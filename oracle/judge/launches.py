@@ -39,14 +39,15 @@ _NOT_FIXED = "it has no reference, and an approximation or the order of atomics 
 
 
 class LaunchJudge:
-    def __init__(self, trial: Trial, launch: Launch) -> None:
+    def __init__(self, trial: Trial, launch: Launch, executors: Sequence[Executor]) -> None:
         self.trial = trial
         self.launch = launch
         self.what = f"kernel {launch.name}"
         self.arguments = launch.arguments(trial.inputs)
         self.output_names = [launch.kernel.param_names[position] for position in launch.outputs]
         self._interpreted: dict[Target, dict[int, tuple[Array, Enclosure]] | FaultError] = {}
-        self._is_reported = False
+        devices = (each.device for each in executors if isinstance(each, DeviceExecutor))
+        self._sanitized = [each.target for each in devices if isinstance(each, SanitizedDevice)]
 
     def cells(self) -> list[set[Cell]]:
         return [set() for _ in self.output_names]
@@ -90,12 +91,12 @@ class LaunchJudge:
 
     def _rejection(self, executor: DeviceExecutor, error: FaultError) -> Exception:
         """A kernel that the interpreter rejects could corrupt a native device, or never end."""
-        is_reported, self._is_reported = self._is_reported, True
         if type(executor.device) is InterpreterDevice:
             return error
         if isinstance(executor.device, SanitizedDevice):
             self._run(executor, _AUTHOR)
             return error
+        is_reported = any(isinstance(self._interpret(each), FaultError) for each in self._sanitized)
         return SkipError("the sanitizer rejects the kernel") if is_reported else error
 
     def _run(self, executor: DeviceExecutor, stage: str) -> dict[int, Array]:

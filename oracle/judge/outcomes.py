@@ -71,12 +71,15 @@ class Outcome:
     verdicts: Sequence[Verdict]
     faults: Sequence[Fault] = ()
     reason: str = ""
+    is_skipped: bool = False
 
     @property
     def verdict(self) -> Verdict:
         if self.faults:
             return Verdict.FAILED
-        return next((v for v in self.verdicts if v is not Verdict.PASSED), Verdict.PASSED)
+        if self.is_skipped:
+            return Verdict.SKIPPED
+        return Verdict.INCONCLUSIVE if Verdict.INCONCLUSIVE in self.verdicts else Verdict.PASSED
 
 
 class FaultError(Exception):

@@ -14,7 +14,7 @@ import numpy as np
 from accy.ir import Array, Port, Program, Target, Type, as_format
 from accy.passes.pipeline import DEFAULT, Context
 from accy.passes.plan import Plan, Slot
-from accy.runtime.executable import Capture, Executable, Record
+from accy.runtime.executable import POISON, Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
 from accy.runtime.transfer import as_array
 from oracle.executors import DeviceExecutor, Executor
@@ -37,7 +37,6 @@ from reports.model import Cell, Verdict
 
 _BEFORE_KERNELS = "passes or plan"
 _IN_KERNEL = "schedule or expand"
-_POISON = 0xCD  # what `Executable.capture` leaves in each byte of an output beforehand
 
 
 class ProgramJudge:
@@ -91,20 +90,22 @@ class ProgramJudge:
         # A lone kernel has just been judged on the inputs that it received.
         is_judged = len(capture.launches) == 1 and set(verdicts) <= {Verdict.PASSED}
         faults: list[Fault] = []
-        every_kernel_passes = bool(capture.launches)
+        doubtful = []
         for record in capture.launches:
             own = [] if is_judged else self._against_graph(executor, record)
             twin = self._against_interpreter(executor, record)
-            every_kernel_passes &= all(each.verdict is Verdict.PASSED for each in own)
+            if any(each.verdict is not Verdict.PASSED for each in own):
+                doubtful.append(f"{TOO_WIDE} of a {record.launch.schedule} kernel")
             if any(each.failed for each in (*own, *twin)):
                 found = self._kernel_faults(executor, executable.plan, capture, record, own, twin)
                 faults += [fault for fault, _ in found]
                 for _, output in found:
                     for position in range(len(verdicts)) if output is None else [output]:
                         verdicts[position] = Verdict.FAILED
-        if every_kernel_passes:
+        if capture.launches and not doubtful:
             verdicts = [v if v is Verdict.FAILED else Verdict.PASSED for v in verdicts]
-        return Outcome(verdicts, faults or _faults(whole, self.scene, _BEFORE_KERNELS), TOO_WIDE)
+        faults = faults or _faults(whole, self.scene, _BEFORE_KERNELS)
+        return Outcome(verdicts, faults, next(iter(doubtful), TOO_WIDE))
 
     def _compile(self, executor: DeviceExecutor) -> Executable:
         try:
@@ -196,7 +197,7 @@ class ProgramJudge:
 
 def _comparisons(expected: Sequence[Enclosure], outputs: Sequence[Array]) -> list[Comparison]:
     return [
-        Comparison(each, x, np.full(x.itemsize, _POISON, np.uint8).view(x.dtype).reshape(()))
+        Comparison(each, x, np.full(x.itemsize, POISON, np.uint8).view(x.dtype).reshape(()))
         for each, x in zip(expected, outputs, strict=True)
     ]
 

@@ -50,5 +50,5 @@ def test_what_did_not_run_is_counted_with_its_reason():
     reasons = Counter({("cpu", "skipped: the sanitizer rejects the kernel"): 13})
     lines = words(report(reasons=reasons, unavailable={"cuda": "there is no driver"}))
     assert "13 on cpu skipped: the sanitizer rejects the kernel" in lines
-    assert "cuda is unavailable: there is no driver" in lines
+    assert "cuda did not run: there is no driver" in lines
     assert "incomplete" in lines[-1]

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import accy
+
+TWO = """
+import accy
+from accy.kernel import library
+first = accy.trace(lambda x: x + 1, accy.spec(accy.f32, n=9))
+second = accy.trace(lambda x: x + 2, accy.spec(accy.f32, n=9))
+sums = library.prefix_sum()
+"""
+
+
+def test_help_loads_none_of_the_compiler():
+    command = [sys.executable, "-X", "importtime", "-m", "oracle", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "doctor" in result.stdout
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"accy", "numpy", "hypothesis"}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--stage plan", "'result'"),
+        ("--stage kernel", "accy 1 kernel"),
+        ("--stage llvm", "fadd"),
+        ("--stage asm --target avx2", "vaddps"),
+        ("--stage ptx --target sm_80", ".target sm_80"),
+        ("--math fast", '"contract"'),
+    ],
+)
+def test_show_prints_a_stage(run, options, words):
+    result = run("show", "add.py", *options.split())
+    assert result.status == 0
+    assert words in result.out
+
+
+def test_a_shown_graph_can_be_read_back(run):
+    program = accy.trace(lambda a, b: a + b, *[accy.spec(accy.f32, n=101)] * 2)
+    assert accy.parse(run("show", "add.py", "--stage", "graph").out) == program
+
+
+def test_shown_ptx_is_one_module_with_an_entry_for_each_kernel(run):
+    Path("two.py").write_text(TWO)
+    ptx = run("show", "two.py", "--stage", "ptx").out
+    entries = [line for line in ptx.splitlines() if ".entry" in line]
+    assert ptx.count(".version") == 1
+    assert len(set(entries)) == len(entries) == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "show add.py --stage ptx --target avx2",
+        "show missing.py",
+        "sweep exp --dtype i32",
+        "sweep expo",
+        "sweep exp --on gpu",
+    ],
+)
+def test_bad_usage_gives_one_line(run, arguments):
+    result = run(*arguments.split())
+    assert (result.status, result.out, len(result.err.splitlines())) == (2, "", 1)
+
+
+def test_sweep_reports_the_worst_error(run):
+    result = run("sweep", "exp", "--dtype", "f8e4m3", "-j", 1)
+    assert result.status == 0
+    assert "all 256 inputs" in result.out
+    assert "ULP at" in result.out
+
+
+def test_doctor_says_what_works(run):
+    result = run("doctor")
+    assert result.status == 0
+    states = dict(line.split()[:2] for line in result.lines)
+    assert [states[name] for name in ("interp", "cpu", "emu")] == ["works"] * 3
+    assert states["cuda"] in ("works", "absent")
