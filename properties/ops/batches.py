@@ -17,13 +17,14 @@ from properties.cases import Case
 from properties.generation import generate, generators
 from properties.ops import forms
 from properties.ops.forms import Group, Use
+from properties.ops.operands import MOST_EXHAUSTIVE_BITS, total_bits
 from properties.ops.variants import VARIANTS, Variant
 
 T = TypeVar("T")
 
 _FREEDOMS = ("contract", "reciprocal", "approx", "flush")
 _GROUP_COST = 48
-_BATCH_COST = 96
+_BATCH_COST = 160
 _COMPILE_COST = 6
 # The unsound rewrites that compilers have shipped are tried in every run.
 _ALWAYS_TRIED: dict[str, tuple[Number, ...]] = {
@@ -84,7 +85,12 @@ def _shows_tails(variant: Variant) -> bool:
 
 
 def _cost(group: Group) -> int:
-    return _COMPILE_COST + sum(use.variant.cost for use in group.uses)
+    work = sum(use.variant.cost for use in group.uses)
+    if group.form is forms.constants:
+        return (_COMPILE_COST + work) // 8
+    if group.form is forms.inputs:
+        work *= 3 if total_bits(group.formats) == MOST_EXHAUSTIVE_BITS else 2
+    return _COMPILE_COST + work
 
 
 _GROUPS = tuple(_all_groups())

@@ -19,7 +19,7 @@ from properties.ops.variants import Variant
 
 LENGTHS = (1, 2, 3, *(width + step for width in (8, 16, 32, 64, 256) for step in (-1, 0, 1)))
 _SAMPLES = 4096
-_ELEMENTARY_SAMPLES = 1024
+_ELEMENTARY_SAMPLES = 2048
 _SIGNED_TWINS = {"ult": "lt", "ule": "le", "ugt": "gt", "uge": "ge"}
 
 
@@ -81,16 +81,14 @@ def _thorough_inputs(rng: Generator, group: Group) -> tuple[int, list[InputSet]]
         return length, operands.input_sets("exhaustive", columns, length)
     is_elementary = group.uses[0].variant.is_elementary
     count = _ELEMENTARY_SAMPLES if is_elementary else _SAMPLES
-    length = count + tail
-    chosen = {
-        "edges": operands.crossed_edges(rng, formats, count - count // 16),
-        "mixed": operands.troublesome(rng, formats, length),
-    }
-    # Approximations are conclusive only on moderate values.
-    if is_elementary:
-        chosen["scaled"] = [values.ordinary(rng, format, length) for format in formats]
-    sets = (operands.input_sets(kind, columns, length) for kind, columns in chosen.items())
-    return length, [each for group_of_sets in sets for each in group_of_sets]
+    edges = operands.crossed_edges(rng, formats, count)
+    others = operands.troublesome(rng, formats, count + tail)
+    columns = [np.concatenate(pair) for pair in zip(edges, others, strict=True)]
+    length = columns[0].size
+    sets = operands.input_sets("mixed", columns, length)
+    if group.freedom != "strict":  # a freedom's bound is narrow enough only on moderate values
+        sets.append(InputSet("scaled", tuple(values.ordinary(rng, f, length) for f in formats)))
+    return length, sets
 
 
 def inputs(rng: Generator, group: Group) -> Case:
@@ -108,7 +106,7 @@ def tails(rng: Generator, group: Group) -> Case:
 
 def constants(rng: Generator, group: Group) -> Case:
     """Every operand is a constant, so that the op is folded."""
-    columns = operands.sample(rng, group.formats, int(rng.choice(LENGTHS[-6:])))
+    columns = operands.sample(rng, group.formats, int(rng.choice(LENGTHS[-3:])))
 
     def choose(trace: Trace, use: Use, params: list[Var]) -> list[Var]:
         return [trace.emit("constant", value=Constant.of(column))[0] for column in columns]

@@ -12,12 +12,16 @@ from accy.ir import Array, Format, Number
 from properties import values
 from properties.cases import InputSet
 
-_MOST_EXHAUSTIVE_BITS = 16
+MOST_EXHAUSTIVE_BITS = 16
+
+
+def total_bits(formats: Sequence[Format]) -> int:
+    return sum(format.bits for format in formats)
 
 
 def exhaustive(formats: Sequence[Format]) -> list[Array] | None:
     """Every combination of operands, unless there are too many."""
-    if sum(format.bits for format in formats) > _MOST_EXHAUSTIVE_BITS:
+    if total_bits(formats) > MOST_EXHAUSTIVE_BITS:
         return None
     return values.cross([values.every_value(format) for format in formats])
 
