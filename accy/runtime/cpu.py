@@ -19,13 +19,14 @@ from accy.backends.cpu.pool import Pool, Report, thread_count
 from accy.backends.cpu.pool_text import OUT_OF_MEMORY, pool_text
 from accy.backends.cpu.prepare import prepare
 from accy.backends.cpu.reports import Reports
-from accy.ir import AccyError, Array, CpuTarget, Format, Op, Target, as_format
+from accy.ir import WARP, AccyError, Array, CpuTarget, Format, Op, Target, as_format
 from accy.runtime.cache import cached
 from accy.runtime.device import Buffer, Device, Dispatch
 
 _ALIGNMENT = 64
 # More chunks even out the threads' loads; fewer keep them off the counter that hands chunks out.
 _CHUNKS_PER_THREAD = 32
+_FIRST_USE = threading.Lock()
 _JOB = struct.Struct(f"{len(Job._fields)}Q")
 
 
@@ -55,6 +56,7 @@ def _pool() -> Pool:
 @dataclass
 class _Loaded:
     code: Code
+    pool: Pool
     library: toolchain.Library
     entry: int
     needs: Needs
@@ -83,20 +85,20 @@ class Launcher:
         ]
         self._job = b"".join(words)
         self._pack = struct.Struct(f"{job.buffers}P").pack
-        self._threads = min(threads, job.chunks)
-        self._pool = _pool()
+        self._workers = job.workers
+        self._pool = loaded.pool
         self._loaded = loaded
         self._reports = loaded.needs.reports
-        self._block = dispatch.block
+        self._extents = dispatch.grid, dispatch.block
 
     def __call__(self, *arrays: Array) -> None:
         pool = self._pool
-        if pool.threads < self._threads:
-            pool.grow(self._threads)
+        if pool.workers < self._workers:
+            pool.grow(self._workers)
         # The pool reads each array's address from its object, in a fraction of Python's time.
         objects = self._pack(*map(id, arrays))
         if self._reports:
-            reports = Reports(self._loaded.code.kernel.name, self._loaded.sites, self._block)
+            reports = Reports(self._loaded.code.kernel.name, self._loaded.sites, *self._extents)
             stopped = pool.launch(self._job, objects, Report(reports.receive))
             reports.deliver()
         else:
@@ -114,16 +116,20 @@ def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:
     share = width * height * depth // (threads * _CHUNKS_PER_THREAD)
     chunk = 1 if needs.is_resumable else min(max(share, 1), width)
     chunks_in_row = -(-width // chunk)
+    chunks = chunks_in_row * height * depth
     dynamic_shared_offset = round_up(needs.block_bytes, _ALIGNMENT)
     frames_offset = round_up(dynamic_shared_offset + dispatch.shared_bytes, MEMORY_ALIGNMENT)
-    frames = block_threads if needs.is_resumable else 1
+    # A gang ends when it is full, or with its row or its warp.
+    gangs = block_threads // needs.gang_size + math.prod(dispatch.block[1:]) + block_threads // WARP
+    frames = min(gangs, block_threads) if needs.is_resumable else 1
     return Job(
         loaded.entry,
         needs.is_resumable,
         buffers,
+        min(threads, chunks) - 1,
         chunk,
         chunks_in_row,
-        chunks_in_row * height * depth,
+        chunks,
         frames_offset + frames * needs.frame_bytes,
         dynamic_shared_offset,
         frames_offset,
@@ -198,7 +204,9 @@ class CpuDevice(Device):
         needs = Needs(*words.from_address(library.address(f"{code.entry}.needs")))
         globals = {op.attrs["name"]: self._global(op) for op in module_globals(code.kernel)}
         arrays = [buffer.storage for buffer in globals.values()]
-        return _Loaded(code, library, library.address(code.entry), needs, arrays), globals
+        with _FIRST_USE:
+            pool = _pool()
+        return _Loaded(code, pool, library, library.address(code.entry), needs, arrays), globals
 
     def _global(self, op: Op) -> Buffer:
         format, contents = op.result.format, op.attrs["value"].array.reshape(-1)

@@ -21,10 +21,11 @@ MEMORY_ALIGNMENT = 1024
 
 
 class Needs(NamedTuple):
-    """The words of the symbol `ENTRY.needs`."""
+    """The words of the symbol `ENTRY.needs`. Up to `gang_size` threads share one frame."""
 
     block_bytes: int
     frame_bytes: int
+    gang_size: int
     is_resumable: int
     reports: int
 
@@ -32,12 +33,14 @@ class Needs(NamedTuple):
 class Job(NamedTuple):
     """The words that describe a launch. Scalar arguments follow, then module globals' addresses.
 
-    Threads claim `chunk` blocks of a row at a time. Offsets are into a thread's memory.
+    The caller and up to `workers` others claim `chunk` blocks of a row at a time. Offsets are into
+    the memory that each of them has.
     """
 
     entry: int
     is_resumable: int
     buffers: int
+    workers: int
     chunk: int
     chunks_in_row: int
     chunks: int

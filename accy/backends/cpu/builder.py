@@ -39,6 +39,7 @@ Values: TypeAlias = Sequence[Value]
 
 # Narrow floats travel as integers: a `bfloat` phi alone flushes subnormals on some processors.
 _FLOAT_TYPES = {f32: "float", f64: "double"}
+_LIKELY = ', !prof !{!"branch_weights", i32 1000, i32 1}'
 
 
 def spell(format: Format, shape: Shape = (), *, is_pointer: bool = False) -> str:
@@ -134,6 +135,10 @@ class Builder:
         opcode = "fcmp" if x.format.is_float else "icmp"
         return self.emit(f"{opcode} {condition} {x}, {y.name}", i1, x.shape)
 
+    def both(self, x: Value, y: Value) -> Value:
+        """The `and` of two flags. Code generation would not drop a true one from a branch."""
+        return y if x.bits == 1 else x if y.bits == 1 else self.binary("and", x, y)
+
     def invert(self, x: Value) -> Value:
         return self.binary("xor", x, from_bits(x.format, (1 << x.format.bits) - 1, x.shape))
 
@@ -209,8 +214,8 @@ class Builder:
         self.perform(f"br label %{to.label}")
         return self.blocks[-1]
 
-    def _fork(self, flag: Value, if_true: Block, if_false: Block) -> Block:
-        self.perform(f"br {flag}, label %{if_true.label}, label %{if_false.label}")
+    def _fork(self, flag: Value, if_true: Block, if_false: Block, hint: str = "") -> Block:
+        self.perform(f"br {flag}, label %{if_true.label}, label %{if_false.label}{hint}")
         return self.blocks[-1]
 
     def _phi(self, block: Block, edges: list[tuple[Value, Block]]) -> Value:
@@ -220,12 +225,19 @@ class Builder:
         return result
 
     def branch(
-        self, flag: Value, then: Callable[[], Values], otherwise: Callable[[], Values] = tuple
+        self,
+        flag: Value,
+        then: Callable[[], Values],
+        otherwise: Callable[[], Values] = tuple,
+        *,
+        is_likely: bool = False,
     ) -> Values:
         """What `then` builds if `flag` holds, and else what `otherwise` does."""
+        if flag.bits is not None:
+            return then() if flag.bits else otherwise()
         first, second, join = self.block("then"), self.block("else"), self.block("join")
         suspensions = self.suspensions
-        self._fork(flag, first, second)
+        self._fork(flag, first, second, _LIKELY * is_likely)
         self.blocks.append(first)
         if_true, first_end = then(), self.jump(join)
         second.follows_suspension = self.suspensions > suspensions

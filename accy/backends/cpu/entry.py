@@ -82,7 +82,7 @@ class _Function:
         self.count(Value("%first", u32), Value("%last", u32), (), lambda x: self.block(x, frames))
         b.perform("ret i1 true")
         reports = self.is_resumable or any(op.name in ("assert", "print") for op in self.ops)
-        needs = Needs(self.block_bytes, self.frame_bytes, self.is_resumable, reports)
+        needs = Needs(self.block_bytes, self.frame_bytes, self.lanes, self.is_resumable, reports)
         words = ", ".join(f"i64 {word:d}" for word in needs)
         return "\n".join(
             [

@@ -94,7 +94,7 @@ class Gang(Thread):
         if format.bits == 64:
             return ramp
         fits = self.b.compare(f"{sign_of(format)}le", ramp.first, format.max - self.lanes + 1)
-        return Ramp(ramp.first, self.b.binary("and", ramp.holds, fits))
+        return Ramp(ramp.first, self.b.both(ramp.holds, fits))
 
     def access(self, op: Op, mask: Value | None, move: Callable[[Value, Value], Values]) -> Values:
         """Call `move(index, mask)`, with a scalar index wherever the lanes' are adjacent."""
@@ -110,7 +110,9 @@ class Gang(Thread):
         if index_var not in self.ramps:
             return move(self.widen(index), mask)
         ramp = self.unwrapped(self.ramps[index_var])
-        return b.branch(ramp.holds, lambda: move(ramp.first, mask), lambda: move(index, mask))
+        return b.branch(
+            ramp.holds, lambda: move(ramp.first, mask), lambda: move(index, mask), is_likely=True
+        )
 
     def each_lane(self, flags: Value, initial: Values, work: Callable[..., Values]) -> Values:
         """Fold `work(thread, lane, *carries)` over the lanes whose flags are set, in order."""

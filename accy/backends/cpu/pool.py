@@ -39,7 +39,8 @@ class Pool:
     def __init__(self, object_file: bytes) -> None:
         self._library = Library(object_file)
         self._libc = ctypes.CDLL(None)
-        self.launch: Callable[[bytes, bytes, object], int] = _Launch(self._symbol("launch").value)
+        entry = self._library.address("launch")
+        self.launch: Callable[[bytes, bytes, object], int] = _Launch(entry)
         self._state = {name: self._symbol(name) for name in ("state", "mutex", "wakeup")}
         self._worker = self._symbol("worker")
         self._libc.pthread_key_create(self._symbol("memory_key"), self._libc.free)
@@ -52,17 +53,16 @@ class Pool:
 
     def _reset(self) -> None:
         """Start with no workers, as the child of a fork must."""
-        self.threads = 1
+        self.workers = 0
         self._lock = threading.Lock()
         ctypes.memset(self._state["state"], 0, STATE_BYTES)
         self._libc.pthread_mutex_init(self._state["mutex"], None)
         self._libc.pthread_cond_init(self._state["wakeup"], None)
 
-    def grow(self, threads: int) -> None:
-        """Start workers until there are `threads` with the caller, or the system refuses one."""
+    def grow(self, workers: int) -> None:
+        """Start workers until there are that many. Launches do without any that cannot start."""
         with self._lock:
-            handle = ctypes.c_void_p()
-            for _ in range(self.threads, threads):
-                if self._libc.pthread_create(ctypes.byref(handle), None, self._worker, None):
-                    break
-            self.threads = max(self.threads, threads)
+            handle = ctypes.byref(ctypes.c_void_p())
+            for ordinal in range(self.workers, workers):
+                self._libc.pthread_create(handle, None, self._worker, ctypes.c_void_p(ordinal))
+            self.workers = max(self.workers, workers)

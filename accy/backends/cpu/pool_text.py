@@ -63,8 +63,8 @@ unwrap.one:
   %i.next = add i64 %i, 1
   br label %unwrap
 choose:
-  %chunks = call i64 @word(ptr %job, i64 $chunks)
-  %several = icmp ugt i64 %chunks, 1
+  %workers = call i64 @word(ptr %job, i64 $workers)
+  %several = icmp ne i64 %workers, 0
   br i1 %several, label %take, label %alone
 take:
   %was = atomicrmw xchg ptr @taken, i64 1 acquire
@@ -105,7 +105,7 @@ finish:
   ret i64 %stopped
 }
 
-define ptr @worker(ptr %unused) nounwind {
+define ptr @worker(i64 %ordinal) nounwind {
 entry:
   br label %idle
 idle:
@@ -136,7 +136,13 @@ enter:
   atomicrmw add ptr @inside, i64 1 seq_cst
   %run = load atomic ptr, ptr @posted seq_cst, align 8
   %late = icmp eq ptr %run, null
-  br i1 %late, label %leave, label %help
+  br i1 %late, label %leave, label %offer
+offer:
+  %job.word = call i64 @word(ptr %run, i64 $JOB)
+  %job = inttoptr i64 %job.word to ptr
+  %workers = call i64 @word(ptr %job, i64 $workers)
+  %needed = icmp ult i64 %ordinal, %workers
+  br i1 %needed, label %help, label %leave
 help:
   call void @work(ptr %run)
   br label %leave
@@ -166,8 +172,9 @@ entry:
   %exhausted = icmp eq ptr %memory, null
   br i1 %exhausted, label %stop, label %claim
 claim:
-  %id = atomicrmw add ptr %run, i64 1 monotonic
-  %stopped = load atomic i64, ptr %run.stopped monotonic, align 8
+  ; Looking first means that every chunk before a faulty one runs.
+  %stopped = load atomic i64, ptr %run.stopped acquire, align 8
+  %id = atomicrmw add ptr %run, i64 1 acq_rel
   %exists = icmp ult i64 %id, %chunks
   %healthy = icmp eq i64 %stopped, 0
   %wanted = and i1 %exists, %healthy
@@ -194,7 +201,7 @@ schedule:
   br i1 %ran, label %claim, label %stop
 stop:
   %why = phi i64 [$out_of_memory, %entry], [1, %call], [1, %schedule]
-  atomicrmw umax ptr %run.stopped, i64 %why monotonic
+  atomicrmw umax ptr %run.stopped, i64 %why release
   br label %finish
 finish:
   call i64 @swap_float_state(i64 %callers)

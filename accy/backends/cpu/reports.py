@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from accy.backends.cpu.abi import WORD
+from accy.backends.cpu.warps import SHORT_WARP
 from accy.ir import AccyError, Dim3, Op, Var, f32
 
 
@@ -17,6 +18,7 @@ class Reports:
 
     kernel: str
     ops: Sequence[Op]
+    grid: Dim3
     block: Dim3
     lines: list[tuple[Dim3, str]] = field(default_factory=list)
     faults: list[tuple[Dim3, AccyError]] = field(default_factory=list)
@@ -28,14 +30,10 @@ class Reports:
             return
         width, height, _ = self.block
         thread = rank % width, rank // width % height, rank // (width * height)
-        who = f"thread {thread} of block {(x, y, z)}"
-        if op.name == "assert":
-            kind, what = "assertion", f"{op.attrs['message']}, in {who}"
-        elif op.name == "barrier":
-            kind, what = "divergent_barrier", f"{who} waits at a barrier that others do not reach"
-        else:
-            kind, what = "divergent_barrier", f"{who} is at a warp op that other lanes do not reach"
-        self.faults.append(((z, y, x), AccyError(kind, f"{self.kernel}: {what}", op.source)))
+        who = f"thread {_position(thread, self.block)} of block {_position((x, y, z), self.grid)}"
+        kind, deed = _fault(op)
+        error = AccyError(kind, f"in kernel {self.kernel!r}, {who} {deed}", op.source)
+        self.faults.append(((z, y, x), error))
 
     def deliver(self) -> None:
         """Print the lines, and raise the fault of the earliest block that had one."""
@@ -43,6 +41,21 @@ class Reports:
             print(line)
         if self.faults:
             raise min(self.faults, key=lambda entry: entry[0])[1]
+
+
+def _position(ids: Dim3, extents: Dim3) -> str:
+    return str(ids[0] if extents[1:] == (1, 1) else ids)
+
+
+def _fault(op: Op) -> tuple[str, str]:
+    """The kind of error, and what the thread did."""
+    if op.name == "barrier":
+        return "divergent_barrier", "reaches a barrier, but not every thread of its block does"
+    if op.name == "warp_barrier":
+        return "divergent_barrier", "reaches a warp op, but not every lane of its warp does"
+    if op.attrs["message"] == SHORT_WARP:
+        return "divergent_barrier", SHORT_WARP
+    return "assertion", f"fails an assertion: {op.attrs['message']}"
 
 
 def _line(op: Op, words: int) -> str:

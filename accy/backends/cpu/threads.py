@@ -123,7 +123,10 @@ def _while(thread: Thread, op: Op, *initial: Value) -> Values:
 
 def has_trips(b: Builder, lower: Value, upper: Value, step: Value) -> Value:
     sign = sign_of(lower.format)
-    return b.binary("and", b.compare(f"{sign}lt", lower, upper), b.compare(f"{sign}gt", step, 0))
+    is_ahead = b.compare(f"{sign}lt", lower, upper)
+    if step.bits is not None and 0 < step.bits <= step.format.max:
+        return is_ahead
+    return b.both(is_ahead, b.compare(f"{sign}gt", step, 0))
 
 
 def _for(
@@ -143,7 +146,7 @@ def _for(
         trips = b.binary("add", b.binary("udiv", span, step), 1)
         return b.loop((trips, lower, *initial), trip)[2:]
 
-    return b.branch(has_trips(b, lower, upper, step), run, lambda: initial)
+    return b.branch(has_trips(b, lower, upper, step), run, lambda: initial, is_likely=True)
 
 
 def _print(thread: Thread, op: Op, *values: Value) -> None:

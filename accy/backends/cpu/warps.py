@@ -13,6 +13,8 @@ from accy.kernel.memory import Buffer
 from accy.kernel.values import Value, thread_rank
 from accy.tracing.elementwise import maximum, minimum, select, trunc
 
+SHORT_WARP = f"reaches an mma in a warp of fewer than {WARP} threads"
+
 _ROWS, _COLUMNS, _MOST_DEPTH = 16, 8, 16
 _MATRIX_WORDS = (_ROWS + _COLUMNS) * _MOST_DEPTH
 
@@ -66,7 +68,8 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
     """The exchange holds the warp's rows of `a`, then its columns of `b`."""
     core, is_tf32 = target.tensor_core, a.format is f32
     pair, depth, block = (1, 8, core.tf32_block) if is_tf32 else (2, 16, core.half_block)
-    first, lane, _ = _place()
+    first, lane, lanes = _place()
+    k.assert_(lanes == WARP, SHORT_WARP)  # noqa: PT009
     group, member = lane // 4, lane % 4
     matrices = first // WARP * _MATRIX_WORDS
 
@@ -102,7 +105,8 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
         wide = total.astype(f64)
         least = maximum(_unit(wide, c.format), 2.0**-500)
         scale = 2.0**core.alignment_bits / k.for_loop(start, start + block, 1, least, largest)
-        exact: Value = k.for_loop(start, start + block, 1, trunc(wide * scale), add_product) / scale
+        products = k.for_loop(start, start + block, 1, wide.full(0), add_product)
+        exact: Value = (products + trunc(wide * scale)) / scale
         return exact.astype(c.format, rounding="toward_zero" if c.format is f32 else "nearest_even")
 
     result: Value = k.for_loop(lane.full(0), depth, block, c, add_block)
@@ -113,7 +117,8 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
 def _unit(x: Value, format: Format) -> Value:
     """Two to the exponent that `x`, an f64, has in `format`. It is finite, and 0 for a zero."""
     power = (x.bitcast(u64) & (0x7FF << f64.fraction_bits)).bitcast(f64)
-    return select(x == 0, 0, minimum(maximum(power, 2.0**format.min_exponent), 2.0**128))
+    clamped: Value = minimum(maximum(power, 2.0**format.min_exponent), 2.0**128)
+    return select(x == 0, x.full(0), clamped)
 
 
 WARP_OPS = {
