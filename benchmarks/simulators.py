@@ -6,6 +6,7 @@ would take hours: it runs one block at a time, so its rate does not depend on th
 
 from __future__ import annotations
 
+import importlib
 import os
 import time
 from collections.abc import Callable
@@ -25,6 +26,9 @@ BLOCK = 256
 TILE = 16
 DEPTH = 64
 REPEATS = 3
+
+# Numba's simulator looks for this among a kernel's globals, to put its own module there.
+cuda: Any = None
 
 
 @dataclass(frozen=True)
@@ -78,18 +82,17 @@ def tiled_product(out: k.Buffer, a: k.Buffer, b: k.Buffer) -> None:
         a_tile[y * TILE + x] = a[row * DEPTH + start + x]
         b_tile[y * TILE + x] = b[(start + y) * cols + col]
         k.barrier()
-        total = k.for_loop(zero, TILE, 1, total, add_product)
+        after: k.Value = k.for_loop(zero, TILE, 1, total, add_product)
         k.barrier()
-        return total
+        return after
 
     out[row * cols + col] = k.for_loop(zero, DEPTH, TILE, 0.0, add_tile)
 
 
 def _numba_kernels() -> tuple[Any, Any]:
-    # The simulator swaps the global `cuda` of a kernel's module for its own.
     global cuda
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
-    from numba import cuda
+    cuda = importlib.import_module("numba.cuda")
 
     def block_sums(out: Any, x: Any) -> None:
         thread = cuda.threadIdx.x

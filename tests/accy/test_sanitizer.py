@@ -486,22 +486,26 @@ def test_spinning_on_a_plain_load_is_a_race(device):
     assert fault(device, body).kind == "race"
 
 
-ENDLESS = {
-    "a flag that nobody sets": lambda out, x: wait_for(x, 0),
-    "a true test": lambda out, x: out.store(
-        tid(), k.while_loop(lambda _: x[0] == 0, lambda i: i + 1, 0)
-    ),
-    "a counter that steps over its bound": lambda out, x: out.store(
-        tid(), k.while_loop(lambda i: i != 7, lambda i: i + 2, 0)
-    ),
-}
+def test_waiting_for_a_flag_that_nobody_sets_times_out(device):
+    assert fault(device, lambda out, flags: wait_for(flags, 0), grid=2).kind == "timeout"
 
 
-@pytest.mark.parametrize("name", ENDLESS)
-def test_an_endless_loop_times_out(device, name):
-    assert fault(device, ENDLESS[name], block=2).kind == "timeout"
+# These run through the whole budget of trips, which takes the emulator half a minute.
+whole_budget = pytest.mark.parametrize(
+    "device", ["interp", pytest.param("emu", marks=pytest.mark.slow)], indirect=True
+)
 
 
+@whole_budget
+@pytest.mark.parametrize("test", [lambda i, x: x[0] == 0, lambda i, x: i != 7])
+def test_a_loop_that_counts_for_ever_times_out(device, test):
+    def body(out, x):
+        out[tid()] = k.while_loop(lambda i: test(i, x), lambda i: i + 2, 0)
+
+    assert fault(device, body, block=2).kind == "timeout"
+
+
+@whole_budget
 def test_a_long_loop_does_not_time_out(device):
     def body(out, x):
         out[0] = k.while_loop(lambda i: i < 600_000, lambda i: i + 1, 0)

@@ -23,8 +23,8 @@ class _Place(NamedTuple):
     """Where an access goes. If a mask turns some of it off, `chosen` lists the rest in `shape`."""
 
     who: Access
-    index: Lanes
-    count: int
+    at: Lanes
+    adjacent: int
     doubt: Lanes | None
     chosen: tuple[Array, ...] | None = None
     shape: tuple[int, ...] = ()
@@ -49,7 +49,9 @@ def _place(
     who, at = machine.who(op), machine.pick(machine.values[index])
     count = 0 if op.operands[1].shape else elements
     flags = np.True_ if mask is None else machine.pick(machine.values[mask])
-    doubt = _steering(machine, who, op, index, mask, flags) if machine.is_careful else None
+    doubt = None
+    if machine.is_careful and (mask is not None or machine.marks[index] is not None):
+        doubt = _steering(machine, who, op, index, mask, flags)
     is_whole = mask is None or np.count_nonzero(flags) == flags.size
     if op.attrs.get("aligned"):
         is_on = flags.any(axis=0) if flags.ndim == 2 else flags
@@ -92,7 +94,7 @@ def _load(wired: Wired) -> Step:
         place = _place(machine, op, memory, index, mask, elements)
         value, marks = np.empty(0, memory.dtype), None
         if place.who.lanes.size:
-            value, marks = memory.load(place.who, place.index, place.count)
+            value, marks = memory.load(place.who, place.at, place.adjacent)
             if machine.doubts:
                 marks = machine.doubts.loaded(op.operands[0], value, marks)
         if place.chosen is not None:
@@ -108,10 +110,8 @@ def _load(wired: Wired) -> Step:
 
 def _store(wired: Wired) -> Step:
     op = wired.op
-    buffer, index, value, mask = (*wired.operands, None)[:4]
-    assert buffer is not None
-    assert index is not None
-    assert value is not None
+    buffer, index, value, *guard = wired.operands
+    mask = guard[0] if guard else None
     elements = sum(op.operands[2].shape)
 
     def step(machine: Machine) -> None:
@@ -120,7 +120,7 @@ def _store(wired: Wired) -> Step:
         if place.who.lanes.size:
             values = place.take(machine.pick(machine.values[value]))
             marks = place.take(machine.pick(machine.marks[value]))
-            memory.store(place.who, place.index, values, marks, place.count)
+            memory.store(place.who, place.at, values, marks, place.adjacent)
 
     return step
 

@@ -94,7 +94,7 @@ def fma(a: Lanes, b: Lanes, c: Lanes, rounding: Rounding = "nearest_even") -> La
 
 def fma_f32(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """`fma` of f32 to nearest even. Going through f64 can be wrong only at a midpoint of f32."""
-    product = a.astype(np.float64) * b
+    product, c = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = product + c
     result = total.astype(np.float32)
     low = total.view(np.int64) & _BELOW_F32_MIDPOINT
@@ -104,10 +104,10 @@ def fma_f32(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     if not np.count_nonzero(doubtful):
         return result
     if result.size < 1024:
-        return to_odd(*two_sum(product, widen(c))).astype(np.float32)
+        return to_odd(*two_sum(product, c)).astype(np.float32)
     at = np.nonzero(doubtful)
     product, c = (np.broadcast_to(term, result.shape)[at] for term in (product, c))
-    result[at] = to_odd(*two_sum(product, widen(c)))
+    result[at] = to_odd(*two_sum(product, c))
     return result
 
 

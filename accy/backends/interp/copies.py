@@ -19,7 +19,7 @@ class _Copy(NamedTuple):
     to: Memory
     elements: Array
     source: Memory
-    index: Array
+    origin: Array
     taken: Array
     group: Array
     since: int
@@ -27,7 +27,7 @@ class _Copy(NamedTuple):
     def part(self, chosen: Array) -> _Copy:
         arrays = {
             name: getattr(self, name)[..., chosen]
-            for name in ("elements", "index", "taken", "group")
+            for name in ("elements", "origin", "taken", "group")
         }
         return self._replace(who=self.who._replace(lanes=self.who.lanes[chosen]), **arrays)
 
@@ -95,4 +95,4 @@ def _finish(copy: _Copy) -> None:
     copy.to.finish_copy(copy.who, copy.elements)
     if copy.source.allocation.shadow:
         for length, chosen, reader in _by_length(copy.who, copy.taken):
-            copy.source.finish_reading(reader, copy.index[chosen], length, copy.since)
+            copy.source.finish_reading(reader, copy.origin[chosen], length, copy.since)

@@ -26,9 +26,9 @@ class Doubts:
     """What one launch has found out about its buffers. `owners` unites those that overlap."""
 
     owners: dict[Var, Var]
+    updates: frozenset[tuple[Var, str]]
     undecided: set[Var] = field(default_factory=set)
     contended: set[Var] = field(default_factory=set)
-    atomic_kinds: dict[Var, set[str]] = field(default_factory=dict)
     _steered: set[Op] = field(default_factory=set)
 
     @property
@@ -55,12 +55,9 @@ class Doubts:
 
     def left(self, op: Op, found: Lanes, value: Lanes, now: Lanes) -> Lanes | None:
         """The marks that an atomic adds to its elements, which hold `now`."""
-        owner, kind, is_float = (
-            self.owners[op.operands[0]],
-            op.attrs["kind"],
-            op.result.format.is_float,
-        )
-        kinds = self.atomic_kinds[owner]
+        owner, kind = self.owners[op.operands[0]], op.attrs["kind"]
+        kinds = {each for buffer, each in self.updates if self.owners[buffer] is owner}
+        is_float = op.result.format.is_float
         commutes = kinds == {kind} and kind not in ("exchange", "cas")
         if owner in self.contended and (not commutes or (is_float and kind == "add")):
             return _UNDECIDED
@@ -89,4 +86,4 @@ def computed(
                 is_certain = (x != x) & (its <= ANY_NAN) & (merged == UNDECIDED)
                 merged = np.where(is_certain, ANY_NAN, merged)
         return merge(merged, is_nan.astype(np.int64) * ANY_NAN)
-    return merged if merged is not None and merged.any() else None
+    return merged

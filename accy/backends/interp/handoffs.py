@@ -18,6 +18,7 @@ from accy.ir import WARP, Array
 
 NOTHING = 0
 _SEARCHES_KEPT = 64
+_DIRECT_STEPS = 6
 
 
 class Kind(IntEnum):
@@ -89,6 +90,24 @@ class Graph:
         earlier = joined[latest[positions[follows] - 1]]
         self.add(Node(Kind.JOIN, earlier, nodes[follows], times[follows]))
         return np.where(latest >= starts, joined[latest], NOTHING)
+
+    def orders_directly(self, known: Array, threads: Array, events: Array) -> Array:
+        """Like `orders` for many accesses at once, but it tries only the latest device fences."""
+        is_ordered = np.zeros(len(known), bool)
+        blocks, ranks = np.divmod(threads, self.block_threads)
+        for _ in range(_DIRECT_STEPS):
+            node = Node(*self._nodes[known].T)
+            is_open = (node.kind == Kind.JOIN) | (node.is_device_wide != 0)
+            block, rank = np.divmod(node.thread, self.block_threads)
+            time = np.where(rank // WARP == ranks // WARP, node.warp_time, 0)
+            time = np.where(rank == ranks, node.time, np.maximum(time, node.block_time))
+            is_ordered |= (
+                is_open & (node.kind == Kind.RELEASE) & (block == blocks) & (events < time)
+            )
+            known = np.where(is_open & ~is_ordered, node.offered, NOTHING)
+            if not known.any():
+                break
+        return is_ordered
 
     def orders(self, known: int, thread: int, event: int) -> bool:
         """Whether an access by `thread` comes before those of a thread that knows `known`."""

@@ -88,9 +88,7 @@ class _Attempt:
         self.storages = {var: x for var, x in self.given.items() if isinstance(x, Storage)}
         self.owners = self._owners()
         self.written = {self.owners[var] for var in routine.written}
-        self.doubts = Doubts(self.owners) if tracks_exemptions else None
-        for var, kind in routine.updates if self.doubts else ():
-            self.doubts.atomic_kinds.setdefault(self.owners[var], set()).add(kind)
+        self.doubts = Doubts(self.owners, routine.updates) if tracks_exemptions else None
         self.context = Context(routine.target, self.doubts)
 
     def _owners(self) -> dict[Var, Var]:
@@ -178,9 +176,10 @@ class _Attempt:
         return Machine(batch, self.routine.blocks, registers, values, self.context)
 
     def _learn(self, machine: Machine) -> None:
-        for var in self.written if self.doubts else ():
+        if not self.doubts:
+            return
+        for var in self.written:
             shadow = machine.values[self.routine.listing.registers[var]].allocation.shadow
-            assert self.doubts
             if shadow and shadow.is_contended:
                 self.doubts.contended.add(var)
             if shadow and shadow.is_handed_over:

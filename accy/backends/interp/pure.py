@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from itertools import repeat
+from operator import is_not, itemgetter
 
 import numpy as np
 
@@ -35,7 +37,7 @@ def _extract(vector: Lanes, lane: int) -> Lanes:
     return element[0] if element.shape == (1,) else element
 
 
-def _insert(vector: Lanes, element: Lanes, lane: int, count: int) -> Array:
+def _insert(vector: Lanes, element: Lanes, lane: int, count: int) -> Lanes:
     return np.where(np.arange(count)[:, None] == lane, element, vector)
 
 
@@ -64,7 +66,7 @@ def _marks(op: Op, function: Function, values: list[Lanes], marks: list[Lanes | 
     # One sure operand can settle an `and` or an `or`, as in `is_inside & (x > 0)`.
     settling = values[0].dtype.type(0) if op.name == "and" else ~values[0].dtype.type(0)
     a, b = ((v == settling) & (m == DECIDED) for v, m in zip(values, filled(marks), strict=True))
-    return np.where(a | b, DECIDED, merge(*marks))
+    return np.where(a | b, DECIDED, np.maximum(*filled(marks)))
 
 
 def _prepare(wired: Wired) -> Step:
@@ -75,43 +77,37 @@ def _prepare(wired: Wired) -> Step:
         function = scalar_function(op.name, op.operands[0].format, op.attrs)
     can_discard = op.name in (*_MOVERS, "select", "and", "or")
 
-    def careful(machine: Machine) -> None:
-        values = [machine.values[each] for each in operands]
+    makes_nans = op.result.format.is_float and not can_discard
+    is_estimate = op.name == "estimate"
+
+    def careful(machine: Machine, value: Lanes) -> None:
         marks = [machine.marks[each] for each in operands]
-        value = function(*values)
-        if not can_discard:
-            kept = computed(op, values, marks, value) if machine.doubts else merge(*marks)
-        elif all(each is None for each in marks):
-            kept = None
-        else:
+        is_free = machine.doubts and makes_nans and (is_estimate or _has_nan(value))
+        if not is_free and not any(map(is_not, marks, repeat(None))):
+            return machine.assign(result, value)
+        values = [machine.values[each] for each in operands]
+        if can_discard:
             kept = _marks(op, function, values, marks)
-            kept = kept if np.count_nonzero(kept) else None
-        machine.assign(result, value, kept)
-
-    return _with_short_cut(function, operands, result, careful)
-
-
-def _with_short_cut(
-    function: Function, operands: Sequence[int], result: int, careful: Step
-) -> Step:
-    """Most of a small batch's time goes on these few lines, so two operands get their own."""
-    first, last = operands[0], operands[-1]
-
-    def binary(machine: Machine) -> None:
-        if machine.is_careful:
-            careful(machine)
         else:
-            values = machine.values
-            values[result] = function(values[first], values[last])
+            kept = computed(op, values, marks, value) if machine.doubts else merge(*marks)
+        return machine.assign(result, value, kept if kept is not None and kept.any() else None)
 
-    def general(machine: Machine) -> None:
+    fetch = itemgetter(*operands)
+    is_unary = len(operands) == 1
+
+    def step(machine: Machine) -> None:
+        values = machine.values
+        value = function(fetch(values)) if is_unary else function(*fetch(values))
         if machine.is_careful:
-            careful(machine)
+            careful(machine, value)
         else:
-            values = machine.values
-            values[result] = function(*[values[each] for each in operands])
+            values[result] = value
 
-    return binary if len(operands) == 2 else general
+    return step
+
+
+def _has_nan(value: Lanes) -> bool:
+    return bool(np.count_nonzero(value != value))
 
 
 ELEMENTARY = frozenset(name for name, row in SCALAR_OPS.items() if row.elementary)

@@ -256,7 +256,8 @@ class Shadow:
         """Check an access against the last write, unfinished copies, and `rivals`."""
         if touch.size < self.granule:
             self._refine(touch.size)
-        has_writes = self._latest_write >= max(self.settled, 1)
+        horizon = max(self.settled, 1)
+        has_writes = self._latest_write >= horizon
         live = [crowd for crowd in rivals if crowd.is_live()]
         if not (has_writes or live or self.unfinished_copies):
             return
@@ -266,7 +267,7 @@ class Shadow:
             self._refuse(self._arrays["unfinished"][cells], cells, lanes)
         if has_writes:
             stamps = self._arrays["writes"][cells]
-            if np.count_nonzero(stamps):
+            if (stamps & EVENT_MASK).max() >= horizon:
                 self.require_order(stamps, cells, lanes, batch)
         for crowd in live:
             crowd.check(cells, lanes, batch)

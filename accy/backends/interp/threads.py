@@ -183,9 +183,12 @@ class Batch:
         known = self.known[lanes]
         if not known.all():
             return int(np.argmin(known != NOTHING))
-        cases, positions = np.unique(np.stack([known, stamps]), axis=1, return_index=True)
-        for node, stamp, position in zip(*cases.tolist(), positions.tolist(), strict=True):
-            if not self.grid.handoffs.orders(node, stamp >> THREAD_SHIFT, stamp & EVENT_MASK):
+        graph, threads, events = self.grid.handoffs, stamps >> THREAD_SHIFT, stamps & EVENT_MASK
+        rest = np.flatnonzero(~graph.orders_directly(known, threads, events))
+        cases = np.stack([known[rest], threads[rest], events[rest]], axis=1)
+        cases, positions = np.unique(cases, axis=0, return_index=True)
+        for case, position in zip(cases.tolist(), rest[positions].tolist(), strict=True):
+            if not graph.orders(*case):
                 return int(position)
         return None
 

@@ -79,7 +79,7 @@ def _mma(wired: Wired) -> Step:
         is_short = who.pick(machine.batch.rank_of) >= threads - threads % WARP
         if is_short.any():
             detail = f" in a warp of {threads % WARP} threads, but it needs all {WARP}."
-            raise who.fault("divergent_barrier", *who.first(is_short), "reaches the mma", detail)
+            raise who.fault("divergent_barrier", who.first(is_short)[0], "reaches the mma", detail)
 
         def fragments(values: list[Lanes]) -> list[Array]:
             shapes = ((*var.shape, len(who.lanes)) for var in op.operands)
@@ -88,14 +88,14 @@ def _mma(wired: Wired) -> Step:
         a, b, c = fragments([machine.values[each] for each in wired.operands])
         total = tensor_core.mma(a, b, c, machine.context.target.tensor_core)
         given, marks = [machine.marks[each] for each in wired.operands], None
-        if machine.doubts or any(each is not None for each in given):
-            given = fragments(filled(given))
-            if machine.doubts:
-                given = list(map(_beyond_model, (a, b, c), given))
-            marks = tensor_core.reach(*given, pair=pair)
-            if machine.doubts:
-                marks = merge(marks, UNDECIDED * ((total == 0) & np.signbit(c + total)))
-                marks = merge(marks, ANY_NAN * (total != total))
+        if machine.doubts:
+            x, y, z = map(_beyond_model, (a, b, c), fragments(filled(given)))
+            has_open_sign = (total == 0) & np.signbit(c)
+            own = np.where(has_open_sign, UNDECIDED, ANY_NAN * (total != total))
+            marks = merge(tensor_core.reach(x, y, z, pair), own)
+        elif any(each is not None for each in given):
+            x, y, z = fragments(filled(given))
+            marks = tensor_core.reach(x, y, z, pair)
         machine.assign(result, machine.spread(total), machine.spread(marks))
 
     return step

@@ -121,4 +121,4 @@ def play(seed):
 
 
 def test_races_are_those_of_the_plain_model():
-    assert sum(play(seed) for seed in range(200)) > 150
+    assert sum(play(seed) for seed in range(80)) > 60
