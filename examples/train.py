@@ -12,17 +12,15 @@ import accy
 TEXT = "a compiler is judged by the numbers that it gives. "
 LETTERS = sorted(set(TEXT))
 
-BATCH, CONTEXT, WIDTH, HEADS, HIDDEN = 8, 8, 16, 2, 32
+BATCH, CONTEXT, WIDTH, HEADS, HIDDEN = 4, 8, 8, 2, 16
 DEPTH = WIDTH // HEADS
-RATE = 0.3
+RATE = 0.2
 
 # The axes of each weight. A projection sums over those that its input has too.
 WEIGHTS = {
     "embedding": {"letter": len(LETTERS), "width": WIDTH},
     "position": {"time": CONTEXT, "width": WIDTH},
-    "query": {"width": WIDTH, "head": HEADS, "depth": DEPTH},
-    "key": {"width": WIDTH, "head": HEADS, "depth": DEPTH},
-    "value": {"width": WIDTH, "head": HEADS, "depth": DEPTH},
+    "attend": {"width": WIDTH, "role": 3, "head": HEADS, "depth": DEPTH},
     "mix": {"head": HEADS, "depth": DEPTH, "width": WIDTH},
     "up": {"width": WIDTH, "hidden": HIDDEN},
     "down": {"hidden": HIDDEN, "width": WIDTH},
@@ -41,10 +39,10 @@ def softmax(x, axis):
 
 
 def attention(params, x):
-    past = x.rename(time="past")
-    query = x.contract(params["query"], "width")
-    key = past.contract(params["key"], "width")
-    value = past.contract(params["value"], "width")
+    roles = x.contract(params["attend"], "width")
+    query = roles.slice(role=0)
+    key = roles.slice(role=1).rename(time="past")
+    value = roles.slice(role=2).rename(time="past")
 
     time = accy.iota(accy.i32, "time", time=CONTEXT)
     scores = query.contract(key, "depth") / math.sqrt(DEPTH)
@@ -97,6 +95,6 @@ def train(steps, device="cpu"):
 
 
 if __name__ == "__main__":
-    for count, value in enumerate(train(501)):
-        if count % 50 == 0:
-            print(f"step {count:3}  loss {value:.3f}")
+    for count, value in enumerate(train(2001)):
+        if count % 200 == 0:
+            print(f"step {count:4}  loss {value:.3f}")

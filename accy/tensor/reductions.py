@@ -45,7 +45,7 @@ def reduce(
     """Combine `init`, once, with the elements along `axes`."""
     extents(x, axes)
     wide = accumulator(x.format, accumulate, op)
-    is_zero = not isinstance(init, Node) and isinstance(init, int) and init == 0
+    is_zero = isinstance(init, int) and init == 0  # which needs no conversion
     start = full(wide, 0) if is_zero else scalar(init, x.format, "init").astype(wide)
     axes = tuple(sorted(integers(axes, "an axis")))
     return emit("reduce", x.astype(wide), start, op=op, axes=axes).astype(x.format)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from accy.ir import Op, Program, Region, Type, Var
 from accy.tensor.positional import Node, emit_all, nodes, vars_of
 from accy.tracing import current_trace, inline, prune
+
+T = TypeVar("T")
 
 
 def type_of(var: Var) -> Type:
@@ -20,6 +22,25 @@ def build(types: Iterable[Type], body: Callable[[list[Node]], Iterable[Node]]) -
 
 def run(region: Region, arguments: Sequence[Node]) -> list[Node]:
     return nodes(inline(current_trace("graph"), region, vars_of(arguments)))
+
+
+def interpret(
+    region: Region,
+    arguments: Sequence[T],
+    captured: Callable[[Node], T],
+    rule: Callable[[Op, list[T]], Sequence[T]],
+) -> list[T]:
+    """What `region` yields when `rule` stands for each op, on values of the caller's own kind."""
+    trace = current_trace("graph")
+    values = dict(zip(region.params, arguments, strict=True))
+
+    def read(vars: Iterable[Var]) -> list[T]:
+        return [values[var] if var in values else captured(Node(trace, var)) for var in vars]
+
+    for op in region.ops:
+        with trace.at(op.source):
+            values.update(zip(op.results, rule(op, read(op.operands)), strict=True))
+    return read(region.yields)
 
 
 def copied(region: Region) -> Region:

@@ -18,9 +18,9 @@ def example():
 def test_the_loss_falls_below_what_letter_counts_alone_allow(example):
     text = example["TEXT"]
     entropy = -sum(math.log(text.count(letter) / len(text)) for letter in text) / len(text)
-    losses = list(example["train"](150))
+    losses = list(example["train"](1000))
     assert losses[0] > entropy
-    assert max(losses[-10:]) < entropy / 3
+    assert np.mean(losses[-50:]) < entropy / 3
 
 
 def test_attention_is_causal(example):

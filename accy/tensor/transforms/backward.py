@@ -9,7 +9,7 @@ from typing import TypeAlias
 from accy.ir import Op, Region, Type, Var
 from accy.tensor.positional import Node, emit_all, full
 from accy.tensor.reductions import accumulator
-from accy.tensor.regions import again, build, type_of
+from accy.tensor.regions import again, build, interpret, type_of
 from accy.tensor.transforms.cotangents import COTANGENTS, Use, not_linear
 from accy.tensor.transforms.reach import Flags, all_results, either, settled, upstream
 from accy.tensor.transforms.tangents import summed
@@ -22,35 +22,28 @@ Sparse: TypeAlias = Sequence[Node | None]
 def backward(region: Region, arguments: Sparse, cotangents: Sparse) -> tuple[Sparse, Sparse]:
     """The yields that are not linear, and the cotangents of the parameters that are."""
     trace = current_trace("graph")
-    values = dict(zip(region.params, arguments, strict=True))
-
-    def read(vars: Iterable[Var]) -> list[Node | None]:
-        return [values[var] if var in values else Node(trace, var) for var in vars]
-
-    linear = []
-    for op in region.ops:
-        operands = read(op.operands)
-        if all(_flags(operands)):
-            with trace.at(op.source):
-                values.update(zip(op.results, again(op, _present(operands)), strict=True))
-        else:
-            linear.append(op)
-            values.update(dict.fromkeys(op.results))
-
+    linear: list[tuple[Op, Sparse]] = []
     sums: dict[Var, Node | None] = {}
 
-    def add(vars: Sequence[Var], shares: Sparse) -> None:
-        for var, value, share in zip(vars, read(vars), shares, strict=True):
+    def evaluate(op: Op, xs: Sparse) -> Sparse:
+        if all(_flags(xs)):
+            return again(op, _present(xs))
+        linear.append((op, xs))
+        return [None] * len(op.results)
+
+    def add(vars: Sequence[Var], values: Sparse, shares: Sparse) -> None:
+        for var, value, share in zip(vars, values, shares, strict=True):
             if value is None and type_of(var).size:
                 sums[var] = summed([sums.get(var), share])
 
-    add(region.yields, cotangents)
-    for op in reversed(linear):
+    yields = interpret(region, arguments, lambda x: x, evaluate)
+    add(region.yields, yields, cotangents)
+    for op, xs in reversed(linear):
         cts = [sums.pop(var, None) for var in op.results]
         if any(_flags(cts)):
             with trace.at(op.source):
-                add(op.operands, COMPOUND.get(op.name, _simple)(op, read(op.operands), cts))
-    return read(region.yields), [sums.get(var) for var in region.params]
+                add(op.operands, xs, COMPOUND.get(op.name, _simple)(op, xs, cts))
+    return yields, [sums.get(var) for var in region.params]
 
 
 def _flags(values: Sparse) -> list[bool]:

@@ -19,9 +19,8 @@ from accy.tensor.positional import (
     move_axis,
 )
 from accy.tensor.reductions import merged_last, product
-from accy.tensor.regions import again, build, type_of
+from accy.tensor.regions import again, build, interpret, type_of
 from accy.tensor.transforms.reach import Flags, all_results, downstream, either, settled
-from accy.tracing import current_trace
 from accy.tracing.elementwise import select
 
 
@@ -44,25 +43,21 @@ Rule: TypeAlias = Callable[[Op, Operands, int], Node]
 
 def batch(region: Region, arguments: Operands, size: int) -> list[Mapped]:
     """What `region` yields for each of a batch of arguments. Captures are shared."""
-    trace = current_trace("graph")
-    values = dict(zip(region.params, arguments, strict=True))
 
-    def read(vars: Iterable[Var]) -> list[Mapped]:
-        return [values.get(var) or Mapped(Node(trace, var), False) for var in vars]
+    def rule(op: Op, xs: Operands) -> list[Mapped]:
+        if not any(_flags(xs)):
+            return list(map(_shared, again(op, [x.value for x in xs])))
+        if size == 0:
+            return [Mapped(full(var.format, 0, (0, *var.shape))) for var in op.results]
+        if op.name in COMPOUND:
+            return COMPOUND[op.name](op, xs, size)
+        return [Mapped(BATCHED[op.name](op, xs, size))]
 
-    for op in region.ops:
-        xs = read(op.operands)
-        with trace.at(op.source):
-            if not any(_flags(xs)):
-                ys = [Mapped(y, False) for y in again(op, [x.value for x in xs])]
-            elif size == 0:
-                ys = [Mapped(full(var.format, 0, (0, *var.shape))) for var in op.results]
-            elif op.name in BATCHED:
-                ys = [Mapped(BATCHED[op.name](op, xs, size))]
-            else:
-                ys = COMPOUND[op.name](op, xs, size)
-        values.update(zip(op.results, ys, strict=True))
-    return read(region.yields)
+    return interpret(region, arguments, _shared, rule)
+
+
+def _shared(x: Node) -> Mapped:
+    return Mapped(x, is_batched=False)
 
 
 def _flags(xs: Operands) -> list[bool]:

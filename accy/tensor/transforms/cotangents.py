@@ -155,7 +155,8 @@ def _dot(ct: Node, use: Use) -> Node:
     other = move_axis(use.known(1 - use.position), ct.rank - 1, ct.rank - 2)
     # A cotangent that was just widened loses nothing by staying narrow, where products are faster.
     maker = ct.trace.producers.get(ct.var)
-    if maker and maker.name == "convert" and maker.operands[0].format is other.format:
+    is_exact = maker and maker.name == "convert" and not maker.attrs["saturate"]
+    if maker and is_exact and maker.operands[0].format is other.format:
         factor = ct.like(maker.operands[0])
     else:
         factor, other = ct, other.astype(ct.format)

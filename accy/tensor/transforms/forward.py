@@ -15,10 +15,9 @@ from accy.ir import AccyError, Op, Region, Var, find_custom_call, flatten
 from accy.tensor.axes import numbered
 from accy.tensor.named import Tensor, conformed, named
 from accy.tensor.positional import Node, emit_all
-from accy.tensor.regions import again, build, copied, type_of, yielding
+from accy.tensor.regions import again, build, copied, interpret, type_of, yielding
 from accy.tensor.transforms.reach import Flags, downstream, either, settled, upstream
 from accy.tensor.transforms.tangents import TANGENTS, Dual, differentiable_results, summed
-from accy.tracing import current_trace
 
 T = TypeVar("T")
 Duals: TypeAlias = Sequence[Dual]
@@ -26,34 +25,22 @@ Duals: TypeAlias = Sequence[Dual]
 
 def forward(region: Region, arguments: Duals, wanted: Flags, apart: bool) -> list[Dual]:
     """What `region` yields, with tangents for the `wanted` yields. Captures do not move."""
-    trace = current_trace("graph")
-    duals = dict(zip(region.params, arguments, strict=True))
     needed = upstream(region, wanted, differentiable_results)
 
-    def read(vars: Iterable[Var]) -> list[Dual]:
-        return [duals.get(var) or Dual(Node(trace, var)) for var in vars]
-
-    for op in region.ops:
-        xs = read(op.operands)
+    def rule(op: Op, xs: Duals) -> list[Dual]:
         matters = any(var in needed and type_of(var).size for var in differentiable_results(op))
-        with trace.at(op.source):
-            if not (matters and any(_moving(xs))):
-                ys = _unmoved(op, xs)
-            elif op.name in TANGENTS:
-                (y,) = again(op, [x.primal for x in xs])
-                ys = [Dual(y, TANGENTS[op.name](op, y, xs))]
-            else:
-                ys = COMPOUND[op.name](op, xs, apart)
-        duals.update(zip(op.results, ys, strict=True))
-    return read(region.yields)
+        if not (matters and any(_moving(xs))):
+            return [Dual(y) for y in again(op, [x.primal for x in xs])]
+        if op.name in COMPOUND:
+            return COMPOUND[op.name](op, xs, apart)
+        (y,) = again(op, [x.primal for x in xs])
+        return [Dual(y, TANGENTS[op.name](op, y, xs))]
+
+    return interpret(region, arguments, Dual, rule)
 
 
 def _moving(xs: Duals) -> list[bool]:
     return [x.moves for x in xs]
-
-
-def _unmoved(op: Op, xs: Duals) -> list[Dual]:
-    return [Dual(y) for y in again(op, [x.primal for x in xs])]
 
 
 def _woven(xs: Duals, moving: Flags) -> list[Node]:

@@ -1,6 +1,9 @@
 """Tensors with contents, and the arrays that they share memory with."""
 
 import pickle
+import subprocess
+import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -41,12 +44,20 @@ def test_every_format_passes_through_dlpack_without_a_copy(format, versioned):
     assert np.shares_memory(back.numpy(), array)
 
 
-@pytest.mark.parametrize("format", [accy.f32, accy.bf16, accy.f8e4m3, accy.f8e5m2], ids=str)
-def test_jax_agrees_on_the_formats_of_dlpack(format):
-    jnp = pytest.importorskip("jax.numpy")
-    theirs = jnp.from_dlpack(vector([1, 2.5], format))
-    assert (theirs.dtype, theirs.tolist()) == (format.dtype, [1, 2.5])
-    assert accy.tensor(jnp.ones(2, format.dtype), "i").format is format
+WITH_JAX = """
+import accy, jax.numpy as jnp, numpy as np
+
+for format in accy.f32, accy.bf16, accy.f8e4m3, accy.f8e5m2:
+    theirs = jnp.from_dlpack(accy.tensor(np.array([1, 2.5], format.dtype), "i"))
+    ours = accy.tensor(jnp.ones(2, format.dtype), "i")
+    assert (theirs.dtype, theirs.tolist(), ours.format) == (format.dtype, [1, 2.5], format)
+"""
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="JAX is not installed")
+def test_jax_agrees_on_the_formats_of_dlpack():
+    # In a process of its own, since JAX's threads would make later forks unsafe.
+    subprocess.run([sys.executable, "-c", WITH_JAX], check=True)
 
 
 def test_an_array_of_the_other_byte_order_keeps_its_values():

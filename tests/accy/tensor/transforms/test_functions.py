@@ -91,6 +91,15 @@ def test_narrow_products_stay_narrow_in_the_gradient():
     assert [op.operands[0].format for op in dots] == [accy.bf16] * 3
 
 
+def test_a_saturated_factor_stays_saturated_in_the_gradient_of_a_product():
+    def loss(a, b, weight):
+        return (a.contract(b, "k") * weight.astype(accy.f32, saturate=True)).sum()
+
+    a, b = accy.tensor([[1.0]], "m", "k"), accy.tensor([[0.5]], "k", "n")
+    args = a, b, accy.tensor([[np.inf]], "m", "n")
+    assert true_results(accy.grad(loss), *args).tolist() == [[accy.f32.max / 2]]
+
+
 def test_an_inner_gradient_holds_outer_values_fixed():
     def outer(x):
         return x * accy.grad(lambda y: x + y)(1.0)
