@@ -13,12 +13,14 @@ from oracle.reference.values import Value
 
 
 def _negated(x: Value) -> Value:
-    return Value(negate(x.enclosure), x.factors and (negate(x.factors[0]), x.factors[1]))
+    return Value(negate(x.enclosure), x.product and (negate(x.product[0]), x.product[1]))
 
 
 def contract(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Value:
     """An elementwise op's `result`, widened by what fusing allows, or marked as a product."""
     first, last = operands[0], operands[-1]
+    if op.name == "bitcast":
+        return replace(result, factors=first.factors)
     if not op.result.format.is_float or op.attrs.get("rounding", "nearest_even") != "nearest_even":
         return result
     match op.name:
@@ -34,10 +36,10 @@ def contract(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Val
         case "add" | "sub":
             last = _negated(last) if op.name == "sub" else last
             allowed = result.enclosure
-            for product, addend in ((first, last), (last, first)):
-                if product.factors:
+            for term, addend in ((first, last), (last, first)):
+                if term.product:
                     fused = elementwise.apply(
-                        "fma", op.attrs, latitude, *product.factors, addend.enclosure
+                        "fma", op.attrs, latitude, *term.product, addend.enclosure
                     )
                     allowed = hull(allowed, fused)
             return replace(result, enclosure=allowed)

@@ -12,7 +12,7 @@ import numpy as np
 from accy.ir import ELEMENTWISE, OPS, AccyError, Array, Format, Op, f64, find_custom_call, i1
 from oracle.reference import dots, elementwise, floats, groups, integers, movement, ordering, sums
 from oracle.reference.contraction import contract
-from oracle.reference.enclosure import Enclosure, choose, rearrange
+from oracle.reference.enclosure import Enclosure, masked
 from oracle.reference.latitude import Latitude
 from oracle.reference.rescaling import rescale
 from oracle.reference.spans import Span
@@ -77,8 +77,8 @@ def _unrounded(x: Value, latitude: Latitude) -> Enclosure:
     """In f64, the values that a sum may take for its terms."""
     format = x.enclosure.format
     span = latitude.read(x.enclosure) if x.weight is None else Span.of(x.weight)
-    if x.factors:
-        left, right = (latitude.read(factor.map(np.ravel)) for factor in x.factors)
+    if x.product:
+        left, right = (latitude.read(factor.map(np.ravel)) for factor in x.product)
         product = floats.span("mul", format, "down", left, right)
         product = (
             product.hull(floats.span("mul", format, "up", left, right))
@@ -119,7 +119,7 @@ def _combine(
             op.name, latitude.read(terms.enclosure), fold, format, latitude
         ).enclosure(format)
     else:
-        rounded = not (terms.factors or terms.weight)
+        rounded = not (terms.product or terms.weight)
         span = Span.of(_unrounded(terms, latitude))
         result = sums.add(op.name, span, fold, format, latitude, rounded=rounded).enclosure(format)
     return result.compact().map(lambda x: x.reshape(op.result.shape))
@@ -128,12 +128,16 @@ def _combine(
 def _reduce(op: Op, latitude: Latitude, x: Value, init: Value) -> Value:
     shape, axes, combiner = x.enclosure.shape, op.attrs["axes"], op.attrs["op"]
     result = _combine(op, combiner, groups.for_reduce(shape, axes), latitude, x, init)
+    if 0 in shape:
+        return Value(result, moved(lambda a: np.broadcast_to(a, result.shape), init).factors)
     is_maximum = combiner in ("maximum", "fmax") and "rescale" in latitude
     return Value(result, maximum_of=math.prod(shape[axis] for axis in axes) if is_maximum else 0)
 
 
 def _cumsum(op: Op, latitude: Latitude, x: Value) -> Value:
-    return Value(_combine(op, "add", groups.for_cumsum(op.attrs["axis"]), latitude, x))
+    axis = op.attrs["axis"]
+    result = _combine(op, "add", groups.for_cumsum(axis), latitude, x)
+    return Value(result, x.factors if result.shape[axis] == 1 else None)
 
 
 def _within_reach(op: Op, ids: Sequence[Enclosure]) -> Array:
@@ -150,7 +154,7 @@ def _scatter(op: Op, latitude: Latitude, x: Value, updates: Value, *indices: Val
     shape, combiner, ids = op.result.shape, op.attrs["op"], [each.enclosure for each in indices]
     places = movement.destinations(shape, [each.lo for each in ids], op.attrs["axes"])
     if combiner == "replace":
-        result = rearrange(partial(movement.replace, places=places), x.enclosure, updates.enclosure)
+        result = moved(partial(movement.replace, places=places), x, updates)
     else:
         # Float atomics may flush subnormals.
         latitude = latitude.granting("flush") if combiner == "add" else latitude
@@ -158,8 +162,8 @@ def _scatter(op: Op, latitude: Latitude, x: Value, updates: Value, *indices: Val
             op, combiner, groups.for_scatter(math.prod(shape), places), latitude, x, updates
         )
         updated = np.isin(np.arange(math.prod(shape)), places).reshape(shape)
-        result = choose(updated, combined, x.enclosure)
-    return Value(result.or_unknown(_within_reach(op, ids)))
+        result = moved(masked(updated), Value(combined), x)
+    return Value(result.enclosure.or_unknown(_within_reach(op, ids)), result.factors)
 
 
 def _dot(op: Op, latitude: Latitude, a: Value, b: Value) -> Value:

@@ -17,7 +17,7 @@ class Value:
     """The fields after the first are set only under the freedom that reads them."""
 
     enclosure: Enclosure
-    # contract: it is the product of these two, which a sum may take unrounded.
+    # contract: it has the bits of the product of these two, which a sum may take unrounded.
     factors: tuple[Enclosure, Enclosure] | None = None
     # rescale: it is the maximum of so many values, or some values less that maximum.
     maximum_of: int = 0
@@ -25,9 +25,18 @@ class Value:
     # rescale: it is a softmax weight, which a sum may take to be any of these real numbers.
     weight: Enclosure | None = None
 
+    @property
+    def product(self) -> tuple[Enclosure, Enclosure] | None:
+        """Its factors, unless a `bitcast` has left it in another format than theirs."""
+        return (
+            self.factors
+            if self.factors and self.factors[0].format is self.enclosure.format
+            else None
+        )
+
     def as_product(self) -> tuple[Enclosure, Enclosure]:
         x = self.enclosure
-        return self.factors or (x, Enclosure.of(np.ones(x.shape, x.format.dtype)))
+        return self.product or (x, Enclosure.of(np.ones(x.shape, x.format.dtype)))
 
     def as_weight(self) -> Enclosure:
         return self.weight or Span.of(self.enclosure).enclosure(f64)
@@ -36,7 +45,9 @@ class Value:
 def combine(move: Callable[..., Enclosure], *parts: Value) -> Value:
     """The result of an op that only copies elements, given what it does to enclosures."""
     factors = None
-    if any(part.factors for part in parts):
+    if len(parts) == 1 and parts[0].factors:
+        factors = move(parts[0].factors[0]), move(parts[0].factors[1])
+    elif any(part.product for part in parts):
         left, right = zip(*(part.as_product() for part in parts), strict=True)
         factors = move(*left), move(*right)
     weight = None

@@ -39,7 +39,8 @@ class Judgement:
 
 def _excess(a: Array, b: Array) -> Array:
     """How many steps of the format `a` lies above `b`; 0 if it does not."""
-    high, low = ordinal(a), ordinal(b)
+    # NumPy reads any nonzero byte as true, but an i1 that is not 0 or 1 is wrong.
+    high, low = (bits_of(x) if x.dtype == bool else ordinal(x) for x in (a, b))
     steps = np.subtract(bits_of(high), bits_of(low))
     return np.where(high > low, steps, 0).astype(np.float64)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from accy.ir import AccyError, Constant, Type, f8e4m3, f16, f32
+from accy.ir import AccyError, Constant, Type, f8e4m3, f16, f32, u32
 from oracle.reference import evaluate, is_conclusive
 from tests.oracle.reference.support import allows, build, enclose, is_exactly, one_op
 
@@ -31,6 +31,9 @@ MOVES = {
         steps=(1,),
         shape=(1,),
     ),
+    "cast and cast back": lambda op, p: op("bitcast", op("bitcast", p, to=u32), to=f32),
+    "summed alone": lambda op, p: op("cumsum", p, axis=0),
+    "scattered": lambda op, p: op("scatter", op("abs", p), p, op.constant([0]), axes=(0,)),
     "gathered": lambda op, p: op("gather", p, op.constant(np.zeros(1, np.int32)), axes=(0,)),
 }
 

@@ -56,3 +56,8 @@ def test_a_result_of_another_type_is_refused(observed, kind):
     with pytest.raises(AccyError) as error:
         judge(Enclosure.of(floats(1)), observed)
     assert error.value.kind == kind
+
+
+def test_an_i1_that_is_neither_zero_nor_one_fails():
+    observed = np.array([1, 0xFF], np.uint8).view(bool)
+    assert judge(Enclosure.of(np.ones(2, bool)), observed).failed.tolist() == [False, True]
