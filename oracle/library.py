@@ -10,7 +10,7 @@ from oracle.environment import new_report
 from oracle.executors import Choice, Panel, Subject
 from oracle.inputs import by_name, by_position
 from oracle.judge import Trial, judge
-from oracle.reference import Enclosure, evaluate
+from oracle.truth import Enclosure, evaluate
 from properties import InputSet, Launch, choose_inputs
 from reports import Report
 

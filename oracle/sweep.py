@@ -34,7 +34,7 @@ from accy.ir import (
     require,
 )
 from accy.tracing.value import V, apply
-from oracle.reference import evaluate, judge, true_value, ulp_error
+from oracle.truth import evaluate, judge, true_value, ulp_error
 from properties import values
 
 __all__ = ["Sample", "Sweep", "sweep"]

@@ -13,7 +13,7 @@ from accy.ir import Array, Kernel, Target, Type
 from accy.ir.launches import Extents
 from accy.runtime.device import Buffer, Module
 from accy.runtime.interp import InterpreterDevice
-from oracle.reference import Enclosure
+from oracle.truth import Enclosure
 
 
 def interpret(

@@ -29,13 +29,13 @@ from oracle.judge.outcomes import (
     back_end,
     blaming,
 )
-from oracle.reference import Enclosure, evaluate
-from oracle.reference.enclosure import is_nan
+from oracle.truth import Enclosure, evaluate
+from oracle.truth.enclosure import is_nan
 from properties import Launch
 from reports.model import Cell, Verdict
 
 _AUTHOR = "the kernel itself"
-_NOT_FIXED = "it has no reference, and an approximation or the order of atomics decides its bits"
+_NOT_FIXED = "it has no reference, and some of its bits may differ from one executor to the next"
 
 
 class LaunchJudge:

@@ -13,8 +13,8 @@ import numpy as np
 from accy.ir import Array, Program, Shape
 from oracle.judge.outcomes import Fault
 from oracle.judge.provenance import Index, cell, cone, origins, reindex
-from oracle.reference import Enclosure, Judgement, judge
-from oracle.reference.enclosure import bits_of, is_nan
+from oracle.truth import Enclosure, Judgement, judge
+from oracle.truth.enclosure import bits_of, is_nan
 from reports.findings import Element, Mismatch, Operand
 from reports.model import Verdict
 

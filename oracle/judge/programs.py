@@ -31,8 +31,8 @@ from oracle.judge.outcomes import (
     blaming,
 )
 from oracle.judge.provenance import cell, cone
-from oracle.reference import Enclosure, evaluate
-from oracle.reference.enclosure import bits_of, is_nan
+from oracle.truth import Enclosure, evaluate
+from oracle.truth.enclosure import bits_of, is_nan
 from reports.model import Cell, Verdict
 
 _BEFORE_KERNELS = "passes or plan"

@@ -3,7 +3,7 @@
 import numpy as np
 
 import accy
-from oracle.reference import evaluate, judge
+from oracle.truth import evaluate, judge
 from properties import choose_inputs
 
 

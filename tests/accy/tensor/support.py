@@ -4,7 +4,7 @@ import numpy as np
 
 import accy
 from accy.ir import flatten
-from oracle.reference import evaluate
+from oracle.truth import evaluate
 
 
 def counting(format=accy.f32, /, **extents):

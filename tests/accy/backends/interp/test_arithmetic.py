@@ -5,7 +5,7 @@ import pytest
 
 from accy.backends.interp import arithmetic, evaluate
 from accy.ir import FLOATS, FORMATS, ROUNDINGS, SCALAR_OPS, TARGETS, bf16, f32, f64
-from oracle.reference import scalar
+from oracle.truth import scalar
 
 TARGET = TARGETS["sm_90"]
 COUNT = 100

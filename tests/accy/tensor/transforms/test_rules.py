@@ -9,7 +9,7 @@ import accy
 from accy.ir import OPS, SCALAR_OPS
 from accy.tensor import as_function
 from accy.tensor.transforms import batching, cotangents, forward, tangents
-from oracle.reference import differentiate, gradient
+from oracle.truth import differentiate, gradient
 from tests.accy.tensor.support import middles, op_names, true_results
 from tests.accy.tensor.transforms.cases import CASES, NARROWED
 

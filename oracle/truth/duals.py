@@ -1,0 +1,272 @@
+"""Forward-mode derivatives of a program by dual numbers, to hold transforms against.
+
+Every float is an f64 here, and only a conversion rounds. A tangent of zero stays zero, even
+where the slope is infinite.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from accy.ir import SCALAR_OPS, AccyError, Array, Op, Program, Region, Var, as_format, require
+from accy.ir.graph_ops import identity
+from oracle.truth import elementwise, groups, movement, regions, tensors
+from oracle.truth.enclosure import Enclosure, masked
+from oracle.truth.latitude import Latitude
+from oracle.truth.ordering import EXTREMES, extreme
+from oracle.truth.rounding import round_to
+from oracle.truth.slopes import SLOPES
+from oracle.truth.values import Value
+
+_STRICT = Latitude()
+# Relative to an operand's size: the step of the differences that a `custom_call` is probed with.
+_STEP = 2.0**-10
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    value: Array
+    tangent: Array
+
+    @staticmethod
+    def fixed(value: Array) -> Dual:
+        wide = value.astype(np.float64) if as_format(value.dtype).is_float else value
+        return Dual(wide, np.zeros(value.shape))
+
+    @property
+    def is_float(self) -> bool:
+        return self.value.dtype == np.float64
+
+
+def _moved(move: Callable[..., Array], *parts: Dual) -> Dual:
+    value, tangent = move(*(x.value for x in parts)), move(*(x.tangent for x in parts))
+    return Dual(np.asarray(value), np.asarray(tangent))
+
+
+def _times(slope: Array | float, tangent: Array) -> Array:
+    return np.where((tangent == 0) | (slope == 0), 0.0, slope * tangent)
+
+
+def _without_slope(op: Op, *operands: Dual) -> Dual:
+    """Any op whose result has no tangent, by its rule for enclosures."""
+    exact = [Value(Enclosure.of(x.value)) for x in operands]
+    result = tensors.RULES[op.name](op, _STRICT, *exact)
+    assert isinstance(result, Value)
+    return Dual.fixed(result.enclosure.lo)
+
+
+def _scalar(op: Op, *operands: Dual) -> Dual:
+    values = np.broadcast_arrays(*(x.value for x in operands))
+    if op.name in EXTREMES:
+        pair = (_moved(partial(np.broadcast_to, shape=values[0].shape), x) for x in operands)
+        return _extreme(op.name, groups.PAIRWISE, _moved(groups.PAIRWISE.terms, *pair))
+    found = elementwise.apply(op.name, {}, _STRICT, *(Enclosure.of(x.ravel()) for x in values))
+    value = np.where(np.isinf(found.hi), found.hi, found.lo).reshape(values[0].shape)
+    slopes = SLOPES[op.name](*values)
+    parts = (_times(slope, x.tangent) for slope, x in zip(slopes, operands, strict=True))
+    return Dual(value, np.asarray(sum(parts, np.zeros(value.shape))))
+
+
+def _convert(op: Op, x: Dual) -> Dual:
+    result = _without_slope(op, x)
+    clamped = op.attrs["saturate"] and x.is_float and np.abs(x.value) > op.result.format.max
+    return Dual(result.value, np.where(clamped, 0.0, x.tangent)) if result.is_float else result
+
+
+def _bitcast(op: Op, x: Dual) -> Dual:
+    format = op.operands[0].format
+    stored = round_to(x.value, format).astype(format.dtype) if x.is_float else x.value
+    return Dual.fixed(stored.view(op.result.format.dtype))
+
+
+def _extreme(
+    name: str, grouping: groups.Grouping, terms: Dual, counted: Array | bool = True
+) -> Dual:
+    value = extreme(name, Enclosure.of(terms.value), grouping.fold).lo
+    ties = (terms.value == grouping.spread(value)) & counted
+    total = grouping.fold(np.add, np.where(ties, terms.tangent, 0.0))
+    return Dual(value, np.asarray(total / np.maximum(grouping.fold(np.add, ties * 1), 1)))
+
+
+def _product(grouping: groups.Grouping, terms: Dual) -> Dual:
+    fold, zero = grouping.fold, terms.value == 0
+    factors, zeros = np.where(zero, 1.0, terms.value), fold(np.add, zero * 1)
+    # Beside a zero, only that zero's own tangent counts; beside two, none does.
+    counts = grouping.spread(zeros) == zero
+    share = fold(np.add, np.where(counts, _times(1 / factors, terms.tangent), 0.0))
+    return Dual(fold(np.multiply, terms.value), _times(fold(np.multiply, factors), share))
+
+
+def _combine(
+    op: Op, grouping: groups.Grouping, *operands: Dual, counted: Array | bool = True
+) -> Dual:
+    name, terms = op.attrs.get("op", "add"), _moved(grouping.terms, *operands)
+    if name == "add":
+        result = _moved(partial(grouping.fold, np.add), terms)
+    else:
+        result = (
+            _product(grouping, terms) if name == "mul" else _extreme(name, grouping, terms, counted)
+        )
+    return _moved(lambda x: x.reshape(op.result.shape), result)
+
+
+def _reduce(op: Op, x: Dual, init: Dual) -> Dual:
+    grouping = groups.for_reduce(x.value.shape, op.attrs["axes"])
+    # An init that is only the op's identity takes no share in a tie.
+    shares = (init.value != identity(op.attrs["op"], op.result.format)) | (init.tangent != 0)
+    return _combine(
+        op, grouping, x, init, counted=grouping.terms(np.ones(x.value.shape, bool), shares)
+    )
+
+
+def _scatter(op: Op, x: Dual, updates: Dual, *indices: Dual) -> Dual:
+    places = movement.destinations(x.value.shape, [ids.value for ids in indices], op.attrs["axes"])
+    if op.attrs["op"] == "replace":
+        return _moved(partial(movement.replace, places=places), x, updates)
+    return _combine(op, groups.for_scatter(x.value.size, places), x, updates)
+
+
+def _gather(op: Op, table: Dual, *indices: Dual) -> Dual:
+    return _moved(
+        lambda x: movement.gather(x, [ids.value for ids in indices], op.attrs["axes"]), table
+    )
+
+
+def _dot(op: Op, a: Dual, b: Dual) -> Dual:
+    pairs = [
+        pair for pair in ((a.tangent, b.value), (a.value, b.tangent)) if all(map(np.any, pair))
+    ]
+    return Dual(a.value @ b.value, sum((x @ y for x, y in pairs), np.zeros(op.result.shape)))
+
+
+def _custom_call(op: Op, *operands: Dual) -> list[Dual]:
+    """By central differences of its reference, and so apart from its registered derivative."""
+    size = max((np.abs(x.value).max(initial=1) for x in operands if x.is_float), default=1)
+    speed = max((np.abs(x.tangent).max(initial=0) for x in operands), default=0)
+    step = _STEP * size / (speed or 1)
+
+    def at(offset: int) -> list[Array]:
+        shifted = [x.value + offset * step * x.tangent if x.is_float else x.value for x in operands]
+        results = tensors.call_reference(op, [np.asarray(x) for x in shifted])
+        if results is None:
+            raise AccyError(
+                "no_reference",
+                f"{op.attrs['target']!r} was registered with no reference",
+                op.source,
+            )
+        return results
+
+    return [
+        Dual(
+            y.astype(np.float64),
+            np.asarray((8.0 * (up - down) - (far_up - far_down)) / (12 * step)),
+        )
+        if var.format.is_float
+        else Dual.fixed(y.astype(var.format.dtype))
+        for var, far_down, down, y, up, far_up in zip(
+            op.results, *map(at, range(-2, 3)), strict=True
+        )
+    ]
+
+
+def _while(op: Op, *carries: Dual) -> list[Dual]:
+    (test, body), state = op.regions, list(carries)
+    for _ in range(regions.MAX_TRIPS + 1):
+        if not _run(test, state)[0].value:
+            return state
+        state = _run(body, state)
+    raise regions.endless(op)
+
+
+def _scan(op: Op, *operands: Dual) -> list[Dual]:
+    def empty(var: Var) -> Dual:
+        return Dual.fixed(np.zeros(var.shape, var.format.dtype))
+
+    return regions.scan(op, operands, partial(_run, op.regions[0]), _moved, empty)
+
+
+def _iterate(op: Op, *operands: Dual) -> list[Dual]:
+    state, fixed = list(operands[: op.attrs["carries"]]), operands[op.attrs["carries"] :]
+    running = np.ones(op.results[0].shape, bool)
+    for _ in range(op.attrs["max_steps"]):
+        *stepped, go_on = _run(op.regions[0], [*state, *fixed])
+        state = [_moved(masked(running), *pair) for pair in zip(stepped, state, strict=True)]
+        running = running & go_on.value
+        if not running.any():
+            break
+    return state
+
+
+def _on_floats(rule: Callable[..., Dual]) -> Callable[..., Dual]:
+    return lambda op, *xs: (rule if op.result.format.is_float else _without_slope)(op, *xs)
+
+
+def _move(op: Op, *operands: Dual) -> Dual:
+    return _moved(partial(movement.MOVES[op.name], **op.attrs), *operands)
+
+
+RULES: dict[str, Callable[..., Dual | Sequence[Dual]]] = {
+    **{name: _on_floats(_scalar) for name, row in SCALAR_OPS.items() if not row.kernel_only},
+    **dict.fromkeys(movement.MOVES, _move),
+    "stop_gradient": lambda op, x: Dual.fixed(x.value),
+    "constant": _without_slope,
+    "iota": _without_slope,
+    "convert": _convert,
+    "bitcast": _bitcast,
+    "select": lambda op, mask, *branches: _moved(masked(mask.value), *branches),
+    "gather": _gather,
+    "scatter": _on_floats(_scatter),
+    "reduce": _on_floats(_reduce),
+    "cumsum": _on_floats(lambda op, x: _combine(op, groups.for_cumsum(op.attrs["axis"]), x)),
+    "dot": _on_floats(_dot),
+    "custom_call": _custom_call,
+    "if": lambda op, predicate, *xs: _run(op.regions[0 if predicate.value else 1], xs),
+    "while": _while,
+    "scan": _scan,
+    "iterate": _iterate,
+}
+
+
+def _run(region: Region, arguments: Sequence[Dual]) -> list[Dual]:
+    return regions.run(region, arguments, lambda op, *operands: RULES[op.name](op, *operands))
+
+
+def differentiate(
+    program: Program, primals: Sequence[Array], tangents: Sequence[Array | None]
+) -> tuple[list[Array], list[Array]]:
+    """The outputs and their tangents, with floats in f64. A tangent of None is zero."""
+    primals = [np.asarray(x) for x in primals]
+    regions.check_inputs(program, primals)
+    regions.check_count(program, tangents)
+    with np.errstate(all="ignore"):
+        arguments = []
+        for port, x, tangent in zip(
+            program.inputs, map(Dual.fixed, primals), tangents, strict=True
+        ):
+            if tangent is not None and x.is_float:
+                x = Dual(x.value, np.asarray(tangent).astype(np.float64))
+                require(
+                    x.tangent.shape == port.shape,
+                    "shape_mismatch",
+                    f"the tangent of {port} has shape {x.tangent.shape}",
+                )
+            arguments.append(x)
+        results = _run(program.body, arguments)
+    return [x.value for x in results], [x.tangent for x in results]
+
+
+def gradient(program: Program, primals: Sequence[Array], wrt: int = 0) -> Array:
+    """Of the first output, a scalar, in one input. It takes one pass for each element."""
+    require(not program.outputs[0].shape, "shape_mismatch", f"{program.outputs[0]} is not a scalar")
+    shape = program.inputs[wrt].shape
+    result = np.zeros(shape)
+    for at in np.ndindex(shape):
+        tangents: list[Array | None] = [None] * len(primals)
+        tangents[wrt] = direction = np.zeros(shape)
+        direction[at] = 1
+        result[at] = differentiate(program, primals, tangents)[1][0]
+    return result

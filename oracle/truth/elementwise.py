@@ -1,0 +1,151 @@
+"""The enclosure of each elementwise op, on flat enclosures of equal length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from accy.ir import APPROX_BOUNDS, SCALAR_OPS, Array, Format, Rounding, f32, i1
+from oracle.truth import floats, integers, ordering
+from oracle.truth.arithmetic import from_integer
+from oracle.truth.enclosure import Enclosure, choose
+from oracle.truth.estimates import ESTIMATES, is_ordinary
+from oracle.truth.latitude import Latitude
+from oracle.truth.spans import Span
+
+# Long before this argument, `exp` is settled at zero or infinity, and its error grows no more.
+_GROWTH_LIMIT = 2.0**10
+
+KEEP_BITS: dict[str, Callable[..., Enclosure]] = {
+    "neg": ordering.negate,
+    "abs": ordering.magnitude,
+    "copysign": ordering.copysign,
+    "isnan": ordering.isnan,
+}
+
+
+def _approximated(name: str, exact: Span, *operands: Span) -> Span:
+    bound, size = APPROX_BOUNDS[name], operands[0].magnitude
+    inexact = reduce(np.logical_and, (x.varies | is_ordinary(x.lo) for x in operands))
+    relative = bound.relative + bound.relative_growth * np.minimum(size, _GROWTH_LIMIT)
+    absolute = bound.absolute + (bound.absolute_growth * size if bound.absolute_growth else 0)
+    padded = exact.padded(relative, absolute).outward(f32)
+    return exact.including(inexact, padded.lo, padded.hi)
+
+
+def _result(
+    name: str,
+    format: Format,
+    rounding: Rounding,
+    latitude: Latitude,
+    *operands: Span,
+    like: str = "",
+) -> Span:
+    """The rounded result of one op, which may be as approximate as the op that it is `like`."""
+    exact = floats.span(name, format, rounding, *operands)
+    like = like or name
+    approximate = "approx" in latitude and format is f32 and rounding == "nearest_even"
+    if approximate and like in APPROX_BOUNDS:
+        exact = _approximated(like, exact, *operands)
+    if name in ESTIMATES:
+        return latitude.round(name, exact, format, None)
+    if name in floats.EXACT and not (latitude.freedoms or latitude.ulps):
+        return exact
+    return latitude.round(name, exact, format, rounding)
+
+
+def reciprocal(x: Enclosure, latitude: Latitude) -> Enclosure:
+    one = np.ones(x.shape)
+    numerator = Span(one, one, np.zeros(x.shape, bool))
+    return _result(
+        "div", x.format, "nearest_even", latitude, numerator, latitude.read(x)
+    ).enclosure(x.format)
+
+
+def _compute(name: str, rounding: Rounding, latitude: Latitude, *operands: Enclosure) -> Enclosure:
+    format, spans = operands[0].format, [latitude.read(x) for x in operands]
+    result = _result(name, format, rounding, latitude, *spans)
+    if name == "div" and rounding == "nearest_even" and "reciprocal" in latitude:
+        inverse = latitude.read(reciprocal(operands[1], latitude))
+        result = result.hull(
+            _result("mul", format, rounding, latitude, spans[0], inverse, like="div")
+        )
+    return result.enclosure(format)
+
+
+def as_compared(x: Enclosure, latitude: Latitude) -> Enclosure:
+    """`Latitude.read`, for ops that stay in the operand's format."""
+    if x.format.is_float and ("flush" in latitude or latitude.keeps_wide(x.format)):
+        return latitude.read(x).enclosure(x.format)
+    return x
+
+
+def _truncate(x: Array, to: Format) -> Array:
+    too_large = x >= to.max + 1
+    inside = np.where(too_large | np.isnan(x), 0, np.maximum(np.trunc(x), to.min))
+    return np.where(too_large, np.array(to.max, to.dtype), inside.astype(to.dtype))
+
+
+def _float_to_integer(x: Span, to: Format) -> Enclosure:
+    lo, hi = _truncate(x.lo, to), _truncate(x.hi, to)
+    lo, hi = np.where(x.may_be_nan & (lo > 0), 0, lo), np.where(x.may_be_nan & (hi < 0), 0, hi)
+    return Enclosure.between(lo, hi).compact()
+
+
+def _saturated(x: Span, to: Format) -> Span:
+    ends = [np.clip(end, to.min, to.max) for end in x.ends]
+    return Span(ends[0], ends[-1], x.may_be_nan)
+
+
+def convert(
+    x: Enclosure,
+    latitude: Latitude,
+    *,
+    to: Format,
+    rounding: Rounding = "nearest_even",
+    saturate: bool = False,
+) -> Enclosure:
+    if to is i1:
+        return ordering.compare("ne", as_compared(x, latitude), Enclosure.of(np.zeros_like(x.lo)))
+    if not to.is_float:
+        if x.format.is_float:
+            return _float_to_integer(latitude.read(x), to)
+        at_points, varies = Enclosure.of(x.lo.astype(to.dtype)), x.lo != x.hi
+        return (
+            choose(varies, integers.wrapped(x.lo, x.hi, to), at_points)
+            if varies.any()
+            else at_points
+        )
+    if x.format.is_float:
+        exact = latitude.read(x)
+    else:
+        lo = from_integer(x.lo, to, rounding)
+        exact = Span(lo, lo if x.lo is x.hi else from_integer(x.hi, to, rounding), x.may_be_nan)
+    result = latitude.round("convert", exact, to, rounding)
+    return (_saturated(result, to) if saturate else result).enclosure(to)
+
+
+def apply(
+    name: str, attrs: Mapping[str, Any], latitude: Latitude, *operands: Enclosure
+) -> Enclosure:
+    if name == "select":
+        return ordering.select(*operands)
+    if name == "bitcast":
+        return ordering.bitcast(operands[0], attrs["to"])
+    if name == "convert":
+        return convert(operands[0], latitude, **attrs)
+    if name in KEEP_BITS and operands[0].format.is_float:
+        return KEEP_BITS[name](*operands)
+    if SCALAR_OPS[name].predicate:
+        return ordering.compare(name, *(as_compared(x, latitude) for x in operands))
+    if name in ordering.EXTREMES:
+        return ordering.extreme_of_two(name, *(as_compared(x, latitude) for x in operands))
+    if not operands[0].format.is_float:
+        return integers.apply(name, *operands)
+    spent = [freedom for freedom in ("approx", "flush") if attrs.get(freedom)]
+    return _compute(
+        name, attrs.get("rounding", "nearest_even"), latitude.granting(*spent), *operands
+    )

@@ -1,0 +1,99 @@
+"""The enclosures of a whole program's outputs, through its branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms
+from oracle.truth import regions, tensors
+from oracle.truth.enclosure import Enclosure, choose, hull
+from oracle.truth.latitude import Latitude
+from oracle.truth.values import Value, combine, moved
+
+
+def _run(region: Region, latitude: Latitude, arguments: Sequence[Value]) -> list[Value]:
+    return regions.run(region, arguments, lambda op, *xs: RULES[op.name](op, latitude, *xs))
+
+
+def _unknown(var: Var) -> Value:
+    return Value(Enclosure.unknown(var.format, var.shape))
+
+
+def _if(op: Op, latitude: Latitude, predicate: Value, *operands: Value) -> list[Value]:
+    taken = predicate.enclosure.hi, ~predicate.enclosure.lo
+    outcomes = [
+        _run(branch, latitude, operands)
+        for branch, may in zip(op.regions, taken, strict=True)
+        if may
+    ]
+    if len(outcomes) == 1:
+        return outcomes[0]
+    return [combine(hull, *pair) for pair in zip(*outcomes, strict=True)]
+
+
+def _while(op: Op, latitude: Latitude, *carries: Value) -> list[Value]:
+    test, body = op.regions
+    state = list(carries)
+    for _ in range(regions.MAX_TRIPS + 1):
+        go_on = _run(test, latitude, state)[0].enclosure
+        if not go_on.hi:
+            return state
+        if not go_on.lo:
+            # A value that the body only hands on does not depend on the number of trips.
+            return [
+                x if out is param else _unknown(out)
+                for x, param, out in zip(state, body.params, body.yields, strict=True)
+            ]
+        state = _run(body, latitude, state)
+    raise regions.endless(op)
+
+
+def _scan(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
+    return regions.scan(op, operands, partial(_run, op.regions[0], latitude), moved, _unknown)
+
+
+def _iterate(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
+    """The body is elementwise, so it runs on whole tensors."""
+    carries, shape = op.attrs["carries"], op.results[0].shape
+    state, fixed = [x.enclosure for x in operands[:carries]], operands[carries:]
+    running, undecided = np.ones(shape, bool), np.zeros(shape, bool)
+    for steps_left in reversed(range(op.attrs["max_steps"])):
+        yields = _run(op.regions[0], latitude, [*map(Value, state), *fixed])
+        *stepped, go_on = (x.enclosure for x in yields)
+        state = [choose(running, new, old) for new, old in zip(stepped, state, strict=True)]
+        if steps_left:
+            undecided |= running & (go_on.lo != go_on.hi)
+        running &= go_on.lo
+        if not running.any():
+            break
+    return [Value(x.or_unknown(undecided)) for x in state]
+
+
+RULES: dict[str, tensors.Rule] = {
+    **tensors.RULES,
+    "if": _if,
+    "while": _while,
+    "scan": _scan,
+    "iterate": _iterate,
+}
+
+
+def evaluate(
+    program: Program,
+    inputs: Sequence[Array | Enclosure],
+    *,
+    allow: Math = (),
+    ulps: Mapping[str, float] | None = None,
+) -> list[Enclosure]:
+    """What each output may be, under the program's own freedoms and those in `allow`.
+
+    `ulps` lets each op that it names be so many ULP from its true result.
+    """
+    latitude = Latitude(program.math | as_freedoms(allow), ulps or {})
+    arguments = [x if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
+    regions.check_inputs(program, [x.lo for x in arguments])
+    with np.errstate(all="ignore"):
+        return [x.enclosure for x in _run(program.body, latitude, [*map(Value, arguments)])]

@@ -1,0 +1,59 @@
+"""What an executor may do beyond the strict meaning of an op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+
+import numpy as np
+
+from accy.ir import OPS, Format, Freedoms, Rounding, require
+from oracle.truth.enclosure import Enclosure
+from oracle.truth.spans import Span
+
+
+@dataclass(frozen=True)
+class Latitude:
+    """The freedoms that are granted, and the error in ULP that is allowed to single ops."""
+
+    freedoms: Freedoms = frozenset()
+    ulps: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, count in self.ulps.items():
+            known = name in OPS and "graph" in OPS[name].dialects
+            require(known, "unknown_op", f"ulps names {name!r}, which is not an op")
+            valid = isinstance(count, Real) and 0 <= count < math.inf
+            require(valid, "bad_number", f"ulps for {name} is {count!r}; write a number from 0 up")
+
+    def __contains__(self, freedom: str) -> bool:
+        return freedom in self.freedoms
+
+    def granting(self, *freedoms: str) -> Latitude:
+        return Latitude(self.freedoms.union(freedoms), self.ulps) if freedoms else self
+
+    def keeps_wide(self, format: Format) -> bool:
+        """If so, an enclosure in `format` stands for all the real numbers between its ends."""
+        return "excess" in self and format.is_narrow
+
+    def read(self, x: Enclosure) -> Span:
+        """The values that an op may take its float operand to have."""
+        span = Span.of(x)
+        if self.keeps_wide(x.format) and not x.format.has_infinity:
+            # What would have overflowed to NaN may still be a number.
+            span = span.including(x.may_be_nan & ~x.exact_nan, -np.inf, np.inf)
+        return span.flushed(x.format) if "flush" in self else span
+
+    def round(self, name: str, exact: Span, format: Format, rounding: Rounding | None) -> Span:
+        """The results that `name` may give. With no `rounding`, it may go either way."""
+        if "flush" in self:
+            exact = exact.flushed(format)
+        if rounding is None or self.keeps_wide(format):
+            result = exact.outward(format)
+        else:
+            result = exact.rounded(format, rounding)
+        if name in self.ulps:
+            result = result.hull(exact.within_ulps(format, self.ulps[name]))
+        return result

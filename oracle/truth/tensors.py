@@ -1,0 +1,233 @@
+"""The enclosure of each graph op that has no region."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from accy.ir import ELEMENTWISE, OPS, AccyError, Array, Format, Op, f64, find_custom_call, i1
+from oracle.truth import dots, elementwise, floats, groups, integers, movement, ordering, sums
+from oracle.truth.contraction import contract
+from oracle.truth.enclosure import Enclosure, masked
+from oracle.truth.latitude import Latitude
+from oracle.truth.rescaling import rescale
+from oracle.truth.spans import Span
+from oracle.truth.values import Value, combine, moved
+
+Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+}
+
+
+def _elementwise(op: Op, latitude: Latitude, *operands: Value) -> Value:
+    shape = np.broadcast_shapes(*(x.enclosure.shape for x in operands))
+    flat = [moved(lambda x: np.broadcast_to(x, shape).reshape(-1), x) for x in operands]
+    if op.name == "select":
+        result = combine(partial(ordering.select, flat[0].enclosure), *flat[1:])
+    else:
+        result = Value(elementwise.apply(op.name, op.attrs, latitude, *(x.enclosure for x in flat)))
+    if "contract" in latitude:
+        result = contract(op, latitude, result, *flat)
+    if "rescale" in latitude:
+        result = rescale(op, latitude, result, *flat)
+    return moved(lambda x: x.reshape(shape), result)
+
+
+def _move(op: Op, latitude: Latitude, *operands: Value) -> Value:
+    return moved(partial(movement.MOVES[op.name], **op.attrs), *operands)
+
+
+def _constant(op: Op, latitude: Latitude) -> Value:
+    return Value(Enclosure.of(op.attrs["value"].array))
+
+
+def _iota(op: Op, latitude: Latitude) -> Value:
+    positions = Enclosure.of(movement.positions(**op.attrs).ravel())
+    converted = elementwise.convert(positions, latitude, to=op.result.format)
+    return Value(converted.map(lambda x: x.reshape(op.result.shape)))
+
+
+def _gather(op: Op, latitude: Latitude, table: Value, *indices: Value) -> Value:
+    axes, ids = op.attrs["axes"], [x.enclosure for x in indices]
+    picked = moved(lambda x: movement.gather(x, [each.lo for each in ids], axes), table)
+    extents = [table.enclosure.shape[axis] for axis in axes]
+    varies = [
+        movement.clamp(x.lo, n) != movement.clamp(x.hi, n)
+        for x, n in zip(ids, extents, strict=True)
+    ]
+    undecided = np.asarray(np.any(varies, axis=0))
+    if not undecided.any():
+        return picked
+    spread = movement.MOVES["broadcast"](
+        undecided, shape=op.result.shape, axes=range(undecided.ndim)
+    )
+    return Value(picked.enclosure.or_unknown(spread))
+
+
+def _unrounded(x: Value, latitude: Latitude) -> Enclosure:
+    """In f64, the values that a sum may take for its terms."""
+    format = x.enclosure.format
+    span = latitude.read(x.enclosure) if x.weight is None else Span.of(x.weight)
+    if x.product:
+        left, right = (latitude.read(factor.map(np.ravel)) for factor in x.product)
+        product = floats.span("mul", format, "down", left, right)
+        product = (
+            product.hull(floats.span("mul", format, "up", left, right))
+            if format is f64
+            else product
+        )
+        span = span.hull(
+            Span.of(product.enclosure(f64).map(lambda a: a.reshape(x.enclosure.shape)))
+        )
+    return span.enclosure(f64)
+
+
+def _combine_integers(combiner: str, terms: Enclosure, fold: groups.Fold) -> Enclosure:
+    ufunc = _UFUNCS[combiner]
+    lo, undecided = fold(ufunc, terms.lo), fold(np.maximum, terms.lo != terms.hi)
+    if not undecided.any():
+        return Enclosure.of(lo)
+    if terms.format is i1:
+        return Enclosure.between(lo, fold(ufunc, terms.hi))
+    if combiner == "add":
+        lo, hi = (fold(ufunc, end.astype(object)) for end in (terms.lo, terms.hi))
+        return integers.wrapped(lo, hi, terms.format)
+    return Enclosure.of(lo).or_unknown(undecided)
+
+
+def _combine(
+    op: Op, combiner: str, grouping: groups.Grouping, latitude: Latitude, *operands: Value
+) -> Enclosure:
+    format, fold, terms = op.result.format, grouping.fold, moved(grouping.terms, *operands)
+    if combiner in ordering.EXTREMES:
+        result = ordering.extreme(
+            combiner, elementwise.as_compared(terms.enclosure, latitude), fold
+        )
+    elif not format.is_float:
+        result = _combine_integers(combiner, terms.enclosure, fold)
+    elif combiner == "mul":
+        result = sums.multiply(
+            op.name, latitude.read(terms.enclosure), fold, format, latitude
+        ).enclosure(format)
+    else:
+        rounded = not (terms.product or terms.weight)
+        span = Span.of(_unrounded(terms, latitude))
+        result = sums.add(op.name, span, fold, format, latitude, rounded=rounded).enclosure(format)
+    return result.compact().map(lambda x: x.reshape(op.result.shape))
+
+
+def _reduce(op: Op, latitude: Latitude, x: Value, init: Value) -> Value:
+    shape, axes, combiner = x.enclosure.shape, op.attrs["axes"], op.attrs["op"]
+    result = _combine(op, combiner, groups.for_reduce(shape, axes), latitude, x, init)
+    if 0 in shape:
+        return Value(result, moved(lambda a: np.broadcast_to(a, result.shape), init).factors)
+    is_maximum = combiner in ("maximum", "fmax") and "rescale" in latitude
+    return Value(result, maximum_of=math.prod(shape[axis] for axis in axes) if is_maximum else 0)
+
+
+def _cumsum(op: Op, latitude: Latitude, x: Value) -> Value:
+    axis = op.attrs["axis"]
+    result = _combine(op, "add", groups.for_cumsum(axis), latitude, x)
+    return Value(result, x.factors if result.shape[axis] == 1 else None)
+
+
+def _within_reach(op: Op, ids: Sequence[Enclosure]) -> Array:
+    """The places that an update with an undecided index may go to."""
+    axes, reach = op.attrs["axes"], np.zeros(op.result.shape, bool)
+    undecided = reduce(np.logical_or, (x.lo != x.hi for x in ids))
+    for at in map(tuple, np.argwhere(undecided)):
+        box = [slice(max(int(x.lo[at]), 0), max(int(x.hi[at]) + 1, 0)) for x in ids]
+        np.moveaxis(reach, axes, range(len(axes)))[tuple(box)] = True
+    return reach
+
+
+def _scatter(op: Op, latitude: Latitude, x: Value, updates: Value, *indices: Value) -> Value:
+    shape, combiner, ids = op.result.shape, op.attrs["op"], [each.enclosure for each in indices]
+    places = movement.destinations(shape, [each.lo for each in ids], op.attrs["axes"])
+    if combiner == "replace":
+        result = moved(partial(movement.replace, places=places), x, updates)
+    else:
+        # Float atomics may flush subnormals.
+        latitude = latitude.granting("flush") if combiner == "add" else latitude
+        combined = _combine(
+            op, combiner, groups.for_scatter(math.prod(shape), places), latitude, x, updates
+        )
+        updated = np.isin(np.arange(math.prod(shape)), places).reshape(shape)
+        result = moved(masked(updated), Value(combined), x)
+    return Value(result.enclosure.or_unknown(_within_reach(op, ids)), result.factors)
+
+
+def _dot(op: Op, latitude: Latitude, a: Value, b: Value) -> Value:
+    format, to = a.enclosure.format, op.result.format
+    if not to.is_float:
+        return Value(dots.of_integers(a.enclosure, b.enclosure, to))
+    left, right = (Span.of(x.weight) if x.weight else latitude.read(x.enclosure) for x in (a, b))
+    product = dots.of_floats(left, right, format, to, latitude)
+    if a.weight or b.weight:
+        # Until it is divided, each weight may be as large as 1.
+        terms = np.nan_to_num(right.magnitude if a.weight else left.magnitude, posinf=0)
+        total = terms.sum(axis=-2 if a.weight else -1, keepdims=True)
+        overflows = np.broadcast_to(2 * total > to.max, op.result.shape)
+        product = product.including(overflows, -np.inf, np.inf).or_nan(overflows)
+    return Value(product.enclosure(to).compact())
+
+
+def call_reference(op: Op, operands: Sequence[Array]) -> list[Array] | None:
+    """The results of a `custom_call`, or None if it was registered with no reference."""
+    target = op.attrs["target"]
+    reference = find_custom_call(target, op.attrs["version"]).reference
+    if reference is None:
+        return None
+    returned = reference(*(x.copy() for x in operands))
+    results = [
+        np.asarray(x) for x in (returned if isinstance(returned, tuple | list) else [returned])
+    ]
+    found, expected = [x.shape for x in results], [var.shape for var in op.results]
+    if found != expected:
+        raise AccyError(
+            "shape_mismatch",
+            f"the reference of {target!r} gave shapes {found}, not {expected}",
+            op.source,
+        )
+    return results
+
+
+def _as_result(exact: Array, format: Format) -> Enclosure:
+    """A result that was computed more precisely than its format may round either way."""
+    flat = exact.ravel()
+    if format.is_float:
+        result = Span.of(Enclosure.of(flat.astype(np.float64))).outward(format).enclosure(format)
+    else:
+        result = Enclosure.of(flat.astype(format.dtype))
+    return result.compact().map(lambda x: x.reshape(exact.shape))
+
+
+def _custom_call(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
+    decided = all((x.enclosure.is_point | x.enclosure.is_nan).all() for x in operands)
+    results = call_reference(op, [x.enclosure.lo for x in operands]) if decided else None
+    if results is None:
+        return [Value(Enclosure.unknown(var.format, var.shape)) for var in op.results]
+    return [Value(_as_result(x, var.format)) for x, var in zip(results, op.results, strict=True)]
+
+
+RULES: dict[str, Rule] = {
+    **{name: _elementwise for name in ELEMENTWISE if "graph" in OPS[name].dialects},
+    **dict.fromkeys(movement.MOVES, _move),
+    "constant": _constant,
+    "iota": _iota,
+    "gather": _gather,
+    "scatter": _scatter,
+    "reduce": _reduce,
+    "cumsum": _cumsum,
+    "dot": _dot,
+    "custom_call": _custom_call,
+}
