@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import math
 import re
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from accy.backends.ptx.symbols import (
 )
 from accy.ir import TARGETS, AccyError, Array, Format, GpuTarget, Target
 from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
+from accy.tensor.dlpack import GpuArray
 
 # An error that is not here has the kind "driver".
 _KINDS = {
@@ -102,7 +104,7 @@ class _Owned:
 @dataclass(frozen=True)
 class _Memory:
     address: int
-    owner: _Owned
+    owner: _Owned | GpuArray
 
 
 @dataclass
@@ -132,6 +134,7 @@ class CudaDevice(Device):
 
     def __init__(self, target: Target | None = None, ordinal: int = 0) -> None:
         self.name = f"cuda:{ordinal}" if ordinal else "cuda"
+        self.ordinal = ordinal
         self._context = context = _open(ordinal)
         major, minor = (context.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         sm = 10 * major + minor
@@ -142,12 +145,22 @@ class CudaDevice(Device):
             raise AccyError(
                 "unsupported", f"GPU {ordinal} is sm_{sm}, and cannot run {target.name}"
             )
-        self.target = target or max(runnable, key=lambda each: each.sm)
-        # Some GPUs have less than the older architecture whose code they run.
-        self._shared_limit = context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        target = target or max(runnable, key=lambda each: each.sm)
+        # Some GPUs have less shared memory than the older architecture whose code they run.
+        room = context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.target = replace(target, max_shared_bytes=min(room, target.max_shared_bytes))
 
     def synchronize(self) -> None:
         self._context.run("cuCtxSynchronize")
+
+    def borrow(self, array: GpuArray) -> Buffer:
+        if array.ordinal != self.ordinal:
+            return super().borrow(array)
+        return Buffer(self, array.format, math.prod(array.shape), _Memory(array.address, array))
+
+    def lend(self, buffer: Buffer) -> tuple[int, int]:
+        self._check(buffer)
+        return self.ordinal, buffer.storage.address
 
     def _alloc(self, format: Format, count: int) -> _Memory:
         nbytes = max(1, count * format.nbytes)  # the driver refuses 0
@@ -181,7 +194,8 @@ class CudaDevice(Device):
         self.free(between)
 
     def _free(self, buffer: Buffer) -> None:
-        buffer.storage.owner.release()
+        if isinstance(buffer.storage.owner, _Owned):
+            buffer.storage.owner.release()
 
     def _load(self, code: Code) -> tuple[_Function, Mapping[str, Buffer]]:
         module = self._compile(code.text)
@@ -230,7 +244,7 @@ class CudaDevice(Device):
         option = self._context.driver.CUjit_option
         log = bytearray(_LOG_BYTES)
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        image = text.encode() + b"\0"
+        image = text.removeprefix("\ufeff").encode() + b"\0"
         try:
             handle = self._context.run("cuModuleLoadDataEx", image, 2, options, [log, len(log)])
         except AccyError as error:
@@ -257,18 +271,15 @@ class CudaDevice(Device):
         pointers = np.array([value.ctypes.data for value in values], np.uint64)
         shape = *dispatch.grid, *dispatch.block, dispatch.shared_bytes
         with context.current():
-            self._allow_shared(module, dispatch.shared_bytes)
+            self._allow_shared(module.loaded, dispatch.shared_bytes)
             arguments = pointers.ctypes.data if values else 0
             context.call("cuLaunchKernel", module.loaded.handle, *shape, 0, arguments, 0)
 
-    def _allow_shared(self, module: Module, nbytes: int) -> None:
+    def _allow_shared(self, function: _Function, nbytes: int) -> None:
         """A function must ask before it can have more than 48 KB in all."""
-        function, context = module.loaded, self._context
+        context = self._context
         if nbytes <= function.dynamic_shared_limit:
             return
-        room = self._shared_limit - module.static_shared_bytes
-        if nbytes > room:
-            raise AccyError("bad_launch", f"shared_bytes={nbytes} is not from 0 to {room}")
         attributes = context.driver.CUfunction_attribute
         limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         context.call("cuFuncSetAttribute", function.handle, limit, nbytes)

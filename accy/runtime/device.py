@@ -26,6 +26,7 @@ from accy.ir import (
 from accy.ir.launches import Extents, as_block, as_grid
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
+from accy.tensor.dlpack import GpuArray
 
 
 @dataclass(eq=False)
@@ -118,6 +119,14 @@ class Device(ABC):
     def unwrap(self, buffer: Buffer) -> Array:
         """As `download`, but a device that works in host memory makes no copy."""
         return self.download(buffer)
+
+    def borrow(self, array: GpuArray) -> Buffer:
+        """A buffer that holds `array`. The GPU that it is on makes no copy."""
+        return self.wrap(np.ascontiguousarray(array))
+
+    def lend(self, buffer: Buffer) -> tuple[int, int] | None:
+        """The GPU's ordinal and the address, if other libraries can use `buffer` where it lies."""
+        return None
 
     def copy(
         self, to: Buffer, source: Buffer, count: int | None = None, *, at: int = 0, start: int = 0

@@ -20,6 +20,7 @@ from accy.runtime import devices
 from accy.runtime.device import Buffer, Device, Module
 from accy.runtime.steps import Run
 from accy.runtime.transfer import as_argument, fetch, place
+from accy.tensor.dlpack import GpuArray
 
 POISON = 0xCD
 
@@ -162,7 +163,7 @@ class Executable:
             replace(run, watch=watch).steps(self.plan.steps)
             return Capture(_download(run, self.plan.outputs, self.program.outputs), records)
 
-    def _arguments(self, args: Sequence[Any]) -> list[Array]:
+    def _arguments(self, args: Sequence[Any]) -> list[Array | GpuArray]:
         program = self.program
         if len(args) != len(program.arguments.children):
             names = ", ".join(dict.fromkeys(port.name.split(".")[0] for port in program.inputs))
@@ -196,7 +197,7 @@ class Executable:
 class Invocation:
     """A call whose data stays on the device. Use it in a `with` block, or `close` it."""
 
-    def __init__(self, executable: Executable, arrays: Sequence[Array]) -> None:
+    def __init__(self, executable: Executable, arrays: Sequence[Array | GpuArray]) -> None:
         self._executable = executable
         self._inputs = [place(executable.device, np.array(array)) for array in arrays]
         self._outputs = list(executable._allocate(executable.plan.outputs))

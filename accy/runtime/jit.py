@@ -16,7 +16,8 @@ from accy.runtime import devices, transfer
 from accy.runtime.device import Buffer, Device
 from accy.runtime.executable import Executable, compile
 from accy.tensor import Spec, Tensor, trace
-from accy.tensor.concrete import Concrete, tensor
+from accy.tensor.concrete import Concrete, Contents, tensor
+from accy.tensor.dlpack import GpuArray
 from accy.tracing import active_trace, step
 
 Function = Callable[..., Any]
@@ -37,6 +38,13 @@ class _Resident:
 
     def __array__(self, dtype: None = None, copy: None = None) -> Array:
         return transfer.fetch(self.buffer, self.shape)
+
+
+def _contents(buffer: Buffer, shape: Shape) -> Contents:
+    resident, place = _Resident(buffer, shape), buffer.device.lend(buffer)
+    return (
+        GpuArray(*place, buffer.format, shape, resident, resident.__array__) if place else resident
+    )
 
 
 @dataclass(frozen=True)
@@ -114,12 +122,13 @@ def _run(executable: Executable, tensors: Sequence[Concrete]) -> Any:
             if isinstance(x.contents, _Resident) and x.contents.buffer.device is device:
                 buffers.append(x.contents.buffer)
             else:
-                buffers.append(transfer.place(device, x.numpy()))
+                array = x.contents if isinstance(x.contents, GpuArray) else x.numpy()
+                buffers.append(transfer.place(device, array))
                 temporaries.callback(device.free, buffers[-1])
         outputs = executable.run(buffers)
     return program.results.build(
         [
-            Concrete(_Resident(buffer, port.shape), Spec(port.format, port.axis_names, port.shape))
+            Concrete(_contents(buffer, port.shape), Spec(port.format, port.axis_names, port.shape))
             for buffer, port in zip(outputs, program.outputs, strict=True)
         ]
     )

@@ -8,33 +8,29 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Format, Port, Shape, as_format
 from accy.runtime.device import Buffer, Device
-from accy.tensor import dlpack
+from accy.tensor.concrete import Concrete
+from accy.tensor.dlpack import GpuArray, take
 
 
-def as_array(x: Any) -> Array:
-    """A NumPy view of an array, or of host memory that is exported through DLPack."""
-    if isinstance(x, np.ndarray) or not hasattr(x, "__dlpack__"):
-        return np.asarray(x)
-    return dlpack.view(x)
-
-
-def as_argument(x: Any, port: Port) -> Array:
+def as_argument(x: Any, port: Port) -> Array | GpuArray:
     """`x` as an array for `port`. A Python number takes its format; nothing else is converted."""
     try:
         if type(x) in (bool, int, float):
             x = np.array(port.format.encode(x), port.format.unsigned.dtype).view(port.format.dtype)
         if isinstance(x, list | tuple | dict):
             raise AccyError("bad_operand", f"it is a {type(x).__name__}, but must be an array")
-        if getattr(x, "axis_names", None) and set(x.axis_names) == set(port.axis_names):
-            x = x.numpy(*port.axis_names)
-        array = as_array(x)
-        check_port(port, as_format(array.dtype), array.shape)
+        if isinstance(x, Concrete) and x.axis_names != port.axis_names:
+            x = x.numpy(*port.axis_names) if {*x.axis_names} == {*port.axis_names} else x
+        is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
+        array = take(x) if is_foreign else np.asarray(x)
+        format = array.format if isinstance(array, GpuArray) else as_format(array.dtype)
+        _check_port(port, format, array.shape)
     except AccyError as error:
         raise AccyError(error.kind, f"argument {port.name!r}: {error.message}") from None
     return array
 
 
-def check_port(port: Port, format: Format, shape: Shape) -> None:
+def _check_port(port: Port, format: Format, shape: Shape) -> None:
     if format is not port.format:
         raise AccyError(
             "format_mismatch",
@@ -50,8 +46,10 @@ def check_port(port: Port, format: Format, shape: Shape) -> None:
         )
 
 
-def place(device: Device, array: Array) -> Buffer:
+def place(device: Device, array: Array | GpuArray) -> Buffer:
     """A buffer with the contents of `array`, which it shares where the device can."""
+    if isinstance(array, GpuArray):
+        return device.borrow(array)
     return device.wrap(np.require(array, as_format(array.dtype).dtype, ["C", "A"]))
 
 

@@ -81,9 +81,13 @@ class Concrete(Tensor):
         return tensor, (self.numpy(), *self.axis_names)
 
     def __dlpack__(self, **options: Any) -> object:
+        if isinstance(self.contents, dlpack.GpuArray):
+            return self.contents.export(**options)
         return dlpack.export(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if isinstance(self.contents, dlpack.GpuArray):
+            return dlpack.CUDA, self.contents.ordinal
         return dlpack.HOST
 
     def __bool__(self) -> bool:  # type: ignore[override]
@@ -98,12 +102,14 @@ class Concrete(Tensor):
 
 @step
 def tensor(array: Any, *axes: str) -> Concrete:
-    """Name the axes of an array or of any DLPack exporter. Host memory is shared, not copied.
+    """Name the axes of an array or of any DLPack exporter. Its memory is shared, not copied.
 
     Python numbers, alone or in lists, become f32, i32 or i1.
     """
     if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
-        array = dlpack.view(array)
+        array = dlpack.take(array)
+    if isinstance(array, dlpack.GpuArray):
+        return Concrete(array, Spec(array.format, names_for(array.shape, axes), array.shape))
     contents = positional.as_array(array)
     names = names_for(contents.shape, axes)
     return Concrete(contents, Spec(as_format(contents.dtype), names, contents.shape))

@@ -1,0 +1,69 @@
+"""A GPU's arrays pass in and out by DLPack. The GPU here is a mock of the driver."""
+
+import gc
+import sys
+
+import numpy as np
+import pytest
+
+import accy
+from accy.ir import FORMATS
+from accy.tensor import dlpack
+from tests.accy.runtime.mock_driver import MockDriver
+
+
+class Foreign:
+    """Another library's array: it offers DLPack and nothing else."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    driver = MockDriver()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
+    return driver
+
+
+def on_gpu(array, device):
+    flip = accy.jit(lambda x: x.transpose("col", "row"), device=device)
+    return flip(accy.tensor(array.T, "row", "col"))
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=str)
+def test_a_result_is_exported_and_taken_back_where_it_lies(driver, format):
+    array = np.array([[0, 1, 1], [1, 0, 0]]).astype(format.dtype)
+    result = on_gpu(array, accy.device("cuda"))
+    assert result.__dlpack_device__() == (2, 0)
+    taken = dlpack.take(Foreign(result))
+    assert (taken.address, taken.format, taken.shape) == (result.contents.address, format, (2, 3))
+    assert np.asarray(taken).tobytes() == array.tobytes()
+
+
+def test_a_gpu_array_reaches_a_kernel_with_no_copy(driver, monkeypatch):
+    device, array = accy.device("cuda"), np.arange(6, dtype=np.float32).reshape(2, 3)
+    foreign = Foreign(on_gpu(array, device))
+    with monkeypatch.context() as patch:
+        for copy in ("cuMemcpyHtoD", "cuMemcpyDtoH", "cuMemcpyDtoD"):
+            patch.setattr(driver, copy, None)
+        doubled = accy.jit(lambda x: x * 2, device=device)(accy.tensor(foreign, "row", "col"))
+    np.testing.assert_array_equal(doubled.numpy(), 2 * array)
+    program = accy.trace(lambda x: x + 1, accy.spec(accy.f32, row=2, col=3))
+    for other in (device, "cpu"):
+        np.testing.assert_array_equal(accy.compile(program, other)(foreign), array + 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_version": (1, 0), "stream": 7}])
+def test_a_capsule_keeps_the_memory_until_it_is_dropped(driver, options):
+    capsule = on_gpu(np.ones((2, 3), np.float32), accy.device("cuda")).__dlpack__(**options)
+    gc.collect()
+    assert len(driver.memory) == 1
+    del capsule
+    gc.collect()
+    assert not driver.memory
+
+
+def test_a_copy_on_the_gpu_is_refused_as_the_protocol_says(driver):
+    with pytest.raises(BufferError):
+        on_gpu(np.ones((2, 3), np.float32), accy.device("cuda")).__dlpack__(copy=True)
