@@ -12,12 +12,12 @@ from typing import TypeVar
 from hypothesis import strategies as st
 from numpy.random import Generator
 
-from accy.ir import Number, f32
+from accy.ir import f32
 from properties.cases import Case
 from properties.generation import generate, generators
 from properties.ops import forms
 from properties.ops.forms import Group, Use
-from properties.ops.operands import MOST_EXHAUSTIVE_BITS, total_bits
+from properties.ops.operands import MOST_EXHAUSTIVE_BITS, inviting, total_bits
 from properties.ops.variants import VARIANTS, Variant
 
 T = TypeVar("T")
@@ -26,14 +26,8 @@ _FREEDOMS = ("contract", "reciprocal", "approx", "flush")
 _GROUP_COST = 48
 _BATCH_COST = 160
 _COMPILE_COST = 6
-# The unsound rewrites that compilers have shipped are tried in every run.
-_ALWAYS_TRIED: dict[str, tuple[Number, ...]] = {
-    "add": (0,),
-    "sub": (0,),
-    "mul": (0, 1),
-    "div": (41, 4),
-    "rem": (4,),
-}
+# Most unsound rewrites are of these, so they meet every inviting constant in every run.
+_OFTEN_REWRITTEN = ("add", "sub", "mul", "div", "rem", "pow", "shl", "shr", "minimum", "fmax")
 
 
 def _pack(items: Iterable[T], cost: Callable[[T], int], most: int) -> list[tuple[T, ...]]:
@@ -60,7 +54,9 @@ def _groups(
 
 
 def _with_constants(variant: Variant) -> list[Use]:
-    tried = _ALWAYS_TRIED.get(variant.op, ()) if variant.rounding == "nearest_even" else ()
+    is_suspect = variant.op in _OFTEN_REWRITTEN and variant.rounding == "nearest_even"
+    is_affordable = variant.cost <= 2 or variant.format is f32
+    tried = inviting(variant.format) if is_suspect and is_affordable else []
     return [Use(variant, number) for number in (None, *tried)]
 
 

@@ -18,7 +18,8 @@ from properties.ops import operands
 from properties.ops.variants import Variant
 
 LENGTHS = (1, 2, 3, *(width + step for width in (8, 16, 32, 64, 256) for step in (-1, 0, 1)))
-_SAMPLES = 4096
+_SAMPLES = 8192
+_EDGE_SAMPLES = 65_536  # room for every pair of edges
 _ELEMENTARY_SAMPLES = 2048
 _SIGNED_TWINS = {"ult": "lt", "ule": "le", "ugt": "gt", "uge": "ge"}
 
@@ -81,7 +82,7 @@ def _thorough_inputs(rng: Generator, group: Group) -> tuple[int, list[InputSet]]
         return length, operands.input_sets("exhaustive", columns, length)
     is_elementary = group.uses[0].variant.is_elementary
     count = _ELEMENTARY_SAMPLES if is_elementary else _SAMPLES
-    edges = operands.crossed_edges(rng, formats, count)
+    edges = operands.crossed_edges(rng, formats, count if is_elementary else _EDGE_SAMPLES)
     others = operands.troublesome(rng, formats, count + tail)
     columns = [np.concatenate(pair) for pair in zip(edges, others, strict=True)]
     length = columns[0].size

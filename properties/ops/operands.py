@@ -77,7 +77,7 @@ def inviting(format: Format) -> list[Number]:
         ends = [math.inf, -math.inf] if format.has_infinity else [format.max]
         return [0.0, -0.0, 1, -1, 2, -2, 0.5, 3, 41, math.nan, *ends]
     numbers = [0, 1, -1, 2, 3, 7, 8, -8, format.bits - 1, format.bits, format.min, format.max]
-    return [number for number in numbers if format.min <= number <= format.max]
+    return [number for number in dict.fromkeys(numbers) if format.min <= number <= format.max]
 
 
 def input_sets(kind: str, columns: Sequence[Array], length: int) -> list[InputSet]:
