@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accy.ir import Target, as_freedoms, as_target, require
+from accy.ir import AccyError, Target, as_freedoms, as_target, require
 from oracle import runner, sources
 from oracle.cli.options import Status
 from oracle.cli.screen import progress_bar, show
@@ -65,8 +65,10 @@ def run(
     _note_unchecked(given, report)
     try:
         files.write(report, out)
-    finally:
-        show(render(report, out))
+    except AccyError:
+        show(render(report))
+        raise
+    show(render(report, out))
     return status(report)
 
 

@@ -29,7 +29,7 @@ def interpret(
 
     An argument is a number, an array, or the `Type` of a buffer that starts uninitialised.
     """
-    device, module = _loaded(kernel, target)
+    device, module = _loaded(kernel, target, id(kernel))
     if module.globals:
         module = device.load(kernel)
     passed = [_place(device, arg) for arg in args]
@@ -43,7 +43,8 @@ def interpret(
 
 
 @functools.lru_cache(maxsize=128)
-def _loaded(kernel: Kernel, target: Target) -> tuple[InterpreterDevice, Module]:
+def _loaded(kernel: Kernel, target: Target, identity: int) -> tuple[InterpreterDevice, Module]:
+    """Kept by `identity` too: equal kernels may differ in the names and lines that faults cite."""
     device = InterpreterDevice(target, tracks_exemptions=True)
     return device, device.load(kernel)
 

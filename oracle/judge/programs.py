@@ -16,7 +16,7 @@ from accy.passes.pipeline import DEFAULT, Context
 from accy.passes.plan import Plan, Slot
 from accy.runtime.executable import POISON, Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
-from accy.runtime.transfer import as_array
+from accy.tensor import dlpack
 from oracle.executors import DeviceExecutor, Executor
 from oracle.judge.interpreter import interpret
 from oracle.judge.mismatches import Comparison, Label, Scene
@@ -73,7 +73,7 @@ class ProgramJudge:
             return self._on_device(executor, truth)
         with self.trial.guard(executor.name), blaming(executor.name, self.scene.what):
             returned = executor.run(self.program, self.trial.inputs)
-            outputs = [as_array(x) for x, _ in zip(returned, truth, strict=True)]
+            outputs = [_as_array(x) for x, _ in zip(returned, truth, strict=True)]
         self._require_types(executor, outputs)
         whole = list(map(Comparison, truth, outputs))
         return Outcome(
@@ -193,6 +193,11 @@ class ProgramJudge:
                 cause = "wrong shape" if x.dtype == port.format.dtype else "wrong format"
                 detail = f"The result is {x.dtype}{list(x.shape)}, but must be {port}."
                 raise FaultError(Fault("wrong_type", executor.name, cause, self.scene.what, detail))
+
+
+def _as_array(x: Any) -> Array:
+    is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
+    return dlpack.view(x) if is_foreign else np.asarray(x)
 
 
 def _comparisons(expected: Sequence[Enclosure], outputs: Sequence[Array]) -> list[Comparison]:
