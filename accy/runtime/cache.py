@@ -1,12 +1,14 @@
 """The on-disk cache of machine code.
 
 Only the last step is cached, under a key of all that it depends on, so an edited pass can never
-be given stale code. An entry is a checksum of its key and contents, then the contents.
+be given stale code. An entry is a checksum of its key and contents, then the contents. Entries
+are spread over 256 folders, and a full folder drops its oldest.
 """
 
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import hashlib
 import json
 import os
@@ -14,7 +16,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+ENTRIES_PER_FOLDER = 128
+
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_ENTRY_NAME = "[0-9a-f]" * (2 * _DIGEST_BYTES - 2)
 
 
 def cache_folder() -> Path:
@@ -37,6 +42,7 @@ def cached(text: str, processor: str, toolchain: str, build: Callable[[], bytes]
     code = build()
     with contextlib.suppress(OSError):
         _write(path, _checksum(key, code) + code)
+        _trim(path.parent)
     return code
 
 
@@ -54,3 +60,12 @@ def _write(path: Path, entry: bytes) -> None:
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    """Make room for many more writes at once, and leave any file that is not an entry."""
+    names = fnmatch.filter(os.listdir(folder), _ENTRY_NAME)
+    if len(names) > ENTRIES_PER_FOLDER:
+        by_age = sorted((folder / name for name in names), key=lambda path: path.stat().st_mtime)
+        for path in by_age[: len(by_age) // 4]:
+            path.unlink(missing_ok=True)

@@ -42,7 +42,7 @@ def aligned_empty(format: Format, count: int, alignment: int = _ALIGNMENT) -> Ar
 
 
 def _compile(text: str, target: CpuTarget) -> bytes:
-    processor = f"{target.triple} {target.cpu} {target.features}"
+    processor = f"{target.triple} {toolchain.machine_options(target)}"
     build = functools.partial(toolchain.compile_object, text, target)
     return cached(text, processor, toolchain.VERSION, build)
 

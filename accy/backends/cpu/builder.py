@@ -176,7 +176,13 @@ class Builder:
         return self.emit(text, x.format, x.shape)
 
     def any(self, flags: Value) -> Value:
-        name = f"vector.reduce.or.{mangle(i1, flags.shape)}"
+        return self._reduce("or", flags)
+
+    def all(self, flags: Value) -> Value:
+        return self._reduce("and", flags)
+
+    def _reduce(self, opcode: str, flags: Value) -> Value:
+        name = f"vector.reduce.{opcode}.{mangle(i1, flags.shape)}"
         return self.emit(self.call_text("i1", name, [flags]), i1)
 
     def splat(self, x: Value, shape: Shape) -> Value:

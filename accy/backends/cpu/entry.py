@@ -63,7 +63,7 @@ class _Function:
         self.ops = list(kernel.body.walk())
         self.values: dict[Var, Value] = {}
         self.is_resumable = any(map(suspends, self.ops))
-        self.lanes = gang_size(kernel, target)
+        self.lanes = gang_size(kernel)
         self.job = self.pointer(RUN, Run.JOB, u8)
         self.block_size = [self.word(JOB[f"block_size_{axis}"], u32) for axis in "xyz"]
         self.block_bytes = SCHEDULER_BYTES * self.is_resumable
@@ -87,11 +87,19 @@ class _Function:
         return "\n".join(
             [
                 f"@{name}.needs = constant [{len(needs)} x i64] [{words}]",
-                f"define i1 @{name}({_SIGNATURE}) nounwind {{",
+                f"define i1 @{name}({_SIGNATURE}) {self.attributes()} {{",
                 *(line for block in b.blocks for line in block.lines()),
                 "}",
             ]
         )
+
+    def attributes(self) -> str:
+        target = self.b.target
+        if self.lanes == 1 or not target.triple.startswith("x86_64"):
+            return "nounwind"
+        # Otherwise AVX2 gathers with a branch for each lane, which is slow to compile.
+        features = ",".join(filter(None, (target.features, "+fast-gather")))
+        return f'nounwind "target-features"="{features}"'
 
     def named(self, name: str) -> list[Op]:
         return [op for op in self.ops if op.name == name]

@@ -15,16 +15,21 @@ from accy.backends.cpu.arithmetic import RULES, compute, sign_of
 from accy.backends.cpu.builder import Value, Values, constant, iota
 from accy.backends.cpu.threads import Thread, has_trips, may_spin
 from accy.backends.cpu.varying import is_scratch
-from accy.ir import CpuTarget, Kernel, Op, Region, Var, i1, i64, u32
+from accy.ir import Kernel, Op, Region, Var, i1, i64, u32
+
+_GANG_SIZE = 16
+# Each access is a branch, and LLVM's time grows faster than their number.
+_MOST_ACCESSES = 512
 
 
-def gang_size(kernel: Kernel, target: CpuTarget) -> int:
+def gang_size(kernel: Kernel) -> int:
     """How many threads run together: one if they are alike, use vectors, or may have to part."""
     ops = list(kernel.body.walk())
     differ = any(op.name == "thread_id" and op.attrs["axis"] == "x" for op in ops)
     use_vectors = any(var.shape for op in ops for var in op.results)
     part = any(op.name == "active_mask" or may_spin(op) for op in ops)
-    return target.vector_bytes // 4 if differ and not use_vectors and not part else 1
+    is_long = sum(op.name in ("load", "store") for op in ops) > _MOST_ACCESSES
+    return _GANG_SIZE if differ and not (use_vectors or part or is_long) else 1
 
 
 @dataclass(frozen=True)
@@ -109,10 +114,13 @@ class Gang(Thread):
             )
         if index_var not in self.ramps:
             return move(self.widen(index), mask)
-        ramp = self.unwrapped(self.ramps[index_var])
-        return b.branch(
-            ramp.holds, lambda: move(ramp.first, mask), lambda: move(index, mask), is_likely=True
-        )
+        ramp, kept = self.unwrapped(self.ramps[index_var]), mask
+        if not memory.has_mask_registers(b.target):
+            # Masks are slow here, so only a whole gang takes the quick way.
+            ramp = replace(ramp, holds=b.both(ramp.holds, b.all(mask)))
+            kept = mask.full(True)
+        adjacent, apart = partial(move, ramp.first, kept), partial(move, index, mask)
+        return b.branch(ramp.holds, adjacent, apart, is_likely=True)
 
     def each_lane(self, flags: Value, initial: Values, work: Callable[..., Values]) -> Values:
         """Fold `work(thread, lane, *carries)` over the lanes whose flags are set, in order."""

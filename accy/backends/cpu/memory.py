@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from accy.backends.cpu.arithmetic import sign_of
 from accy.backends.cpu.builder import Builder, Value, Values, constant, mangle, spell
-from accy.ir import Format, Shape, i1, i32, i64, u8
+from accy.ir import CpuTarget, Format, Shape, i1, i32, i64, u8
 
 _ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 
@@ -24,9 +24,13 @@ def address(b: Builder, buffer: Value, index: Value) -> Value:
     return b.emit(text, buffer.format, index.shape, is_pointer=True)
 
 
+def has_mask_registers(target: CpuTarget) -> bool:
+    return target.vector_bytes == 64
+
+
 def _masks_natively(b: Builder, format: Format) -> bool:
     """Whether adjacent lanes are masked by one instruction, and not by a branch for each."""
-    return b.target.vector_bytes == 64 or (b.target.vector_bytes == 32 and format.bits >= 32)
+    return has_mask_registers(b.target) or (b.target.vector_bytes == 32 and format.bits >= 32)
 
 
 def _masked_name(verb: str, pointer: Value, shape: Shape) -> str:
@@ -65,7 +69,7 @@ def load(
     elif pointer.shape or _masks_natively(b, format):
         (loaded,) = masked(mask)
     else:
-        (loaded,) = b.branch(b.any(b.invert(mask)), lambda: masked(mask), whole)
+        (loaded,) = b.branch(b.all(mask), whole, lambda: masked(mask), is_likely=True)
     return b.compare("ne", loaded, 0) if buffer.format is i1 else loaded
 
 
@@ -92,7 +96,7 @@ def store(b: Builder, buffer: Value, index: Value, value: Value, mask: Value | N
     elif pointer.shape or _masks_natively(b, value.format):
         masked(mask)
     else:
-        b.branch(b.any(b.invert(mask)), lambda: masked(mask), whole)
+        b.branch(b.all(mask), whole, lambda: masked(mask), is_likely=True)
 
 
 def atomic(

@@ -23,6 +23,8 @@ llvm.initialize_all_asmprinters()
 
 def targets_for(triple: str, features: frozenset[str]) -> list[CpuTarget]:
     """The targets whose code a processor can run, best first."""
+    if "windows" in triple:
+        raise AccyError("no_device", "the cpu device needs POSIX threads. Use WSL, or interp.")
     if triple.startswith(("aarch64", "arm64")):
         names = ["neon"]
     else:
@@ -50,10 +52,19 @@ def host_target() -> CpuTarget:
     return host_targets()[0]
 
 
+def machine_options(target: CpuTarget) -> dict[str, str | int]:
+    """All that the machine code depends on, beside the text, the triple and `VERSION`."""
+    return {
+        "cpu": target.cpu,
+        "features": target.features,
+        "opt": 2,
+        "reloc": "pic",
+        "codemodel": "small",
+    }
+
+
 def _new_machine(target: CpuTarget) -> llvm.TargetMachine:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
-    )
+    return llvm.Target.from_triple(target.triple).create_target_machine(**machine_options(target))
 
 
 _machine = functools.cache(_new_machine)

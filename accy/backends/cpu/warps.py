@@ -100,7 +100,8 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
 
         def add_product(step: Value, so_far: Value) -> Value:
             x, y = factors(step)
-            return so_far + trunc(x * y * scale)
+            term: Value = trunc(x * y * scale)
+            return so_far + term
 
         wide = total.astype(f64)
         least = maximum(_unit(wide, c.format), 2.0**-500)

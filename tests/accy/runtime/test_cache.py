@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 
 import accy
 from accy import kernel as k
-from accy.runtime.cache import cache_folder, cached
+from accy.runtime.cache import ENTRIES_PER_FOLDER, cache_folder, cached
 
 KEY = "text", "processor", "toolchain"
 
@@ -71,6 +72,21 @@ def test_writers_at_once_leave_one_whole_entry(folder):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: cached(*KEY, lambda: code), range(16))) == {code}
     assert len(entries(folder)) == 1
+
+
+def test_a_full_folder_drops_its_oldest_entries_and_nothing_else(folder):
+    cached(*KEY, lambda: b"first")
+    (newest,) = entries(folder)
+    newest.unlink()
+    notes = newest.with_name("notes.txt")
+    older = [newest.with_name(f"{age:062x}") for age in range(ENTRIES_PER_FOLDER)]
+    for seconds, path in enumerate([notes, *older]):
+        path.touch()
+        os.utime(path, (seconds, seconds))
+    cached(*KEY, lambda: b"first")
+    kept = set(entries(folder))
+    assert {notes, newest, older[-1]} <= kept
+    assert older[0] not in kept
 
 
 def test_the_default_is_in_the_users_cache_folder(monkeypatch, tmp_path):

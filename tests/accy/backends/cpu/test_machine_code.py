@@ -49,7 +49,8 @@ def test_an_authored_saxpy_moves_whole_vectors(name, register):
             y[i] = a * x[i] + y[i]
 
     text = assembly(saxpy, name)
-    assert len(re.findall(r"(vmovups|vmaskmovps).*\(%\w+,%\w+,4\)", text)) == 3
+    moves = re.findall(r"vmovups.*\(%\w+,%\w+,4\)", text)
+    assert len(moves) == 3 * 64 // TARGETS[name].vector_bytes
     assert re.search(rf"vmulps.*{register}", text)
     assert "vfmadd" not in text
 
@@ -87,7 +88,8 @@ def test_a_processor_runs_the_targets_whose_features_it_has(triple, features, na
     assert [target.name for target in toolchain.targets_for(triple, has)] == names.split()
 
 
-def test_a_processor_without_fma_is_refused():
-    with pytest.raises(accy.AccyError, match="FMA") as refusal:
-        toolchain.targets_for("x86_64-unknown-linux-gnu", frozenset({"avx", "sse4.2"}))
+@pytest.mark.parametrize(("system", "lack"), [("linux-gnu", "FMA"), ("windows-msvc", "POSIX")])
+def test_a_machine_that_cannot_run_the_code_is_refused(system, lack):
+    with pytest.raises(accy.AccyError, match=lack) as refusal:
+        toolchain.targets_for(f"x86_64-pc-{system}", frozenset({"avx", "sse4.2"}))
     assert refusal.value.kind == "no_device"

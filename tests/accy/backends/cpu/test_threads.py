@@ -8,7 +8,7 @@ import pytest
 import accy
 from accy import kernel as k
 from accy.backends.cpu.toolchain import host_target
-from accy.ir import FORMATS, bf16, f16, f32, i8, i32, i64, u8, u32
+from accy.ir import FORMATS, bf16, f16, f32, i8, i32, i64, limits, u8, u32
 from accy.kernel.values import thread_rank
 from properties import values
 from tests.accy.backends.cpu.support import assert_matches_interpreter
@@ -236,3 +236,20 @@ def test_mma_needs_a_whole_warp(cpu):
     args = [np.ones(256, np.float32) for _ in range(3)]
     fault = fault_of(cpu, matrix_product(f32, f32), grid=1, block=33, args=args)
     assert fault.kind == "divergent_barrier"
+
+
+def test_regions_nest_as_deeply_as_the_language_allows(cpu):
+    @k.define(k.buffer(u32))
+    def kernel(out):
+        i = k.thread_id()
+
+        def nest(depth):
+            if depth == limits.NESTING:
+                return i + 100
+            return k.cond(i > depth, lambda: nest(depth + 1), lambda: i)
+
+        out[i] = nest(0)
+
+    out = np.zeros(40, np.uint32)
+    cpu.run(kernel, grid=1, block=40, args=[out])
+    assert out.tolist() == [*range(limits.NESTING), *range(100 + limits.NESTING, 140)]
