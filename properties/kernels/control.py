@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import accy
 from accy import kernel as k
 from accy.ir import INTEGERS, Format, Type, u32
+from accy.kernel import assert_
 from properties.kernels.writer import Statement, Team, Writer
 
 _MOST_TRIPS = 3
@@ -106,7 +107,7 @@ def while_loop(writer: Writer) -> None:
 
 
 def assertion(writer: Writer) -> None:
-    k.assert_(writer.below(3) < 3, "a remainder is less than its divisor")  # noqa: PT009
+    assert_(writer.below(3) < 3, "a remainder is less than its divisor")
 
 
 STATEMENTS = (

@@ -526,7 +526,7 @@ def test_a_loop_may_end_itself_through_memory(device):
 
 def test_a_failed_assertion_names_its_thread_and_leaves_the_device_usable(device):
     def body(out, x):
-        k.assert_(gid() != 70, "not seventy")  # noqa: PT009
+        k.assert_(gid() != 70, "not seventy")
         out[gid()] = 1
 
     error = fault(device, body, grid=2)

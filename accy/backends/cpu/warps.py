@@ -69,7 +69,7 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
     core, is_tf32 = target.tensor_core, a.format is f32
     pair, depth, block = (1, 8, core.tf32_block) if is_tf32 else (2, 16, core.half_block)
     first, lane, lanes = _place()
-    k.assert_(lanes == WARP, SHORT_WARP)  # noqa: PT009
+    k.assert_(lanes == WARP, SHORT_WARP)
     group, member = lane // 4, lane % 4
     matrices = first // WARP * _MATRIX_WORDS
 

@@ -126,7 +126,7 @@ def test_a_carry_may_be_a_dict_of_vectors(device):
 def test_an_assertion_stops_the_launch_only_where_it_is_reached_and_false(device):
     def guarded(limit):
         with k.when(k.thread_id() < 10):
-            k.assert_(k.thread_id() < limit, 'too "far": 100%')  # noqa: PT009
+            k.assert_(k.thread_id() < limit, 'too "far": 100%')
 
     run(device, guarded, np.uint32(10), block=40)
     if device.name.startswith("cuda"):

@@ -17,7 +17,7 @@ from accy.passes.lowering import lower
 @k.define(k.buffer(f32), k.scalar(f32), k.buffer(f32), grid=1, block=4)
 def shift(out, amount, x):
     i = k.thread_id()
-    k.assert_(x[i] >= 0, "negative")  # noqa: PT009
+    k.assert_(x[i] >= 0, "negative")
     out[i] = x[i] + amount
 
 

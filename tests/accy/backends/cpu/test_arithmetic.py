@@ -136,7 +136,7 @@ def test_threads_atomics_and_warp_ops_call_no_helper(target):
             for kind in ("add", "max", "exchange"):
                 buffer[i] = k.shuffle("up", k.atomic(kind, buffer, 0, buffer[i]), 1)
         k.barrier()
-        k.assert_(flags[k.ballot(i > 1)] > 0)  # noqa: PT009
+        k.assert_(flags[k.ballot(i > 1)] > 0)
         k.print("{}", k.active_mask())
         a, b, c = buffers[3].load(0, lanes=8), buffers[3].load(0, lanes=4), buffers[4]
         c[0] = k.mma(a, b, c.load(0, lanes=4))

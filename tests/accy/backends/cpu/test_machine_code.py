@@ -64,7 +64,7 @@ def test_names_and_messages_cannot_change_the_code():
     def text(name, message):
         @k.define(k.buffer(f32), name=name)
         def kernel(x):
-            k.assert_(x[0] > 0, message)  # noqa: PT009
+            k.assert_(x[0] > 0, message)
             k.print(message + "{}", k.module_global(message, x.format.dtype.type([1]))[0])
 
         code = lower(kernel, TARGETS["avx2"], BACKEND)

@@ -136,7 +136,7 @@ def chain(failing_block):
     @k.define(k.buffer(u32))
     def kernel(totals):
         block = k.block_id()
-        k.assert_(block != failing_block, "broken link")  # noqa: PT009
+        k.assert_(block != failing_block, "broken link")
         before = k.while_loop(
             lambda seen: seen == 0, lambda _: k.atomic_load(totals, block), block.full(0)
         )
@@ -162,7 +162,7 @@ def test_an_assertion_names_the_first_block_its_thread_and_its_line(cpu):
     @k.define()
     def kernel():
         is_chosen = (k.thread_id("x") == 19) & (k.thread_id("y") == 1)
-        k.assert_(~is_chosen | (k.block_id() < 700), "too far")  # noqa: PT009
+        k.assert_(~is_chosen | (k.block_id() < 700), "too far")
 
     fault = fault_of(cpu, kernel, grid=5000, block=(20, 2))
     (op,) = (op for op in kernel.body.ops if op.name == "assert")
