@@ -113,6 +113,7 @@ def executor(name: str, target: Target | None = None) -> Executor:
     """The executor of that name. A device keeps its own target if it cannot have this kind."""
     for point in entry_points(group=_GROUP, name=name):
         made: Executor = point.load()(target)
+        made.name = name
         return made
     require_known(name, executor_names())
     fits = isinstance(target, _TARGET_FAMILIES.get(name.partition(":")[0], object))

@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import heapq
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
+
+import numpy as np
 
 from accy.ir import AccyError, Array, Freedoms, Kernel, Program
 from oracle.inputs import by_name, read_npz
@@ -116,21 +119,24 @@ def suite_units(
 ) -> Iterator[SuiteUnit]:
     """The suites' default batches; or enough for `cases` trials of each; or batches without end.
 
-    The suites advance together, so that a run which is cut short has seen some of each.
+    The suites advance together, each in an order that the seed shuffles, so that a run which is
+    cut short has still sampled all of them.
     """
 
-    def units(suite: str) -> Iterator[SuiteUnit]:
-        batches = itertools.count() if endless or cases else range(SUITES[suite].batches)
+    def units(suite: str) -> Iterator[tuple[float, SuiteUnit]]:
+        count = SUITES[suite].batches
+        order = np.random.default_rng(seed).permutation(count).tolist()
+        starts = itertools.count(0, count) if endless or cases else [0]
+        batches = (start + batch for start in starts for batch in order)
         every = (SuiteUnit(suite, seed, batch, math=math or frozenset()) for batch in batches)
-        return every if cases is None else _enough(every, cases)
+        for position, unit in enumerate(every if cases is None else _enough(every, cases)):
+            yield position / count, unit
 
     for suite in suites:
         if suite not in SUITES:
             known = ", ".join(SUITES)
             raise AccyError("no_suite", f"{suite!r} is not a suite. Use any of: {known}.")
-    return heapq.merge(
-        *map(units, suites), key=lambda unit: unit.batch / SUITES[unit.suite].batches
-    )
+    return (unit for _, unit in heapq.merge(*map(units, suites), key=operator.itemgetter(0)))
 
 
 def _enough(units: Iterator[SuiteUnit], cases: int) -> Iterator[SuiteUnit]:

@@ -11,7 +11,7 @@ from properties import SUITES
 BATCHES_OF_OTHER_SUITES = 3
 UNITS = [
     unit
-    for unit in suite_units(list(SUITES))
+    for unit in sorted(suite_units(list(SUITES)), key=lambda unit: (unit.suite, unit.batch))
     if unit.suite == "ops" or unit.batch < BATCHES_OF_OTHER_SUITES
 ]
 

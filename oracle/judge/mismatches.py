@@ -124,16 +124,16 @@ def _operands(scene: Scene, output: int, index: Index, shape: Shape) -> list[Ope
             if array.size
             for at in [index if array.shape == shape else (0,) * array.ndim]
         ]
-    body = scene.graph.body
-    sources = dict(zip(body.params, given, strict=True))
+    body, found = scene.graph.body, origins(scene.graph, output, index)
+    operands = []
+    for var, (label, array) in zip(body.params, given, strict=True):
+        if var in found:
+            at, among_others = found[var]
+            place = reindex(at, array.shape, label.shape)
+            operands.append(Operand(label.name, place, Element.at(array, at), among_others))
     for op in body.ops:
-        if op.name == "constant":
-            value = op.attrs["value"]
-            sources[op.result] = Label("constant", op.result.shape), value.array
-    found = origins(scene.graph, output, index)
-    return [
-        Operand(label.name, reindex(at, array.shape, label.shape), Element.at(array, at), others)
-        for var, (label, array) in sources.items()
-        if var in found
-        for at, others in [found[var]]
-    ]
+        if op.name == "constant" and op.result in found:
+            value, (at, among_others) = op.attrs["value"], found[op.result]
+            place, among_others = ((), False) if value.is_uniform else (at, among_others)
+            operands.append(Operand("constant", place, Element.at(value.array, at), among_others))
+    return list(dict.fromkeys(operands))

@@ -12,7 +12,7 @@ from accy.passes.plan import Launch, map_steps
 from oracle import DeviceExecutor, Executor
 
 
-def with_code_changed(device, pattern, replacement, name=None):
+def with_code_changed(device, pattern, replacement):
     """`device`, behind an emit stage that edits each kernel's text."""
 
     def damage(step):
@@ -25,22 +25,22 @@ def with_code_changed(device, pattern, replacement, name=None):
         plan = DEFAULT["emit"](plan, context)
         return replace(plan, steps=map_steps(plan.steps, damage))
 
-    return DeviceExecutor(device, pipeline=DEFAULT.replace("emit", emit), name=name)
+    return DeviceExecutor(device, pipeline=DEFAULT.replace("emit", emit))
 
 
 def subtracting(target):
-    return with_code_changed("emu", r"\badd\.rn\.f32", "sub.rn.f32", "subtracting")
+    return with_code_changed("emu", r"\badd\.rn\.f32", "sub.rn.f32")
 
 
 def tailless(target):
-    return with_code_changed("cpu", r"call void @llvm\.masked\.store.*", "", "tailless")
+    return with_code_changed("cpu", r"call void @llvm\.masked\.store.*", "")
 
 
 class Doomed(Executor):
     """Right, but on inputs that are all negative zeros it does something fatal."""
 
-    def __init__(self, name, fatal):
-        self.name, self.fatal = name, fatal
+    def __init__(self, fatal):
+        self.fatal = fatal
 
     def run(self, program, inputs):
         if not any(x.any() for x in inputs):
@@ -49,11 +49,24 @@ class Doomed(Executor):
 
 
 def crashing(target):
-    return Doomed("crashing", lambda: os.kill(os.getpid(), signal.SIGKILL))
+    return Doomed(lambda: os.kill(os.getpid(), signal.SIGKILL))
 
 
 def hanging(target):
-    return Doomed("hanging", lambda: time.sleep(3600))
+    return Doomed(lambda: time.sleep(3600))
+
+
+class Faithless(Executor):
+    """It breaks the harness's side of the bargain."""
+
+    freedoms = None
+
+    def run(self, program, inputs):
+        return inputs
+
+
+def faithless(target):
+    return Faithless()
 
 
 def install(folder, monkeypatch):
@@ -61,7 +74,7 @@ def install(folder, monkeypatch):
     package = folder / "damaged-1.0.dist-info"
     package.mkdir()
     (package / "METADATA").write_text("Name: damaged\nVersion: 1.0\n")
-    names = ("subtracting", "tailless", "crashing", "hanging")
+    names = ("subtracting", "tailless", "crashing", "hanging", "faithless")
     points = "".join(f"{name} = tests.oracle.damaged:{name}\n" for name in names)
     (package / "entry_points.txt").write_text(f"[accy.executors]\n{points}")
     monkeypatch.syspath_prepend(folder)

@@ -93,6 +93,13 @@ def test_a_seed_gives_the_same_report_for_any_number_of_workers(run, plugins):
     assert run(*arguments, "-j", 2).report == alone
 
 
+def test_an_error_outside_any_executor_is_internal_and_the_run_goes_on(run, plugins):
+    result = check(run, "add.py", "--on", "faithless", "--cases", 2)
+    assert result.status == 4
+    assert result.report["findings"] == []
+    assert ["Traceback" in error for error in result.report["errors"]] == [True, True]
+
+
 def test_a_folder_has_programs_launches_and_scripts_with_nothing_to_check(run):
     Path("models/.hidden").mkdir(parents=True)
     Path("models/.hidden/broken.py").write_text("1 / 0")
