@@ -434,6 +434,29 @@ def test_the_last_block_done_may_read_all_partial_sums(device, is_fenced):
         assert fault(device, body, grid=blocks, buffers=3).kind == "race"
 
 
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_whole_block_may_fence_for_one_threads_flag(device, is_late):
+    blocks = 70
+
+    def body(out, x, count):
+        x[gid()] = 1
+        k.fence()
+        if is_late:
+            x[gid()] = 2
+        k.barrier()
+        with k.when(tid() == 0):
+            k.atomic("add", count, 0, 1)
+            k.while_loop(lambda _: k.atomic_load(count, 0) < blocks, lambda _: None)
+        k.barrier()
+        k.fence()
+        out[gid()] = x[256 * blocks - 1 - gid()]
+
+    if is_late:
+        assert fault(device, body, grid=blocks, block=256, buffers=3).kind == "race"
+    else:
+        assert run(device, body, grid=blocks, block=256, buffers=3)[0].all()
+
+
 def test_a_spin_lock_guards_a_plain_update_and_lanes_meet_again(device):
     def body(out, total, lock):
         k.while_loop(lambda _: k.atomic("cas", lock, 0, 1, expected=0) != 0, lambda _: None)

@@ -17,7 +17,7 @@ from accy.backends.interp.rounding import Lanes
 from accy.ir import WARP, Array
 
 NOTHING = 0
-_SEARCHES_KEPT = 64
+_VISITS_KEPT = 1 << 20
 _DIRECT_STEPS = 6
 
 
@@ -48,12 +48,17 @@ class Graph:
     def __init__(self, block_threads: int) -> None:
         self.block_threads = block_threads
         self.has_block_fences = False
+        self.visits = 0
         self._nodes = np.zeros((64, len(Node._fields)), np.int32)
         self._count = 1
         self._searches: dict[int, _Search] = {}
 
     def __getitem__(self, number: int) -> Node:
         return Node(*self._nodes[number].tolist())
+
+    def gather(self, numbers: Array) -> Node:
+        """Many nodes, with an array in each field."""
+        return Node(*np.moveaxis(self._nodes[numbers].astype(np.int64), -1, 0))
 
     def add(self, nodes: Node) -> Array:
         """Add a node for each element of `nodes.known`, and give their numbers."""
@@ -96,7 +101,7 @@ class Graph:
         is_ordered = np.zeros(len(known), bool)
         blocks, ranks = np.divmod(threads, self.block_threads)
         for _ in range(_DIRECT_STEPS):
-            node = Node(*self._nodes[known].T)
+            node = self.gather(known)
             is_open = (node.kind == Kind.JOIN) | (node.is_device_wide != 0)
             block, rank = np.divmod(node.thread, self.block_threads)
             time = np.where(rank // WARP == ranks // WARP, node.warp_time, 0)
@@ -112,8 +117,8 @@ class Graph:
     def orders(self, known: int, thread: int, event: int) -> bool:
         """Whether an access by `thread` comes before those of a thread that knows `known`."""
         if known not in self._searches:
-            if len(self._searches) == _SEARCHES_KEPT:
-                del self._searches[next(iter(self._searches))]
+            if self.visits > _VISITS_KEPT:
+                self._searches, self.visits = {}, 0
             self._searches[known] = _Search(self, known)
         return self._searches[known].covers(thread, event)
 
@@ -164,5 +169,6 @@ class _Search:
     def _reach(self, number: int, block: int, is_device_wide: bool) -> None:
         if number != NOTHING and (number, block, is_device_wide) not in self._seen:
             self._seen.add((number, block, is_device_wide))
+            self._graph.visits += 1
             entry = -self._graph[number].time, -number, block, is_device_wide
             heapq.heappush(self._frontier, entry)

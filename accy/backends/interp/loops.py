@@ -106,14 +106,14 @@ class Watch:
         self._since = 0
         self._seen: tuple[int, list[bytes]] | None = None
         self._age = self._patience = 1
-        self._gaps: list[float] = []
+        self._gaps: list[float] | None = None
 
     def trip(self, view: View) -> Verdict:
         self.trips += 1
         if self.trips % _LOOK_EVERY and not self.loop.polls:
             return Verdict.GO_ON
         if (mask := view.mask.tobytes()) != self._mask:
-            self._mask, self._since, self._seen, self._gaps = mask, self.trips, None, []
+            self._mask, self._since, self._seen, self._gaps = mask, self.trips, None, None
         if self._repeats(view):
             return Verdict.STUCK
         if self.trips - self._since >= STRETCH:
@@ -136,14 +136,11 @@ class Watch:
         return False
 
     def _closes_in(self, view: View) -> bool:
-        before, self._gaps = (
-            self._gaps,
-            [_gap(*map(view.active, pair)) for pair in self.loop.gauges],
-        )
-        self._gaps.append(0.0)
-        return not before or any(
+        gaps = [_gap(*map(view.active, sides)) for sides in self.loop.gauges]
+        before, self._gaps = self._gaps, gaps
+        return before is None or any(
             new < old and new / (old - new) < HORIZON / STRETCH
-            for old, new in zip(before, self._gaps, strict=True)
+            for old, new in zip(before, gaps, strict=True)
         )
 
 

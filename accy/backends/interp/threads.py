@@ -126,6 +126,8 @@ class Batch:
         self._block_time[self._groups(self.block_of, lanes)] = self.grid.tick()
         self.settled = int(self._block_time.min())
         self.has_barriers = True
+        if self._has_nodes:
+            self._merge_releases(lanes)
         self._share(lanes, self.block_of)
 
     def warp_barrier(self, lanes: Array) -> None:
@@ -147,11 +149,12 @@ class Batch:
         """Take in what these lanes' atomics have seen, and offer their past to later atomics."""
         is_device_wide = scope != "block"
         self.grid.handoffs.has_block_fences |= not is_device_wide
-        if acquire:
-            takers = lanes[self.seen[lanes] != NOTHING]
-            self.known[takers] = self._fence(
-                Kind.ACQUIRE, takers, self.seen[takers], is_device_wide
-            )
+        if acquire and (takers := lanes[self.seen[lanes] != NOTHING]).size:
+            # Neighbours that learn the same share a node, and so share its search.
+            cases = np.stack([self.known[takers], self.seen[takers], self.block_of[takers]])
+            is_new = np.append(True, (cases[:, 1:] != cases[:, :-1]).any(axis=0))
+            nodes = self._fence(Kind.ACQUIRE, takers[is_new], cases[1, is_new], is_device_wide)
+            self.known[takers] = nodes[np.cumsum(is_new) - 1]
             if is_device_wide:
                 self.seen[takers] = NOTHING
         if release:
@@ -201,6 +204,24 @@ class Batch:
         barriers = self._block_time[self.block_of[lanes]], self._warp_time[self.warp_of[lanes]]
         nodes = Node(kind, self.known[lanes], offered, now, threads, is_device_wide, *barriers)
         return self.grid.handoffs.add(nodes)
+
+    def _merge_releases(self, lanes: Array) -> None:
+        """Where a whole block made one fence together, a single release can stand for all."""
+        graph, threads = self.grid.handoffs, self.grid.block_threads
+        lanes = lanes[np.bincount(self.block_of[lanes])[self.block_of[lanes]] == threads]
+        lanes = lanes.reshape(-1, threads)
+        nodes = graph.gather(self.released[lanes])
+        is_alike = (nodes.kind == Kind.RELEASE) & (nodes.time == nodes.time[:, :1])
+        is_alike &= (nodes.thread == lanes + self.first_thread) & (nodes.is_device_wide != 0)
+        if (is_whole := is_alike.all(axis=1)).any():
+            lanes, nodes = lanes[is_whole], Node(*(field[is_whole] for field in nodes))
+            known, offered = (
+                self._join(field.ravel(), self.block_of[lanes.ravel()])[::threads]
+                for field in (nodes.known, nodes.offered)
+            )
+            time = nodes.time[:, 0]
+            merged = Node(Kind.RELEASE, known, offered, time, nodes.thread[:, 0], True, time)
+            self.released[lanes] = graph.add(merged)[:, None]
 
     def _share(self, lanes: Array, group_of: Array) -> None:
         """After a barrier one thread's fence serves another's atomic, as it does on a GPU."""
