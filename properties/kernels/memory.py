@@ -8,7 +8,7 @@ import numpy as np
 
 import accy
 from accy import kernel as k
-from accy.ir import FORMATS, INTEGERS, Format, Shape, Type, i64
+from accy.ir import FORMATS, INTEGERS, Format, Shape, Type
 from accy.ir.kernel_ops import AtomicKind, Order, Scope
 from properties.kernels.writer import Statement, Tally, Window, Writer, without_nan
 
@@ -17,10 +17,8 @@ TABLE_SIZE = 80
 
 
 def commuting_kinds(format: Format) -> tuple[AtomicKind, ...]:
-    """The atomics whose order cannot show. Floats add only small whole numbers."""
-    if format.is_float:
-        return ("min", "max") if format.is_narrow else ("add", "min", "max")
-    return ("add", "min", "max", "and", "or", "xor")
+    """The atomics whose order cannot show."""
+    return ("min", "max") if format.is_float else ("add", "min", "max", "and", "or", "xor")
 
 
 def _index(writer: Writer, window: Window, shape: Shape) -> tuple[k.Value, bool]:
@@ -115,9 +113,7 @@ def own_atomic(writer: Writer) -> None:
         return
     window = writer.pick(windows)
     buffer, type, (index, _) = window.buffer, Type(window.buffer.format), _index(writer, window, ())
-    # A float add may flush subnormals.
-    kinds = ("min", "max") if type.format.is_float else commuting_kinds(type.format)
-    kind: AtomicKind = writer.pick((*kinds, "exchange", "cas"))
+    kind: AtomicKind = writer.pick((*commuting_kinds(type.format), "exchange", "cas"))
     expected = None
     if kind == "cas":
         held = k.atomic_load(buffer, index, order=writer.pick(("relaxed", "acquire")))
@@ -127,33 +123,12 @@ def own_atomic(writer: Writer) -> None:
 
 
 def contribute(writer: Writer, tally: Tally) -> None:
-    format, index = tally.buffer.format, writer.below(tally.size)
-    if format.is_float and tally.kind == "add":
-        value = (writer.below(7).astype(i64) - 3).astype(format)
-    else:
-        value = writer.value(Type(format))
-    k.atomic(tally.kind, tally.buffer, index, value)
+    value = writer.value(Type(tally.buffer.format))
+    k.atomic(tally.kind, tally.buffer, writer.below(tally.size), value)
 
 
 def contended_atomic(writer: Writer) -> None:
     contribute(writer, writer.recent(writer.scope.tallies))
-
-
-def compare_and_swap_loop(writer: Writer) -> None:
-    """A few threads update a tally as one would without the atomic for it."""
-    tally = writer.recent(writer.scope.tallies)
-    buffer, index = tally.buffer, writer.below(tally.size)
-    if buffer.format.is_float:
-        return
-    value = writer.value(Type(buffer.format))
-    op = {"min": "minimum", "max": "maximum"}.get(tally.kind, tally.kind)
-
-    def is_beaten(_: None) -> k.Value:
-        seen = k.atomic_load(buffer, index)
-        return k.atomic("cas", buffer, index, seen.emit(op, seen, value), expected=seen) != seen
-
-    with k.when(writer.rank < 3):
-        k.while_loop(is_beaten, lambda _: None)
 
 
 def fence(writer: Writer) -> None:
@@ -167,6 +142,5 @@ STATEMENTS = (
     Statement(constant_table, 0.4),
     Statement(own_atomic, 1),
     Statement(contended_atomic, 1),
-    Statement(compare_and_swap_loop, 0.3),
     Statement(fence, 0.2),
 )

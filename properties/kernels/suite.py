@@ -52,12 +52,12 @@ def _launch(recipe: Recipe) -> Launch:
     buffers: dict[str, Type | Array] = {
         "digest": np.zeros(recipe.all_threads, u32.dtype),
         "tally": chooser.array(values.small_integers, Type(tallied, (_TALLY_SIZE,))),
-        "partials": np.zeros(math.prod(recipe.grid) + 1, u32.dtype),
-        "arrivals": np.zeros(1, u32.dtype),
         **{f"own_{f}": Type(f, (recipe.all_threads * recipe.cells,)) for f in recipe.formats},
     }
     outputs = list(range(len(buffers)))
     buffers |= {f"table_{f}": Type(f, (memory.TABLE_SIZE,)) for f in recipe.formats}
+    buffers["published"] = np.zeros(math.prod(recipe.grid), u32.dtype)
+    buffers["arrivals"] = np.zeros(1, u32.dtype)
     scalars = {"key": Type(u32), "scalar": Type(chooser.pick(recipe.formats))}
     params = [
         k.buffer(x.format if isinstance(x, Type) else x.dtype, chooser.pick((None, x.size)))
@@ -67,7 +67,7 @@ def _launch(recipe: Recipe) -> Launch:
 
     def body(*args: k.Buffer | k.Value) -> None:
         nonlocal shared_bytes
-        digest, tally, partials, arrivals, *windows = (x for x in args if isinstance(x, k.Buffer))
+        digest, tally, *windows, published, arrivals = (x for x in args if isinstance(x, k.Buffer))
         key, scalar = (x for x in args if isinstance(x, k.Value))
         writer = Writer(recipe, digest)
         scope, count = writer.scope, len(recipe.formats)
@@ -81,7 +81,7 @@ def _launch(recipe: Recipe) -> Launch:
         writer.keep(scalar)
         writer.statements(recipe.size)
         if writer.chance(0.1):
-            teams.hand_off(writer, partials, arrivals)
+            teams.hand_off(writer, published, arrivals)
         writer.digest(scope.values)
         shared_bytes = writer.shared_bytes
 

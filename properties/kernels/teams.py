@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import typing
 from contextlib import AbstractContextManager, nullcontext
 
@@ -9,6 +10,7 @@ import accy
 from accy import kernel as k
 from accy.ir import COMBINERS, SCALAR_OPS, WARP, Format, Type, bf16, f16, f32, i16, u32
 from accy.ir.kernel_ops import ShuffleMode
+from accy.kernel import assert_
 from properties.kernels import memory
 from properties.kernels.writer import Statement, Tally, Team, Window, Writer
 
@@ -130,20 +132,44 @@ def mma(writer: Writer) -> None:
         writer.keep(k.mma(a, b, _fragment(writer, total, 4, bits)).astype(f32) + 0)
 
 
-def hand_off(writer: Writer, partials: k.Buffer, arrivals: k.Buffer) -> None:
-    """The last block to arrive sums what every block published, ordered only by a flag."""
-    blocks = writer.recipe.all_threads // writer.recipe.threads
-    value, by_fences = writer.value(Type(u32)), writer.chance(0.5)
+# Float atomic sums, and what follows from a contended atomic's result, are exempt from comparison
+# with the interpreter even where every order gives the same. So these two check themselves.
+
+
+def count_off(writer: Writer) -> None:
+    """A few threads each add 1, with an atomic add or by compare-and-swap."""
+    counter = k.shared(writer.pick(memory.ATOMIC_FORMATS), 1)
+    contenders = min(writer.recipe.threads, writer.between(2, 5))
+    counter.store(0, 0, mask=writer.rank == 0)
+    k.barrier()
+
+    def is_beaten(_: None) -> k.Value:
+        seen = k.atomic_load(counter, 0)
+        return k.atomic("cas", counter, 0, seen + 1, expected=seen) != seen
+
+    with k.when(writer.rank >= writer.recipe.threads - contenders):
+        if writer.chance(0.5):
+            k.atomic("add", counter, 0, 1)
+        else:
+            k.while_loop(is_beaten, lambda _: None)
+    k.barrier()
     with k.when(writer.rank == 0):
-        partials[writer.block_rank] = value
+        assert_(counter[0] == contenders, "an atomic update was lost")
+
+
+def hand_off(writer: Writer, published: k.Buffer, arrivals: k.Buffer) -> None:
+    """The last block to arrive reads what every block published, ordered only by a counter."""
+    blocks, by_fences = math.prod(writer.recipe.grid), writer.chance(0.5)
+    with k.when(writer.rank == 0):
+        published[writer.block_rank] = writer.block_rank + 1
         if by_fences:
             k.fence()
         ticket = k.atomic("add", arrivals, 0, 1, order="relaxed" if by_fences else "acq_rel")
         with k.when(ticket == blocks - 1):
             if by_fences:
                 k.fence()
-            zero = k.constant(u32, 0)
-            partials[blocks] = k.for_loop(0, blocks, 1, zero, lambda i, total: total + partials[i])
+            with k.loop(0, k.constant(u32, blocks)) as block:
+                assert_(published[block] == block + 1, "a published value has not arrived")
 
 
 STATEMENTS = (
@@ -154,6 +180,7 @@ STATEMENTS = (
     Statement(warp_exchange, 0.8, Team.WARP),
     Statement(block_exchange, 2, Team.BLOCK),
     Statement(shared_tally, 0.7, Team.BLOCK),
+    Statement(count_off, 0.5, Team.BLOCK),
     Statement(copy_async, 0.4),
     Statement(mma, 0.3, Team.WARP),
 )
