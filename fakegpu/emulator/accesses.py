@@ -15,6 +15,7 @@ from accy.backends.interp.memory import Memory
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import Access
 from accy.ir import Array
+from accy.ir.kernel_ops import Scope
 from fakegpu.emulator.frames import Frame, Step, Supplied, by_byte
 from fakegpu.emulator.operands import (
     BITS,
@@ -30,7 +31,7 @@ from fakegpu.emulator.operands import (
 from fakegpu.emulator.spaces import Piece
 from fakegpu.emulator.syntax import Operand, Register, Variable, malformed, unmodelled
 
-SCOPES = {"cta": "block", "gpu": "device", "sys": "system"}
+SCOPES: dict[str, Scope] = {"cta": "block", "gpu": "device", "sys": "system"}
 _TYPES = (*BYTES, *BITS, *INTEGERS, "f32", "f64")
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 

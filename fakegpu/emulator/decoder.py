@@ -13,6 +13,7 @@ from accy.ir import AccyError, Array, Source
 from fakegpu.emulator import accesses, atomics, calls, floats, flow, integers, meetings, moves
 from fakegpu.emulator.forms import FormRow, apply_form, read_form
 from fakegpu.emulator.frames import Frame, Step
+from fakegpu.emulator.fusion import fuse
 from fakegpu.emulator.operands import Action, Input, Jump, Meeting, Modifiers, Operands, Row
 from fakegpu.emulator.syntax import (
     Function,
@@ -73,7 +74,7 @@ class Program:
 def decode(unit: Unit, function: Function) -> Program:
     cells: dict[Variable, Register] = {}
     decoded = []
-    for instruction in (*function.instructions, Instruction("ret", (), None, 0, None)):
+    for instruction in (*fuse(function.instructions), Instruction("ret", (), None, 0, None)):
         operands = Operands(instruction, unit.source(instruction), function.params, cells)
         try:
             guard = operands.source(instruction.guard, "pred") if instruction.guard else None

@@ -16,6 +16,7 @@ from accy.backends.interp.scalars import scalar_function
 from accy.ir import Format, Rounding, bf16, f8e4m3, f8e5m2, f16, f32, f64
 from fakegpu.emulator.forms import Form, FormRow, Function, uniform
 from fakegpu.emulator.operands import FLOATS, INTEGERS, Modifiers, format_of
+from fakegpu.emulator.syntax import unmodelled
 
 _MODES: dict[str, Rounding] = {"rn": "nearest_even", "rz": "toward_zero", "rm": "down", "rp": "up"}
 _WHOLE = {"rni": "round_even", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
@@ -53,8 +54,9 @@ def _fast_divide(a: Lanes, b: Lanes) -> Lanes:
 def _arithmetic(modifiers: Modifiers) -> Form:
     name, type = modifiers.name, modifiers.need(*FLOATS)
     is_root_or_quotient = name in ("div", "sqrt", "rcp")
-    is_narrow = format_of(type).is_narrow
-    modes = [*_MODES][: (not is_root_or_quotient) if is_narrow else None]
+    if is_root_or_quotient and format_of(type).is_narrow:
+        raise unmodelled(modifiers.opcode)
+    modes = ["rn"] if format_of(type).is_narrow else [*_MODES]
     if type == "f32" and is_root_or_quotient:
         modes += ["approx", "full"] if name == "div" else ["approx"]
     mode = modifiers.take(*modes) if name in ("add", "sub", "mul") else modifiers.need(*modes)
@@ -129,11 +131,10 @@ def _to_integer(whole: str, to: Format, source: Format) -> Function:
 
 def _convert_pair(modifiers: Modifiers, to: str, source: str) -> Form:
     """Two values in one register, the first in its upper half."""
-    element = _PAIRS.get(to)
     is_encoding = source == "f32"
-    if element is None or not (is_encoding or (to == "f16x2" and source[0] == "e")):
-        modifiers.need("f16x2.e4m3x2", "f16x2.e5m2x2", *(f"{pair}.f32" for pair in _PAIRS))
-    assert element is not None
+    if not (is_encoding or (to == "f16x2" and source in ("e4m3x2", "e5m2x2"))):
+        raise unmodelled(modifiers.opcode)
+    element = _PAIRS[to]
     mode = modifiers.need("rn", *["rz"] * (is_encoding and element.bits == 16))
     saturate = element.bits == 8 and bool(modifiers.need("satfinite"))
 

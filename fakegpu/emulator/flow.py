@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fakegpu.emulator.operands import Action, Input, Jump, Meeting, Operands
 from fakegpu.emulator.syntax import Address, Register, Variable
 
-_WRITES = ("st", "atom", "red")
+_WRITES = ("st.", "atom.", "red.", "cp.")
 _STRONG = ("atom.", ".relaxed", ".acquire", ".volatile")
 
 
@@ -91,13 +91,16 @@ def _cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
     inside = [each.operands for each in code[body.start : body.stop]]
     jumps = [code[i].operands for i in body if isinstance(code[i].action, Jump)]
     deciding = _sources(jumps, inside)
+    gauges = tuple(each.compared for each in deciding if each.compared)
     loads = [each for each in deciding if _touches_memory(each)]
-    # What the loop writes may be what ends it, so then all of its state counts.
-    state = live if loads else live & {x for each in deciding for x in each.reads}
+    if loads:
+        # What the loop writes may be what ends it.
+        deciding = _sources([*jumps, *filter(_is_write, inside)], inside)
+    state = live & {x for each in deciding for x in each.reads}
     return Cycle(
         body,
         tuple(state & {x for each in inside for x in each.writes}),
-        tuple(each.compared for each in deciding if each.compared),
+        gauges,
         reads_memory=bool(loads),
         polls=any(mark in each.opcode for each in loads for mark in _STRONG),
     )
@@ -109,9 +112,13 @@ def written(code: Sequence[Decoded]) -> frozenset[Variable]:
     An address can come out of memory only after it has gone in, so loads need not be followed.
     """
     everything = [each.operands for each in code]
-    writes = [each for each in everything if each.opcode.partition(".")[0] in _WRITES]
+    writes = [each for each in everything if _is_write(each) and not each.opcode.startswith("cp.")]
     sources = _sources(writes, (each for each in everything if not _touches_memory(each)))
     return frozenset(variable for each in sources for variable in each.variables)
+
+
+def _is_write(operands: Operands) -> bool:
+    return operands.opcode.startswith(_WRITES)
 
 
 def _touches_memory(operands: Operands) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 
 import numpy as np
 
@@ -71,8 +72,22 @@ def _divide(modifiers: Modifiers) -> Form:
 
 def _logic(modifiers: Modifiers) -> Form:
     type = modifiers.need("pred", *BITS)
-    function = scalar_function(modifiers.name, format_of(type))
-    return uniform(type, 1 if modifiers.name == "not" else 2, function)
+    form = uniform(
+        type, 2 - (modifiers.name == "not"), scalar_function(modifiers.name, format_of(type))
+    )
+    if modifiers.name not in ("and", "or"):
+        return form
+    zero = format_of(type).dtype.type(0)
+    return form._replace(marks=partial(_unsettled, zero if modifiers.name == "and" else ~zero))
+
+
+def _unsettled(
+    settling: Lanes, values: list[Lanes], marks: list[Array | None], lanes: int
+) -> Array | None:
+    """One operand that is `settling` decides the result, whatever the other holds."""
+    a, b = (by_byte(each, settling.itemsize, lanes) for each in marks)
+    is_settled = ((values[0] == settling) & (a == 0)) | ((values[1] == settling) & (b == 0))
+    return np.where(is_settled, 0, np.maximum(a, b))
 
 
 def _shift(modifiers: Modifiers) -> Form:

@@ -143,32 +143,36 @@ class Machine:
     def _steer(self, frame: Frame, place: int, node: Control) -> int | None:
         """Where all of these lanes go next, or None if they have been sent their several ways."""
         holds = True if node.guard is None else read_guard(frame, node.guard, node.site)
+        action, (left_behind, left_by_jump) = node.action, node.leaves
+        if left_behind and holds is not True:
+            self._leave(left_behind)
+        if holds is False:
+            return place + 1
+        if left_by_jump:
+            self._leave(left_by_jump)
         if holds is not True:
-            self._leave(node.leaves[0])
-            if holds is False:
-                return place + 1
             self._queue(place + 1, frame.lanes[~holds])
-        lanes, action = frame.lanes if holds is True else frame.lanes[holds], node.action
-        if isinstance(action, Meeting):
-            return self._meet(frame, place, action) if holds is True else self._queue(place, lanes)
-        if action.target is None:
-            return self._exit(lanes)
-        self._leave(node.leaves[1])
-        if holds is not True:
-            return self._queue(action.target, lanes)
-        if node.loop and self._rests(frame, node.loop, action.target, node.site):
-            return None
-        return action.target
+            self._send(frame.lanes[holds], place if isinstance(action, Meeting) else action.target)
+        elif isinstance(action, Meeting):
+            return self._meet(frame, place, action)
+        elif action.target is None:
+            self._send(frame.lanes, None)
+        elif not (node.loop and self._rests(frame, node.loop, action.target, node.site)):
+            return action.target
+        return None
 
     def _leave(self, cycles: Sequence[Cycle]) -> None:
         for cycle in cycles:
             self._watches.pop(cycle, None)
 
-    def _exit(self, lanes: Array) -> None:
-        if not self._is_structured:
+    def _send(self, lanes: Array, place: int | None) -> None:
+        """To a place, or out of the kernel, which may be all that others were waiting for."""
+        if place is not None:
+            self._queue(place, lanes)
+        elif not self._is_structured:
             self._context.awaited[lanes] = False
-            for place in self._waiting:
-                self._ready.setdefault(place, [])
+            for waited_at in self._waiting:
+                self._ready.setdefault(waited_at, [])
 
     def _meet(self, frame: Frame, place: int, meeting: Meeting) -> int | None:
         absent = meeting.absent(frame)

@@ -10,9 +10,9 @@ from accy.backends.interp.marks import merge
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.tensor_core import mma
 from accy.ir import WARP, Array
-from fakegpu.emulator.frames import Frame, Step
+from fakegpu.emulator.frames import Frame, Step, by_byte
 from fakegpu.emulator.operands import Input, Meeting, Modifiers, Operands, Row, format_of
-from fakegpu.emulator.syntax import Operand, malformed
+from fakegpu.emulator.syntax import Operand, malformed, unmodelled
 
 _LANE_BITS = np.uint32(WARP - 1)
 _ALL_LANES = np.uint32(2**WARP - 1)
@@ -83,7 +83,7 @@ def _barrier(modifiers: Modifiers, operands: Operands) -> Meeting:
     if modifiers.name == "barrier":
         modifiers.need("aligned")
     if len(operands.exactly(1, 2)) == 2:
-        modifiers.need("no thread count")
+        raise unmodelled(f"{modifiers.opcode} with a thread count")
     if not 0 <= operands.integer(operands.all[0]) < 16:
         raise malformed("barriers are numbered from 0 to 15")
     return Meeting(
@@ -174,7 +174,7 @@ def _shuffle(modifiers: Modifiers, operands: Operands) -> Meeting:
 
 def _active_mask(modifiers: Modifiers, operands: Operands) -> Step:
     """The ISA promises only the lanes that happen to run together; here those are the most."""
-    result = operands.destination(*operands.exactly(1), modifiers.need("b32"))
+    result = operands.destination(operands.exactly(1)[0], modifiers.need("b32"))
     return lambda frame: frame.write(result, frame.present)
 
 
@@ -183,7 +183,8 @@ def _mma(modifiers: Modifiers, operands: Operands) -> Meeting:
         modifiers.need(required)
     is_deep = modifiers.need("m16n8k8", "m16n8k16") == "m16n8k16"
     total = modifiers.need("f32", "f16")
-    factor = modifiers.need("f16", *["bf16", "tf32"][: (total == "f32") * (2 - is_deep)])
+    wider = ("bf16",) if is_deep else ("bf16", "tf32")
+    factor = modifiers.need("f16", *(wider if total == "f32" else ()))
     modifiers.need(factor)
     modifiers.need(total)
     dtypes = [format_of(each.removeprefix("t")).dtype for each in (factor, factor, total)]
@@ -203,7 +204,7 @@ def _mma(modifiers: Modifiers, operands: Operands) -> Meeting:
         if is_short.any():
             who = frame.access(site)
             deed = f"reaches an mma in a warp of only {threads % WARP} lanes"
-            raise who.fault("divergent_barrier", *who.first(is_short), deed)
+            raise who.fault("divergent_barrier", who.first(is_short)[0], deed)
         return _first_missing(frame, _ALL_LANES & ~frame.present)
 
     def step(frame: Frame) -> None:
@@ -229,8 +230,8 @@ def _product_marks(
     """A sum is spoiled by its row of `a`, its column of `b` and its own `c`."""
 
     def by_group(registers: Sequence[Input]) -> Array:
-        marks = merge(frame.marks_of(*(x.key for x in registers)), np.zeros_like(frame.lanes))
-        worst: Array = np.reshape(marks, (-1, 8, 4)).max(axis=2)
+        marks = by_byte(frame.marks_of(*(x.key for x in registers)), 1, len(frame.lanes))
+        worst: Array = marks.reshape(-1, 8, 4).max(axis=2)
         return worst
 
     rows, columns = (by_group(a[0::2]), by_group(a[1::2])), by_group(b).reshape(-1, 1, 4, 2)

@@ -22,6 +22,7 @@ from fakegpu.emulator.operands import (
     Operands,
     Row,
     format_of,
+    is_group,
 )
 from fakegpu.emulator.spaces import WINDOWS
 from fakegpu.emulator.syntax import TYPE_BITS, Group, Name, malformed
@@ -43,7 +44,7 @@ _ON_FLOATS: dict[str, Function] = {
 }
 
 
-def copy_form(type: str) -> Form:
+def _copy(type: str) -> Form:
     return Form(type, (type,), lambda x: x, lambda values, marks, lanes: marks[0])
 
 
@@ -51,7 +52,7 @@ def _move(modifiers: Modifiers, operands: Operands) -> Step:
     to, source = operands.exactly(2)
     vector = next((each for each in (to, source) if isinstance(each, Group)), None)
     if vector is None:
-        return apply_form(copy_form(modifiers.need("pred", *_MOVABLE)), operands)
+        return apply_form(_copy(modifiers.need("pred", *_MOVABLE)), operands)
     type, count = modifiers.need(*BITS), len(vector.items)
     if count not in (2, 4) or TYPE_BITS[type] < 8 * count:
         raise malformed(f"a .{type} cannot be cut into {count} parts")
@@ -101,21 +102,33 @@ def _comparison(modifiers: Modifiers, type: str) -> Function:
     return scalar_function(_UNSIGNED.get(name, name), format_of(type))
 
 
-def _set_predicate(modifiers: Modifiers, operands: Operands) -> Step:
+def _test(modifiers: Modifiers, is_complement: bool) -> Form:
     type = modifiers.need(*BITS, *INTEGERS, *FLOATS)
-    compare, logic = _comparison(modifiers, type), modifiers.take("and", "or", "xor")
-    combine = scalar_function(logic, format_of("pred")) if logic else lambda flag: flag
-    to, *sources = operands.exactly(4 if logic else 3)
-    inputs = [operands.source(*each) for each in zip(sources, (type, type, "pred"), strict=False)]
+    compare = _comparison(modifiers, type)
+    holds: Function = (lambda a, b: ~compare(a, b)) if is_complement else compare
+    if logic := modifiers.take("and", "or", "xor"):
+        combine = scalar_function(logic, format_of("pred"))
+        form = Form("pred", (type, type, "pred"), lambda a, b, c: combine(holds(a, b), c))
+    else:
+        form = Form("pred", (type, type), holds)
+    return form._replace(is_comparison=True)
+
+
+def _set_predicate(modifiers: Modifiers, operands: Operands) -> Step:
+    form = _test(modifiers, is_complement=False)
+    to, *sources = operands.exactly(1 + len(form.operands))
+    if not is_group(to, "|"):
+        return apply_form(form, operands)
+    complement = _test(Modifiers(modifiers.opcode), is_complement=True)
+    inputs = [operands.source(*each) for each in zip(sources, form.operands, strict=True)]
+    results = [operands.destination(each, "pred") for each in operands.pair(to)]
     operands.compared = tuple(inputs[:2])
-    first, *second = (operands.destination(each, "pred") for each in operands.pair(to))
 
     def step(frame: Frame) -> None:
-        a, b, *other = (each.read(frame) for each in inputs)
-        holds, marks = compare(a, b), frame.marks_of(*(each.key for each in inputs))
-        frame.write(first, combine(holds, *other), marks)
-        for complement in second:
-            frame.write(complement, combine(~holds, *other), marks)
+        values = [each.read(frame) for each in inputs]
+        marks = frame.marks_of(*(each.key for each in inputs))
+        for result, each in zip(results, (form, complement), strict=True):
+            frame.write(result, each.function(*values), marks)
 
     return step
 

@@ -20,6 +20,8 @@ from fakegpu.emulator.syntax import TYPE_BITS, Variable
 
 WINDOWS = {"global": 0, "const": 0, "shared": 1 << 62, "local": 1 << 61}
 _GLOBAL_BITS = 60
+# A shared or local address fits a 32-bit register, even a signed one.
+_WINDOW_BITS = 31
 # Without this, an index that is a large power of two would land on the next allocation.
 _SKEW = 1021 * 1024
 
@@ -108,7 +110,7 @@ class Spaces:
                     make = Memory.shared if name == "shared" else Memory.private
                     memory = make(label, variable.nbytes, batch)
                 regions.append(variable_region(variable, memory))
-            space = self._spaces[name] = Space(name, regions, 32)
+            space = self._spaces[name] = Space(name, regions, _WINDOW_BITS)
             self.addresses.update(zip(declared, space.bases, strict=True))
 
     def allocations(self) -> list[Allocation]:

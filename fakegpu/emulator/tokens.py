@@ -31,7 +31,9 @@ class Tokens:
     def __init__(self, text: str) -> None:
         self._tokens: list[str] = []
         self._lines: list[int] = []
-        code = _COMMENT_OR_STRING.sub(_without_comment, text.removeprefix("\ufeff"))
+        # Compilers hand PTX over as a C string.
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
+        code = _COMMENT_OR_STRING.sub(_without_comment, text)
         for number, line in enumerate(code.split("\n"), 1):
             found = _TOKEN.findall(line)
             self._tokens += found

@@ -9,14 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from accy.backends.ptx import atomics, conversions, memory, messages, scalars, values, warps
+from accy.backends.ptx.native import is_native
 from accy.backends.ptx.writer import Row, Writer, bank, parts, value_type
+from accy.expand import is_core
 from accy.ir import AccyError, Op, Region, Var
 
 
 def write_region(out: Writer, region: Region) -> None:
     for op in region.ops:
-        if op.name not in ROWS:
-            raise AccyError("unsupported", f"PTX has no {op.name}; expand it first", op.source)
+        if op.name not in ROWS or not (is_core(op) or is_native(op, out.target)):
+            form = f"{op.name} on {op.operands[0].format}" if op.operands else op.name
+            message = f"PTX has no {form} like this for {out.target.name}; expand it first"
+            raise AccyError("unsupported", message, op.source)
         out.locate(op.source)
         try:
             lanes = ROWS[op.name](out, op)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from accy.backends.ptx.writer import Lanes, Row, Writer, bank, memory_type, value_type
-from accy.ir import AccyError, Format, Op, i1, u32
+from accy.ir import Format, Op, i1, u32
 
 LaneRule: TypeAlias = Callable[..., str]
 
@@ -150,39 +150,41 @@ def _on_flags(out: Writer, op: Op, format: Format, *operands: str) -> str:
     return result if op.name in _COMPARISONS else as_predicate(out, result)
 
 
+def _rows(names: Iterable[str], rule: LaneRule) -> dict[str, LaneRule]:
+    return dict.fromkeys(names, rule)
+
+
 _ON_ANY: dict[str, LaneRule] = {
-    **dict.fromkeys(_EXTREMES, _extreme),
-    **dict.fromkeys(_COMPARISONS, _compare),
+    **_rows(_EXTREMES, _extreme),
+    **_rows(_COMPARISONS, _compare),
     "select": _select,
 }
 _ON_FLOATS: dict[str, LaneRule] = {
     **_ON_ANY,
-    **dict.fromkeys(("add", "sub", "mul", "div", "sqrt", "fma"), _rounded),
-    **dict.fromkeys(_WHOLE, _whole),
+    **_rows(("add", "sub", "mul", "div", "sqrt", "fma"), _rounded),
+    **_rows(_WHOLE, _whole),
     "isnan": _isnan,
     "estimate": _estimate,
 }
-_LOGIC: dict[str, LaneRule] = dict.fromkeys(("and", "or", "xor", "not"), _logic)
+_LOGIC: dict[str, LaneRule] = _rows(("and", "or", "xor", "not"), _logic)
 _ON_INTEGERS: dict[str, LaneRule] = {
     **_ON_ANY,
     **_LOGIC,
-    **dict.fromkeys(("add", "sub", "mul"), _wrapping),
-    **dict.fromkeys(("neg", "abs"), _signed_unary),
-    **dict.fromkeys(("div", "rem"), _divide),
-    **dict.fromkeys(("ult", "ule", "ugt", "uge"), _compare_unsigned),
-    **dict.fromkeys(("shl", "shr", "ushr"), _shift),
-    **dict.fromkeys(("popcount", "clz"), _count_bits),
+    **_rows(("add", "sub", "mul"), _wrapping),
+    **_rows(("neg", "abs"), _signed_unary),
+    **_rows(("div", "rem"), _divide),
+    **_rows(("ult", "ule", "ugt", "uge"), _compare_unsigned),
+    **_rows(("shl", "shr", "ushr"), _shift),
+    **_rows(("popcount", "clz"), _count_bits),
     "umulhi": _high_product,
 }
-_ON_FLAGS: dict[str, LaneRule] = {**dict.fromkeys(_ON_ANY, _on_flags), **_LOGIC, "select": _select}
+_ON_FLAGS: dict[str, LaneRule] = {**_rows(_ON_ANY, _on_flags), **_LOGIC, "select": _select}
 _RULES = {"bool": _ON_FLAGS, "signed": _ON_INTEGERS, "unsigned": _ON_INTEGERS, "float": _ON_FLOATS}
 
 
 def _elementwise(out: Writer, op: Op) -> Lanes:
     format = op.operands[-1].format
-    rule = _RULES[format.kind].get(op.name)
-    if rule is None:
-        raise AccyError("unsupported", f"PTX has no {op.name} on {format}; expand it first")
+    rule = _RULES[format.kind][op.name]
     operands = [out.lanes(var) for var in op.operands]
     return [rule(out, op, format, *lane) for lane in zip(*operands, strict=True)]
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 from accy.ir import FORMATS, AccyError, Format, u8
 
-_UNSAFE = re.compile(r"^[^A-Za-z]|[^A-Za-z0-9_]")
+_UNSAFE = re.compile(r"^(?!_?[A-Za-z]).|[^A-Za-z0-9_]", re.S)
 _RESERVED = frozenset({"WARP_SZ", "function_name", "inlined_at", "vprintf", "malloc", "free"})
 _ERRORS = "surrogatepass"
 

@@ -19,7 +19,7 @@ def _constant(out: Writer, op: Op) -> Lanes:
         if format is i1:
             return out.test("ne", "u32", number, 0)
         if format.is_float or abs(number) >= 2**31:
-            return out.copy(bank(format), f"0x{number % 2**64:0{2 * format.nbytes}X}")
+            return out.copy(bank(format), f"0x{number % 2**format.bits:0{2 * format.nbytes}X}")
         return out.copy(bank(format), number)
 
     registers = {number: register(number) for number in dict.fromkeys(numbers)}

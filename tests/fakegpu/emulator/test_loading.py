@@ -1,0 +1,146 @@
+import random
+import re
+
+import numpy as np
+import pytest
+
+import accy
+from accy.backends.ptx import BACKEND
+from accy.passes.lowering import lower
+from properties import SUITES
+from tests.fakegpu.emulator.running import HEADER, fault, module, run
+
+SCALE = f"""// As people write it.
+{HEADER}
+.file 1 "scale.cu", 0, 0
+.global .align 4 .s32 offsets[2] = {{-1, 0x10}};
+.entry other() {{ ret; }}
+.visible .entry scale(.param .u64 .ptr .global .align 4 data, .param .s32 factor)
+.maxntid 64, 1, 1
+{{
+    .reg .u32 i, value; /* two
+    lines */ .reg .u64 at;
+    ld.param.u64 at, [data];
+    mov.u32 i, %tid.x;
+    mad.wide.u32 at, i, 4, at;
+    .loc 1 7 3
+    ld.s32 value, [at];
+    ld.param.s32 i, [factor];
+    mul.lo.s32 value, value, i;
+    ld.global.s32 i, [offsets+4];
+    add.s32 value, value, i;
+    st.s32 [at], value;
+}}
+"""
+
+
+def scale(text=SCALE, entry="scale", block=3, factor=np.int32(-2)):  # noqa: B008
+    x = np.int32([1, 2, 3])
+    accy.device("emu").run(text, entry=entry, grid=1, block=block, args=[x, factor])
+    return x.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [SCALE, "\ufeff" + SCALE, SCALE.replace("\n", "\r\n"), SCALE.replace("\n", "\r"), SCALE + "\0"],
+)
+def test_hand_written_text_runs_however_it_was_saved(text):
+    assert scale(text) == [14, 12, 10]
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "words"),
+    [
+        ({"entry": None}, "no_kernel", "other, scale"),
+        ({"entry": "shift"}, "no_kernel", "'shift'"),
+        ({"entry": "other"}, "bad_arity", "0 arguments"),
+        ({"factor": np.int64(2)}, "format_mismatch", "'factor' of scale: it has 8 bytes"),
+        ({"block": 65}, "bad_launch", "at most 64"),
+        ({"block": 4}, "out_of_bounds", "scale.cu:7: in kernel 'scale', thread 3 .* data.3."),
+    ],
+)
+def test_a_bad_launch_is_refused_in_the_users_terms(options, kind, words):
+    with pytest.raises(accy.AccyError, match=words) as caught:
+        scale(**options)
+    assert caught.value.kind == kind
+
+
+def test_a_module_global_has_its_declared_type():
+    emu = accy.device("emu")
+    offsets = emu.module_global(emu.load(SCALE, entry="scale"), "offsets")
+    assert emu.download(offsets).tolist() == [-1, 16]
+
+
+def test_targets_that_cannot_run_the_text_are_refused():
+    with pytest.raises(accy.AccyError, match="sm_90, not sm_80"):
+        accy.device("emu", target="sm_80").load(SCALE, entry="scale")
+    with pytest.raises(accy.AccyError, match="avx2 is not a GPU"):
+        accy.device("emu", target="avx2")
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("brev.b32 %r1, %r0;", "brev.b32"),
+        ("add.sat.s32 %r1, %r0, 1;", ".sat"),
+        ("add.rz.f16 %h1, %h0, %h0;", ".rz"),
+        ("add.rn.ftz.f64 %rd2, %rd1, %rd1;", ".ftz"),
+        ("add.f16x2 %r1, %r0, %r0;", "add.f16x2"),
+        ("cvt.rn.relu.f16.f32 %h1, %r0;", ".relu"),
+        ("ld.global.L2::128B.u32 %r1, [%rd0];", ".L2::128B"),
+        ("ld.global.global.u32 %r1, [%rd0];", ".global"),
+        ("bar.sync 1, 64;", "thread count"),
+        ("mov.u32 %r1, %clock;", "%clock"),
+        ("call helper;", "calls"),
+    ],
+)
+def test_what_is_not_modelled_is_refused_by_name_and_line(code, name):
+    error = fault(f"ret;\n{code}")
+    assert error.kind == "unsupported"
+    assert error.message.startswith("line 11 of the PTX")
+    assert name in error.message
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("add.u32 %r8, %r0, 1;", "%r8 is not a declared register"),
+        ("add.u32 %r1, %r0;", "takes 3 operands"),
+        ("add.u32 %r1, %rd0, 1;", "%rd0 is the wrong size"),
+        ("add.f32 %r1, %r0, 1;", "integer literal"),
+        ("add.u32 %r1, %r0, 1 ret;", "expected ';'"),
+        ("bra nowhere;", "no label nowhere"),
+        ("@%r0 ret;", "not a declared predicate"),
+        ("ld.param.u64 %rd2, [x+4];", "does not fit x"),
+        (".reg .b32 twice, twice;", "declared twice"),
+        ("mov.u64 %rd2, 0x10000000000000000;", "at most 64 bits"),
+    ],
+)
+def test_malformed_text_is_refused_with_its_line(code, words):
+    error = fault(f"ret;\n{code}")
+    assert error.kind == "bad_ptx"
+    assert re.match(f"line 11 of the PTX: .*{re.escape(words)}", error.message)
+
+
+def test_the_last_instruction_need_not_return():
+    assert run("st.global.u32 [%rd0], 3; end:") == [3]
+
+
+def damaged(text, rng):
+    words = re.findall(r"[\w$%]+|\s+|.", text)
+    at = rng.randrange(len(words))
+    replacement = rng.choice([[], [rng.choice(words)], [words[at], rng.choice(words)]])
+    return "".join(words[:at] + replacement + words[at + 1 :] * (rng.random() > 0.05))
+
+
+def test_damaged_text_loads_or_is_refused_with_a_line():
+    emu, rng, refused = accy.device("emu"), random.Random(0), 0
+    kernels = [case.function.kernel for case in SUITES["kernels"].cases(0, 0)]
+    generated = min((lower(kernel, emu.target, BACKEND).text for kernel in kernels), key=len)
+    for text in [SCALE.replace(".entry other() { ret; }", ""), module("ret;"), generated] * 60:
+        try:
+            emu.load(damaged(text, rng))
+        except accy.AccyError as error:
+            refused += 1
+            assert re.match(r"line \d+ of the PTX|say which entry", error.message)  # noqa: PT017
+    assert refused > 60
