@@ -76,9 +76,9 @@ def definitions(path: Path) -> dict[str, Definition]:
     if not os.path.isfile(path):
         why = "it is not a file" if os.path.exists(path) else "there is no such file"
         raise AccyError("bad_file", f"cannot read {path}: {why}")
-    if path.suffix not in _SUFFIXES:
+    if path.suffix.lower() not in _SUFFIXES:
         raise AccyError("bad_file", f"{path} is neither a .py nor an .accy file")
-    if path.suffix == ".accy":
+    if path.suffix.lower() == ".accy":
         function = load(path)
         return {function.name: function}
     return {name: value for name, value in _run(path).items() if isinstance(value, Definition)}
@@ -93,7 +93,7 @@ def _files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
-        if path.suffix in _SUFFIXES and path.is_file():
+        if path.suffix.lower() in _SUFFIXES and path.is_file():
             yield path
         elif path.is_dir() and not path.is_symlink():
             is_foreign = any((path / marker).exists() for marker in _NOT_SOURCES)

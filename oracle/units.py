@@ -63,7 +63,9 @@ class FileUnit:
 
     def trials(self) -> Iterator[Trial]:
         function = function_of(self.source, self.math)
-        yield Trial(function, self._arrays(function), str(self.source), str(self), must_decide=True)
+        name = str(self.source)
+        origin = str(self) if function.inputs else name
+        yield Trial(function, self._arrays(function), name, origin, must_decide=True)
 
     def _arrays(self, function: Program | Launch) -> tuple[Array, ...]:
         if isinstance(self.inputs, Path):

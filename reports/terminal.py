@@ -168,7 +168,8 @@ def _remarks(report: Report) -> Iterator[Text]:
     yield from _listed(
         f"{count:,} on {', '.join(names)} {why}" for (why, count), names in executors.items()
     )
-    yield from _listed(f"never conclusive: {output}" for output in report.undecided)
+    if not report.findings:
+        yield from _listed(f"never conclusive: {output}" for output in report.undecided)
     yield from (_line(f"{name} did not run: {why}") for name, why in report.unavailable.items())
     yield from (_line(f"note: {note}") for note in report.notes)
     yield from _listed(f"internal error in {error.splitlines()[0]}" for error in report.errors)

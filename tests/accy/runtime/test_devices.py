@@ -38,14 +38,8 @@ def table():
     params=["table", "interp", "cpu", "emu", pytest.param("cuda", marks=pytest.mark.cuda)]
 )
 def device(request):
-    if request.param == "table":
-        return table()
-    try:
-        return accy.device(request.param)
-    except accy.AccyError as error:
-        if request.param == "cuda" and error.kind == "no_device":
-            pytest.skip(str(error))
-        raise
+    """The table device, and then each that the shared fixture of this name gives."""
+    return table() if request.param == "table" else request.getfixturevalue("device")
 
 
 def filled(device, values, format=accy.f32):

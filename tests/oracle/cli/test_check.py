@@ -114,10 +114,10 @@ def test_a_folder_has_programs_launches_and_scripts_with_nothing_to_check(run):
         "(out * 0 + 1).cumsum(dtype=out.dtype) - 1)\n"
     )
     program = accy.trace(lambda x: -x, accy.spec(accy.bf16, n=3))
-    Path("models/negate.accy").write_text(str(program))
+    Path("models/negate.ACCY").write_text(str(program))
     result = check(run, "models", "add.py::add", "--cases", 1)
     assert result.status == 0
-    names = {"add.py::add", "models/fill.py::launch", "models/negate.accy::lambda"}
+    names = {"add.py::add", "models/fill.py::launch", "models/negate.ACCY::lambda"}
     assert result.report["groups"].keys() == names
     assert "note: models/sizes.py has nothing to check" in result.lines
 
