@@ -19,7 +19,7 @@ from fakegpu.emulator.decoder import Control, Program, Straight, read_guard
 from fakegpu.emulator.flow import Cycle
 from fakegpu.emulator.frames import Context, Frame
 from fakegpu.emulator.operands import Input, Meeting
-from fakegpu.emulator.syntax import Register
+from fakegpu.emulator.syntax import Register, unmodelled
 
 # The most backward jumps in a batch. Nearly every endless loop is recognised long before.
 STEP_BUDGET = 1 << 26
@@ -215,10 +215,13 @@ class Machine:
         absent = meeting.absent(frame)
         assert absent is not None
         lane, other = who.first(absent >= 0, absent)
-        elsewhere = "".join(
-            f" It waits{at(cast(Control, self._nodes[there]).site)}."
-            for there, lanes in self._waiting.items()
-            if other in lanes
-        )
-        detail = f", but {who.batch.thread_name(other)} does not.{elsewhere}"
+        detail = f", but {who.batch.thread_name(other)} does not."
+        for there, lanes in self._waiting.items():
+            if other in lanes:
+                twin = cast(Control, self._nodes[there])
+                detail += f" It waits{at(twin.site)}."
+                is_alike = cast(Meeting, twin.action).what == meeting.what
+                if is_alike and not (meeting.is_aligned or self._is_structured):
+                    what = f"lanes that meet at two instructions, {node.site} and {twin.site}"
+                    return unmodelled(what)
         return who.fault("divergent_barrier", lane, f"reaches {meeting.what}", detail)

@@ -87,7 +87,10 @@ def _barrier(modifiers: Modifiers, operands: Operands) -> Meeting:
     if not 0 <= operands.integer(operands.all[0]) < 16:
         raise malformed("barriers are numbered from 0 to 15")
     return Meeting(
-        "a barrier", _absent_from_block, lambda frame: frame.context.batch.barrier(frame.lanes)
+        "a barrier",
+        _absent_from_block,
+        lambda frame: frame.context.batch.barrier(frame.lanes),
+        is_aligned=True,
     )
 
 
@@ -214,7 +217,7 @@ def _mma(modifiers: Modifiers, operands: Operands) -> Meeting:
         for each in zip(results, words, marks, strict=True):
             frame.write(*each)
 
-    return Meeting("an mma", absent, step)
+    return Meeting("an mma", absent, step, is_aligned=True)
 
 
 def _fragment(frame: Frame, registers: Sequence[Input], dtype: np.dtype[np.generic]) -> Array:

@@ -125,11 +125,13 @@ class Meeting(NamedTuple):
     """An instruction that waits for other lanes.
 
     `absent` gives each lane one that it still waits for, or −1; and None if all have come.
+    Unless it `is_aligned`, the ISA lets them come to another instruction of the same kind.
     """
 
     what: str
     absent: Callable[[Frame], Array | None]
     step: Step
+    is_aligned: bool = False
 
 
 Action: TypeAlias = Step | Jump | Meeting

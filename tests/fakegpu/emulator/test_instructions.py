@@ -165,3 +165,17 @@ def test_a_short_asynchronous_copy_is_padded_with_zeros():
     body = """.shared .b64 stage; cp.async.ca.shared.global [stage], [%rd1], 8, 3;
         cp.async.wait_all; ld.shared.b64 %rd2, [stage]; st.global.b64 [%rd0], %rd2;"""
     assert run(body, x=np.uint64([2**64 - 1])) == [0xFFFFFF]
+
+
+def test_activemask_has_the_lanes_that_run_together():
+    body = "mov.b32 %r1, 0; setp.ne.u32 %p0, %r0, 1; @%p0 activemask.b32 %r1"
+    assert run(storing(body), block=3) == [5, 0, 5]
+
+
+def test_a_product_spoils_only_the_rows_and_columns_that_are_uninitialised():
+    body = """mov.b32 %r1, 0; setp.ge.u32 %p0, %r0, 4; @%p0 mov.b32 %r2, 0;
+        mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r3, %r4}, {%r2, %r1}, {%r1}, {%r1, %r1};
+        st.global.b32 [%rd0], %r4; @%p0 st.global.b32 [%rd0+4], %r3;"""
+    assert run(body, block=32) == [0] * 32
+    assert fault(body.replace("@%p0 st", "st"), block=32).kind == "uninitialized"
+    assert fault(body, block=40).kind == "divergent_barrier"

@@ -10,7 +10,7 @@ from tests.fakegpu.emulator.running import fault, run
 
 def test_lanes_meet_again_after_unstructured_branches():
     body = """mov.u32 %r1, 0; mov.u32 %r2, %r0; bra test;
-        done: activemask.b32 %r3; shl.b32 %r1, %r1, 8; st.global.u32 [%rd0], %r1; ret;
+        done: shl.b32 %r1, %r1, 8; st.global.u32 [%rd0], %r1; ret;
         trip: add.u32 %r1, %r1, %r2; sub.u32 %r2, %r2, 1;
         test: setp.ne.u32 %p0, %r2, 0; @%p0 bra trip;
         vote.sync.ballot.b32 %r4, !%p0, 0x1F; add.u32 %r1, %r1, %r4; bra done;"""
@@ -54,6 +54,11 @@ def test_threads_at_two_barriers_are_both_named():
     assert error.kind == "divergent_barrier"
     assert "<ptx>:11" in error.message
     assert "<ptx>:12" in error.message
+
+
+def test_warp_barriers_that_meet_across_branches_are_legal_but_not_modelled():
+    body = "setp.eq.u32 %p0, %r0, 0; @%p0 bar.warp.sync 3; @!%p0 bar.warp.sync 3;"
+    assert fault(body, block=2).kind == "unsupported"
 
 
 def test_a_lane_must_be_in_its_own_mask():
