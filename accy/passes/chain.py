@@ -6,34 +6,38 @@ from collections.abc import Mapping, Sequence
 
 from accy.ir import Op
 from accy.passes.drafts import Draft
-from accy.schedules.group import extents
 from accy.schedules.index import Index, ravel
 
 
 def chain(last: Draft, earlier: Sequence[Draft], order: Mapping[Op, int]) -> Draft | None:
-    """One draft with the ops of all, if each row of `last` needs only its own row of scores."""
-    (mix,) = (op for op in last.ops if op.name == "dot")
-    *batch, row, _ = last.anchor_point
-    term, weights = Index.of(last.terms), mix.operands[0]
-    own_row = ravel((*batch, row), weights.shape[:-1])
+    """One draft with the ops of all, if each row or each column of `last` has its own scores."""
+    ops = sorted({op for draft in (last, *earlier) for op in draft.ops}, key=order.__getitem__)
+    return _joined(last, ops, is_turned=False) or _joined(last, ops, is_turned=True)
+
+
+def _joined(last: Draft, ops: Sequence[Op], *, is_turned: bool) -> Draft | None:
+    scores, mix = (op for op in ops if op.name == "dot")
+    batch, row = last.anchor_point[:-2], last.anchor_point[-1 if is_turned else -2]
+    batch_shape, rows = mix.result.shape[:-2], mix.result.shape[-1 if is_turned else -2]
+    term, terms = Index.of(last.terms), last.terms.extent
+    own_row = ravel((*batch, row), (*batch_shape, rows))
 
     joined = Draft(last.level, last.shape)
     joined.outputs, joined.columns = last.outputs, (last.terms,)
+    joined.turned = (mix,) if is_turned else ()
     joined.need((var, joined.own_point()) for var in last.outputs)
-    for op in sorted({op for d in (last, *earlier) for op in d.ops}, key=order.__getitem__)[::-1]:
+    for op in reversed(ops):
         points = joined.points(op)
         if op.name == "reduce":
-            reduced = [
-                n for a, n in enumerate(op.operands[0].shape) if a in op.attrs["axes"] and n > 1
-            ]
+            reduced = [n for a, n in enumerate(op.operands[0].shape) if a in op.attrs["axes"]]
             is_own_row = [ravel(point, op.result.shape) for point in points] == [own_row]
-            if not (is_own_row and joined.layout(op) and (*reduced,) == extents(joined.columns)):
+            if not (is_own_row and joined.layout(op) and [n for n in reduced if n > 1] == [terms]):
                 return None
-        elif op.name == "dot" and op is not mix:
-            *batch_shape, m, terms = weights.shape
+        elif op is scores:
             found = op.result.shape, points
-            joined.is_turned = found == ((*batch_shape, terms, m), [(*batch, term, row)])
-            if not joined.is_turned and found != (weights.shape, [(*batch, row, term)]):
+            if found == ((*batch_shape, terms, rows), [(*batch, term, row)]):
+                joined.turned += (op,)
+            elif found != ((*batch_shape, rows, terms), [(*batch, row, term)]):
                 return None
         joined.take(op)
     return joined

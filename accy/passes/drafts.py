@@ -32,7 +32,7 @@ class Draft:
         self.needs: dict[Var, dict[Point, None]] = {}
         self.layouts: dict[Var, Axes] = {}
         self.cost = 0
-        self.is_turned = False
+        self.turned: tuple[Op, ...] = ()
         # Where the last product is needed, and the loop over its terms.
         self.anchor_point: Point = ()
         self.terms = Axis(_TERMS, 0)
@@ -132,7 +132,7 @@ class Draft:
         outputs = tuple(var for op in ops for var in op.results if var in self.outputs)
         graph = Program.of(_name(ops), Region(tuple(inputs), tuple(ops), outputs), math)
         accesses = (*reads, *writes, *self._coordinates)
-        loops = self.rows, self.columns, self.is_turned
+        loops = self.rows, self.columns, self.turned
         return Group(graph, self.kind, self.domain, self.layouts, accesses, *loops)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
-from accy.ir import Freedoms, GpuTarget, Op, Program, Region, Target, Var
+from accy.ir import ELEMENTWISE, Freedoms, GpuTarget, Op, Program, Region, Target, Var
 from accy.passes.chain import chain
 from accy.passes.drafts import Draft
 from accy.passes.fold import FOLD_LIMIT
@@ -28,6 +28,8 @@ _MOST_POINTS = 4
 # Each pass over a row computes the cheap values of those before it again.
 _MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
+# To try every earlier draft would take quadratic time.
+_MOST_SIBLINGS = 32
 # A row is one team's work, so a few very long ones would leave the processor idle.
 LONG_ROW, ENOUGH_ROWS = 32_768, 64
 
@@ -70,6 +72,7 @@ class _Fuser:
         self.math = math
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
+        self.statistics = _row_statistics(region)
         self.users: dict[Var, dict[Draft, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
         self.stored: dict[Var, int] = dict.fromkeys(region.yields, 0)
@@ -91,9 +94,7 @@ class _Fuser:
         first = max(users, key=lambda user: user.level, default=None)
         floors += [user.level + 1 for user in users if user is not first]
         floor = max(floors, default=0)
-        can_join = first and floor <= first.level and _can_take(first, op)
-        if first and op in self.totals and first.shape != op.result.shape:
-            can_join = False  # a reduction here would keep the product out
+        can_join = first and floor <= first.level and self._gains(first, op)
         if first and can_join and (not floors or _can_store(first, op)):
             self._give(op, first, stores=True)
         else:
@@ -126,10 +127,16 @@ class _Fuser:
                             self.levels[draft.level].remove(draft)
                         self.levels[joined.level].append(joined)
 
+    def _gains(self, draft: Draft, op: Op) -> bool:
+        """Whether `draft` can take `op`, and is better for it."""
+        if op in self.totals and draft.shape != op.result.shape:
+            return False  # a reduction here would keep the product out
+        return _can_take(draft, op) and (op in self.statistics or not _is_repeated(draft, op))
+
     def _is_free(self, op: Op) -> bool:
         """Whether every consumer may as well compute `op` again."""
         if op.name == "convert":
-            return op.operands[0] in self.params
+            return op.operands[0] in self.params and cost(op) < EXPENSIVE
         return op.name in VIEWS or op.name in ("constant", "iota")
 
     def _give(self, op: Op, draft: Draft, *, stores: bool = False) -> None:
@@ -157,7 +164,7 @@ class _Fuser:
     def _sibling(self, op: Op, level: int) -> Draft:
         """A draft at `level` that needs `op` at its own point, and can compute and store it."""
         var = op.results[0]
-        for draft in self.levels[level]:
+        for draft in self.levels[level][-_MOST_SIBLINGS:]:
             if isinstance(draft, Draft) and draft.shape == var.shape and op not in draft.ops:
                 draft.need([(var, draft.own_point())])
                 if _can_take(draft, op) and _can_store(draft, op):
@@ -185,16 +192,28 @@ class _Fuser:
 
 
 def _totals_of_weights(region: Region) -> set[Op]:
-    """The reductions of exponentials that are also a product's left factor."""
+    """The reductions of exponentials that are also a factor of a product."""
     origins: dict[Var, Var] = {}
     for op in region.ops:
         if op.name == "exp":
             origins[op.result] = op.result
         elif (op.name in VIEWS or op.name == "convert") and op.operands[0] in origins:
             origins[op.result] = origins[op.operands[0]]
-    users = [op for op in region.ops if op.operands and op.operands[0] in origins]
-    weights = {origins[op.operands[0]] for op in users if op.name == "dot"}
-    return {op for op in users if op.name == "reduce" and origins[op.operands[0]] in weights}
+    factors = [var for op in region.ops if op.name == "dot" for var in op.operands]
+    weights = {origins[var] for var in factors if var in origins}
+    return {
+        op for op in region.ops if op.name == "reduce" and origins.get(op.operands[0]) in weights
+    }
+
+
+def _row_statistics(region: Region) -> set[Op]:
+    """What follows from reductions along memory. A row pipeline computes it once for each row."""
+    makers: dict[Var, Op] = {}
+    for op in region.ops:
+        is_of_rows = op.name == "reduce" and len(op.operands[0].shape) - 1 in op.attrs["axes"]
+        if is_of_rows or (op.name in ELEMENTWISE and not makers.keys().isdisjoint(op.operands)):
+            makers[op.result] = op
+    return set(makers.values())
 
 
 def _is_data(op: Op) -> bool:
@@ -219,6 +238,8 @@ def _can_store(draft: Draft, op: Op) -> bool:
 
 
 def _can_take(draft: Draft, op: Op) -> bool:
+    if draft.kind == "scatter" and next(iter(draft.ops)).operands[0] in op.results:
+        return False  # what a scatter updates is one of its inputs
     if op.name == "constant":
         return bool(op.attrs["value"].is_uniform)
     points = draft.points(op)
@@ -245,13 +266,16 @@ def _is_worth_computing(draft: Draft, op: Op, points: Sequence[Point]) -> bool:
         return len(points) <= 4 * _MOST_POINTS
     if any(map(draft.has_terms, points)):
         return op.name in ("convert", "mul") and len(points) == 1
-    if cost(op) < EXPENSIVE:
-        return len(points) <= _MOST_POINTS
-    # What varies along the innermost loop cannot be hoisted, so every repeat of it is paid for.
-    atoms = {atom for index in points[0] for atom in index.atoms()}
+    return len(points) <= (_MOST_POINTS if cost(op) < EXPENSIVE else 1)
+
+
+def _is_repeated(draft: Draft, op: Op) -> bool:
+    """Whether an expensive op is repeated often, and varies in the innermost loop, so must stay."""
+    if op.name not in SOURCES or cost(op) < EXPENSIVE:
+        return False
+    atoms = {atom for index in draft.points(op)[0] for atom in index.atoms()}
     repeats = size([axis for axis in draft.rows or draft.domain if axis not in atoms])
-    is_innermost = not atoms.isdisjoint(draft.domain[-1:] + draft.columns[-1:])
-    return len(points) == 1 and not (is_innermost and repeats >= 16)
+    return repeats >= 16 and not atoms.isdisjoint(draft.domain[-1:] + draft.columns[-1:])
 
 
 def _fits_rows(draft: Draft, op: Op, layout: Axes) -> bool:

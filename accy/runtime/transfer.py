@@ -8,6 +8,7 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Format, Port, Shape, as_format
 from accy.runtime.device import Buffer, Device
+from accy.tensor.axes import numbered
 from accy.tensor.concrete import Concrete
 from accy.tensor.dlpack import GpuArray, take
 
@@ -19,8 +20,11 @@ def as_argument(x: Any, port: Port) -> Array | GpuArray:
             x = np.array(port.format.encode(x), port.format.unsigned.dtype).view(port.format.dtype)
         if isinstance(x, list | tuple | dict):
             raise AccyError("bad_operand", f"it is a {type(x).__name__}, but must be an array")
-        if isinstance(x, Concrete) and x.axis_names != port.axis_names:
-            x = x.numpy(*port.axis_names) if {*x.axis_names} == {*port.axis_names} else x
+        if isinstance(x, Concrete) and port.axis_names not in (
+            x.axis_names,
+            numbered(len(x.shape)),
+        ):
+            x = x.numpy(*port.axis_names)
         is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
         array = take(x) if is_foreign else np.asarray(x)
         format = array.format if isinstance(array, GpuArray) else as_format(array.dtype)

@@ -45,14 +45,19 @@ class Addressing:
 
     def _compute(self, index: Index) -> Value:
         if not index.terms:
-            return k.constant(self.format, index.constant)
+            return self._constant(index.constant)
         if index.constant:
-            return self.value(index - index.constant) + index.constant
+            return self.value(index - index.constant) + self._constant(index.constant)
         # The innermost term is added last, so that the rest can leave its loop.
         *outer, (atom, n) = sorted(index.terms.items(), key=lambda term: _age(term[0]))
         if outer:
             return self.value(Index(0, dict(outer))) + self.value(Index(0, {atom: n}))
-        return self._atom(atom) if n == 1 else self.value(Index.of(atom)) * n
+        return self._atom(atom) if n == 1 else self.value(Index.of(atom)) * self._constant(n)
+
+    def _constant(self, number: int) -> Value:
+        """It wraps, as sums do: a tile may reach far past a thin matrix, and discard that part."""
+        least = self.format.min
+        return k.constant(self.format, (number - least) % 2**self.format.bits + least)
 
     def _atom(self, atom: Atom) -> Value:
         match atom:

@@ -1,7 +1,8 @@
 """The attention schedule: a product, reductions along its rows, and a product with the result.
 
-A GPU block keeps the scores of its rows in shared memory. Where a row is too long for that, and
-`rescale` allows, it goes a chunk at a time, and scales its sums down whenever the maximum rises.
+A GPU block keeps the scores of its rows in shared memory. A row too long for that goes a chunk at
+a time. A softmax under `rescale` needs one pass, which scales its sums down whenever the maximum
+rises. Anything else computes the scores again for each reduction, and for the last product.
 """
 
 from __future__ import annotations
@@ -27,27 +28,25 @@ from accy.tracing import apply
 from accy.tracing.elementwise import exp, select
 
 _ROWS, _THREADS, _STAGES = 32, 128, 2
-_ROW_BYTES = 640  # of scores; the factors' tiles take the rest of static shared memory
+_SHORT_ROW = 160  # of f32 scores; the factors' tiles take the rest of static shared memory
 _CHUNK = 64
 _MOST_COLUMNS = 256  # each 64 of them compute the scores again
 
 
 def can_schedule(group: Group) -> bool:
-    scores, mix = group.ops("dot")
-    is_online = "rescale" in group.graph.math and find_softmax(group, mix.operands[0])
-    return mix.result.shape[-1] <= _MOST_COLUMNS and bool(_fits(scores, mix) or is_online)
-
-
-def _fits(scores: Op, mix: Op) -> bool:
-    return mix.operands[0].shape[-1] * max(scores.result.format.nbytes, 4) <= _ROW_BYTES
+    _, mix = group.ops("dot")
+    _, columns = group.orient(mix, *mix.result.shape[-2:])
+    is_short = mix.operands[0].shape[-1] <= _SHORT_ROW
+    may_be_long = "rescale" in group.graph.math and bool(group.ops("exp") or group.ops("exp2"))
+    return columns <= _MOST_COLUMNS and (is_short or may_be_long)
 
 
 def gpu(writer: Writer) -> Scheduled:
-    block = _Block(writer)
-    scores, mix = block.scores, block.mix
+    block, group = _Block(writer), writer.group
+    mix, may_rescale = block.mix, block.chunks > 1 and "rescale" in group.graph.math
     with writer.trace.at(mix.source):
-        softmax = None if _fits(scores, mix) else find_softmax(writer.group, mix.operands[0])
-        sums = _online(block, softmax) if softmax else _at_once(block)
+        softmax = find_softmax(group, mix) if may_rescale else None
+        sums = _online(block, softmax) if softmax else _in_passes(block)
     write_sums(block.team, mix, sums, (*block.batch, block.top, block.left))
     return writer.finish("matrix", block.blocks, _THREADS)
 
@@ -56,37 +55,46 @@ class _Block:
     """A block's rows, their scores for one chunk of terms, and a number for each row."""
 
     def __init__(self, writer: Writer) -> None:
-        self.writer, self.address = writer, writer.address
-        self.scores, self.mix = writer.group.ops("dot")
+        self.writer, self.address, group = writer, writer.address, writer.group
+        self.scores, self.mix = group.ops("dot")
         *batch_shape, m, n = self.mix.result.shape
+        m, n = group.orient(self.mix, m, n)
         self.terms = self.mix.operands[0].shape[-1]
-        self.chunk = round_up(self.terms, WARP) if _fits(self.scores, self.mix) else _CHUNK
+        whole_row = round_up(self.terms, WARP)
+        fits = whole_row * max(self.scores.result.format.nbytes // 4, 1) <= _SHORT_ROW
+        self.chunk = whole_row if fits else _CHUNK
+        self.chunks = ceil_div(self.terms, self.chunk)
         columns = 64 if n > 32 else 32
         grid = math.prod(batch_shape), ceil_div(m, _ROWS), ceil_div(n, columns)
         self.blocks, self.thread = math.prod(grid), writer.thread(_THREADS)
         batch, down, across = unravel(writer.block(self.blocks), grid)
         self.batch = unravel(batch, tuple(batch_shape))
         self.top, self.left = down * _ROWS, across * columns
-        self.team = multiplier(writer, self.mix, self.thread, _ROWS, columns)
-        self.weighing = Product.of(self.team, *factors(writer, self.mix, self.batch), _STAGES)
+        self.first_row = ravel((*self.batch, self.top), (*batch_shape, m))
+        self.scoring = self._product(self.scores, WARP)
+        self.weighing = self._product(self.mix, columns)
+        self.team = self.weighing.multiplier
         self.stride = self.chunk + 4
         self.tile = k.shared(self.scores.result.format, _ROWS * self.stride, name="scores")
 
+    def _product(self, op: Op, columns: int) -> Product:
+        team = multiplier(self.writer, op, self.thread, _ROWS, columns)
+        a, b = self.writer.group.orient(op, *factors(self.writer, op, self.batch))
+        return Product.of(team, a, b, _STAGES)
+
     def score(self, first: Index) -> None:
         """Compute a chunk of scores, and make them the elements of the first product."""
-        writer = self.writer
-        team = multiplier(writer, self.scores, self.thread, _ROWS, WARP)
-        a, b = factors(writer, self.scores, self.batch)
-        is_turned = writer.group.is_turned
-        product = Product.of(team, *((b, a) if is_turned else (a, b)), _STAGES)
+        writer, team, depth = self.writer, self.scoring.multiplier, self.scoring.a.factor.terms
+        if self.chunks == 1 and self.scores.result in writer.elements.given:
+            return
         with repeat(writer.format, self.chunk // WARP) as tile, writer.trace.at(self.scores.source):
-            sums = product.add(team.zeros(), self.top, first + tile * WARP, Index(), a.terms)
+            sums = self.scoring.add(team.zeros(), self.top, first + tile * WARP, Index(), depth)
             for (row, column), total in zip(team.cells(), sums, strict=True):
                 self.address.store(self.tile, row * self.stride + tile * WARP + column, total)
             k.barrier()
 
         def element(point: Point) -> Value:
-            row, term = point[-2:][:: -1 if is_turned else 1]
+            row, term = writer.group.orient(self.scores, *point[-2:])
             return self._read(self.tile, (row - self.top) * self.stride + term - first)
 
         writer.elements.give(self.scores.result, element)
@@ -99,8 +107,7 @@ class _Block:
 
     def publish(self, op: Op, buffer: Buffer) -> None:
         """Make `buffer` the results of a reduction."""
-        first = ravel((*self.batch, self.top), self.mix.result.shape[:-1])
-        shape = op.result.shape
+        shape, first = op.result.shape, self.first_row
         self.writer.elements.give(
             op.result, lambda at: self._read(buffer, ravel(at, shape) - first)
         )
@@ -121,7 +128,8 @@ class _Block:
     def reduce(self, op: Op, row: Index, first: Index, start: Value) -> Value:
         """`start` combined with a chunk of a row, by a warp."""
         writer, combiner = self.writer, op.attrs["op"]
-        place = writer.group.place(self.mix.result, (*self.batch, self.top + row, Index()))
+        own = writer.group.orient(self.mix, self.top + row, Index())
+        place = writer.group.place(self.mix.result, (*self.batch, *own))
 
         def step(trip: Index, so_far: Value) -> Value:
             term = first + trip * WARP + self.thread % WARP
@@ -135,21 +143,34 @@ class _Block:
         return apply(combiner, start, across_warp(combiner, share))
 
     def weigh(self, sums: Sums, first: Index) -> Sums:
-        return self.weighing.add(sums, self.top, self.left, first, self.chunk)
+        sums = self.weighing.add(sums, self.top, self.left, first, self.chunk)
+        k.barrier()
+        return sums
 
 
-def _at_once(block: _Block) -> Sums:
-    results = {op: block.per_row(op.result, "reduced") for op in block.writer.group.ops("reduce")}
-    block.score(Index())
-    with block.each_row() as row:
-        for op, buffer in results.items():
-            value = block.reduce(op, row, Index(), block.init(op))
-            block.writer.elements.give(op.result, value)
-            block.record(buffer, row, value)
-    k.barrier()
-    for op, buffer in results.items():
-        block.publish(op, buffer)
-    return block.weigh(block.team.zeros(), Index())
+def _in_passes(block: _Block) -> Sums:
+    writer = block.writer
+    for op in writer.group.ops("reduce"):
+        results = block.per_row(op.result, "reduced")
+        with block.each_row() as row:
+            block.record(results, row, block.init(op))
+        k.warp_barrier()
+        with repeat(writer.format, block.chunks) as chunk:
+            block.score(chunk * block.chunk)
+            with block.each_row() as row:
+                value = block.reduce(
+                    op, row, chunk * block.chunk, writer.address.load(results, row)
+                )
+                k.warp_barrier()
+                block.record(results, row, value)
+            k.barrier()
+        block.publish(op, results)
+
+    def step(chunk: Index, sums: Sums) -> Sums:
+        block.score(chunk * block.chunk)
+        return block.weigh(sums, chunk * block.chunk)
+
+    return fold(writer.format, block.chunks, block.team.zeros(), step)
 
 
 def _online(block: _Block, softmax: Softmax) -> Sums:
@@ -185,11 +206,9 @@ def _online(block: _Block, softmax: Softmax) -> Sums:
         scaled = [
             s * address.load(scales, r).astype(s.format) for s, r in zip(sums, rows, strict=True)
         ]
-        sums = block.weigh(scaled, first)
-        k.barrier()
-        return sums
+        return block.weigh(scaled, first)
 
-    sums = fold(writer.format, ceil_div(block.terms, block.chunk), block.team.zeros(), step)
+    sums = fold(writer.format, block.chunks, block.team.zeros(), step)
     with block.each_row() as row:
         # A row with no finite score is NaN after all.
         one = select(address.load(peaks, row) == -math.inf, math.nan, k.constant(peaks.format, 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 from accy import kernel as k
 from accy.ir import Constant, Format, Op, Target, Type, Var, i1, i32, i64
@@ -50,28 +51,29 @@ class Elements:
         self._known = {key: known for key, known in self._known.items() if key[0] not in stale}
 
     def at(self, var: Var, point: Point, mask: Mask = None) -> Value:
-        """The element at `point`. Nothing is read out of bounds, nor where `mask` is off."""
+        """The element at `point`. Nothing is read out of bounds, nor where `mask` is off.
+
+        What was read is remembered, so a mask must hold for the rest of its scope.
+        """
         pending = [(var, point)]  # a stack, as a group may be deeper than Python's
         while pending:
-            element = pending[-1]
+            element = needed, at = pending[-1]
             if self._has(element):
                 pending.pop()
-            elif element[0] in self.given:
-                self._known[element] = self.given[element[0]](element[1])
-            elif element[0] in self.inputs:
-                self._known[element] = self.read(
-                    element[0], ravel(element[1], element[0].shape), mask
-                )
+            elif needed in self.given:
+                self._known[element] = self.given[needed](at)
+            elif needed in self.inputs:
+                self._known[element] = self.read(needed, ravel(at, needed.shape), mask)
             else:
-                op = self.group.producers[element[0]]
-                sources = SOURCES[op.name](op, element[1])
+                op = self.group.producers[needed]
+                sources = SOURCES[op.name](op, at)
                 if missing := [source for source in sources if not self._has(source)]:
                     pending += reversed(missing)
                     continue
                 with self.trace.at(op.source):
-                    results = self._compute(op, element[1], sources)
+                    results = self._compute(op, at, sources, mask)
                 for result, value in zip(op.results, results, strict=True):
-                    self._known[result, element[1]] = value
+                    self._known[result, at] = value
         return self._known[var, point]
 
     def origin(self, var: Var, point: Point) -> tuple[Var, Index] | None:
@@ -92,7 +94,7 @@ class Elements:
         mask = mask if offset.lane or mask is None or not mask.shape else None
         return self.address.load(self.inputs[var], offset, both(mask, in_bounds))
 
-    def _compute(self, op: Op, point: Point, sources: Sequence[Element]) -> Sequence[Value]:
+    def _compute(self, op: Op, point: Point, sources: list[Element], mask: Mask) -> list[Value]:
         values = [self._known[source] for source in sources]
         match op.name:
             case name if name in VIEWS or name == "gather":
@@ -107,7 +109,8 @@ class Elements:
             case "concatenate":
                 return [self._concatenate(op, sources, values)]
             case "iterate":
-                return _iterate(self.trace, op, _one_shape(values))
+                exists = map(self.address.inside, point, op.results[0].shape)
+                return _iterate(self.trace, op, _one_shape(values), reduce(both, exists, mask))
             case _:
                 return [emit(op.name, *_one_shape(values), **op.attrs)]
 
@@ -132,8 +135,11 @@ def _one_shape(values: Sequence[Value]) -> list[Value]:
     return [value if value.shape == shape else k.splat(value, shape[0]) for value in values]
 
 
-def _iterate(trace: Trace, op: Op, operands: list[Value]) -> list[Value]:
-    """Steps all lanes until none is going. A lane that has stopped keeps its values."""
+def _iterate(trace: Trace, op: Op, operands: list[Value], exists: Mask) -> list[Value]:
+    """Steps all lanes until none is going. A lane that has stopped keeps its values.
+
+    One whose element will be discarded never starts: what it holds might never end the loop.
+    """
     count, shape = op.attrs["carries"], operands[0].shape
     most = op.attrs["max_steps"]
 
@@ -155,5 +161,8 @@ def _iterate(trace: Trace, op: Op, operands: list[Value]) -> list[Value]:
         return [steps + 1, going & go_on, *kept]
 
     first = k.constant(i32 if most <= i32.max else i64, 0)
-    state = k.while_loop(test, body, [first, operands[0].full(True, i1), *operands[:count]])
+    going = operands[0].full(True, i1)
+    if exists is not None:
+        going &= exists if shape else across_lanes("or", exists)
+    state = k.while_loop(test, body, [first, going, *operands[:count]])
     return list(state[2:])

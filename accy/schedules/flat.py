@@ -46,7 +46,10 @@ def cpu(writer: Writer) -> Scheduled:
         def write(vector: Index, is_masked: bool) -> None:
             column = vector * width + lanes(width)
             mask = (end - value(column)) > 0 if is_masked else None
-            writer.write(place | spread(column, inner), mask)
+            at = place | spread(column, inner)
+            for var in writer.outputs:  # the inputs may end at `count` too
+                writer.elements.at(var, group.point(var, at), mask)
+            writer.write(at, mask)
 
         shift = width.bit_length() - 1
         first = start >> shift

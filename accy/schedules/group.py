@@ -6,12 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from accy.ir import Op, Program, Var
 from accy.schedules.access import cost, reshaped
 from accy.schedules.index import Axis, Index, Point, ravel, unravel
 
+T = TypeVar("T")
 Axes: TypeAlias = tuple[Axis, ...]
 Place: TypeAlias = Mapping[Axis, Index]
 Kind: TypeAlias = Literal["flat", "transpose", "reduce", "matrix", "attention", "scan", "scatter"]
@@ -24,7 +25,7 @@ class Group:
     Each value in `layouts` is needed at just one element on each visit: its C-order offset is
     that of the layout's axes. Every output, reduction, product and scan has one. Reductions have
     a result for each of `rows`, and loop over `columns`. `accesses` are the memory offsets.
-    Attention `is_turned` if its first product has a column, not a row, for each output row.
+    A product in attention is `turned` if it has a column, not a row, for each row of weights.
     """
 
     graph: Program
@@ -34,7 +35,7 @@ class Group:
     accesses: tuple[tuple[Var, Index], ...]
     rows: Axes = ()
     columns: Axes = ()
-    is_turned: bool = False
+    turned: tuple[Op, ...] = ()
 
     def ops(self, name: str) -> list[Op]:
         return [op for op in self.graph.body.ops if op.name == name]
@@ -48,11 +49,24 @@ class Group:
         return sum(map(cost, self.graph.body.ops))
 
     @cached_property
+    def _vars(self) -> tuple[Var, ...]:
+        body = self.graph.body
+        return *body.params, *(var for op in body.walk() for var in op.results)
+
+    @cached_property
     def widest(self) -> int:
         """The bytes in the widest element; a narrow float is computed as f32."""
-        body = self.graph.body
-        vars = (*body.params, *(var for op in body.walk() for var in op.results))
-        return max(4 if var.format.is_narrow else var.format.nbytes for var in vars)
+        return max(4 if var.format.is_narrow else var.format.nbytes for var in self._vars)
+
+    @property
+    def reach(self) -> int:
+        """The largest size or index. Under a pad, an index may go far outside its tensor."""
+        sizes = [math.prod(var.shape) for var in self._vars]
+        return max(sizes + [index.reach for _, index in self.accesses])
+
+    def orient(self, product: Op, row: T, column: T) -> tuple[T, T]:
+        """`row` and `column`, exchanged if `product` is turned."""
+        return (column, row) if product in self.turned else (row, column)
 
     def point(self, var: Var, place: Place) -> Point:
         """The element of `var` that is needed at `place`."""

@@ -142,6 +142,12 @@ class Index:
     def within(self, extent: int) -> bool:
         return self.low >= 0 and self.high < extent
 
+    @property
+    def reach(self) -> int:
+        """The greatest magnitude of this index, or of any that it is computed from."""
+        nested = (index.reach for atom in self.terms for index in inside(atom))
+        return max(-self.low, self.high, *nested)
+
     def is_multiple(self, factor: int) -> bool:
         return all(n % factor == 0 for n in (self.constant, *self.terms.values()))
 

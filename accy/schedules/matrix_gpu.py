@@ -83,8 +83,10 @@ def gpu(writer: Writer) -> Scheduled:
 
 def write_sums(team: Multiplier, op: Op, sums: Sums, corner: Point) -> None:
     """Compute and store the outputs from a thread's sums, for the tile that starts at `corner`."""
-    writer, (*batch, top, left), (m, n) = team.writer, corner, op.result.shape[-2:]
+    writer, group, (*batch, top, left) = team.writer, team.writer.group, corner
+    m, n = group.orient(op, *op.result.shape[-2:])
     for (row, column), total in zip(team.cells(), sums, strict=True):
         writer.elements.give(op.result, total)
         mask = both(writer.address.inside(top + row, m), writer.address.guard(left + column, n))
-        writer.write(writer.group.place(op.result, (*batch, top + row, left + column)), mask)
+        point = (*batch, *group.orient(op, top + row, left + column))
+        writer.write(group.place(op.result, point), mask)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from accy.ir import Op, Var
+from accy.ir import Op, Var, f32, f64
 from accy.schedules.access import VIEWS
 from accy.schedules.group import Group
 
@@ -18,8 +18,11 @@ class Softmax:
     is_normalised: bool
 
 
-def find_softmax(group: Group, weights: Var) -> Softmax | None:
-    """The softmax that gives `weights`, if the group's reductions are all part of it."""
+def find_softmax(group: Group, product: Op) -> Softmax | None:
+    """The softmax that gives the weights of `product`, if all reductions are part of it."""
+    weights, _ = group.orient(product, *product.operands)
+    if product.result.format not in (f32, f64):
+        return None  # its sums cannot be scaled down afterwards
 
     def maker(var: Var, name: str) -> Op | None:
         op = group.producers.get(var)
@@ -38,8 +41,8 @@ def find_softmax(group: Group, weights: Var) -> Softmax | None:
     numerator, denominator = weights, None
     if quotient := maker(weights, "div"):
         numerator, denominator = quotient.operands
-    elif product := maker(weights, "mul"):
-        a, b = product.operands
+    elif scaled := maker(weights, "mul"):
+        a, b = scaled.operands
         numerator, denominator = (a, divisor(b)) if divisor(b) else (b, divisor(a))
         if denominator is None:
             return None

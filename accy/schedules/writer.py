@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accy import kernel as k
-from accy.ir import (
-    BufferType,
-    CpuTarget,
-    Format,
-    Kernel,
-    Target,
-    Type,
-    Var,
-    i32,
-    i64,
-    limits,
-)
+from accy.ir import BufferType, CpuTarget, Format, Kernel, Target, Type, Var, i32, i64, limits
 from accy.kernel import Buffer, Value
 from accy.schedules.addressing import Mask
 from accy.schedules.elements import Elements
@@ -28,7 +16,7 @@ from accy.schedules.index import Index, known
 from accy.tracing import Trace, prune, share
 
 # Half of i32's range is left for the padding of tiles and the offsets that masks discard.
-_MOST_NARROW_ELEMENTS = 2**30
+_NARROW_REACH = 2**30
 
 
 @dataclass(frozen=True)
@@ -51,9 +39,7 @@ class Writer:
         self.trace = trace
         self.group = group
         self.target = target
-        vars = (*body.params, *(var for op in body.ops for var in op.results))
-        is_small = max(math.prod(var.shape) for var in vars) <= _MOST_NARROW_ELEMENTS
-        self.format = i32 if is_small and not isinstance(target, CpuTarget) else i64
+        self.format = i64 if isinstance(target, CpuTarget) or group.reach > _NARROW_REACH else i32
         self._names: list[str] = []
         self._workspace: list[Type] = []
         self._scalars: list[int] = []
@@ -89,9 +75,9 @@ class Writer:
         return min(registers * self.target.vector_bytes // self.group.widest, limits.VECTOR_LANES)
 
     def write(self, place: Place, mask: Mask = None, outputs: Sequence[Var] | None = None) -> None:
-        """Compute and store the outputs' elements at `place`, where `mask` is on."""
+        """Compute the outputs' elements at `place`, and store them where `mask` is on."""
         chosen = self.outputs if outputs is None else outputs
-        values = [self.elements.at(var, self.group.point(var, place), mask) for var in chosen]
+        values = [self.elements.at(var, self.group.point(var, place)) for var in chosen]
         for var, value in zip(chosen, values, strict=True):
             offset = offset_of(place, self.group.layouts[var])
             self.address.store(self.outputs[var], offset, value, mask)

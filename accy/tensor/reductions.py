@@ -65,7 +65,9 @@ def mean(x: Node, axes: Ints, accumulate: FormatLike | None = None) -> Node:
             "bad_format", f"mean takes floats, not {x.format}. Convert first: x.astype(accy.f32)."
         )
     wide = accumulator(x.format, accumulate)
-    return (total(x.astype(wide), axes, wide) / math.prod(extents(x, axes))).astype(x.format)
+    # A narrow format may not hold the count.
+    sums = total(x.astype(wide), axes, wide).astype(accumulator(wide))
+    return (sums / math.prod(extents(x, axes))).astype(wide).astype(x.format)
 
 
 def merged_last(x: Node, axes: Ints) -> Node:

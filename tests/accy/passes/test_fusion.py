@@ -32,6 +32,16 @@ ONE_KERNEL = {
     "softmax": (softmax, ROWS),
     "softmax down columns": (lambda x: softmax(x, "row"), floats(row=19, col=70)),
     "layer norm": (layer_norm, ROWS, floats(col=1024), floats(col=1024)),
+    "layer norm with its scale first": (
+        lambda x, scale: scale * ((c := x - x.mean("col")) / accy.sqrt((c * c).mean("col"))),
+        ROWS,
+        floats(col=1024),
+    ),
+    "returned statistic that reads an input": (
+        lambda a, bias: (m := a.max("col") + bias, a - m - a.min("col")),
+        MATRIX,
+        floats(row=5),
+    ),
     "iterate": (two_carries, MATRIX, MATRIX),
     "cumsum": (lambda x: x.cumsum("col"), MATRIX),
     "narrow cumsum": (lambda x: x.cumsum("col"), accy.spec(accy.f16, row=5, col=37)),
@@ -99,6 +109,16 @@ def test_a_gather_by_indices_that_are_the_same_in_every_lane(device):
         return table.gather(i.broadcast(token=20), "row")
 
     compiled_right(device, gather, floats(row=9), accy.spec(accy.i32))
+
+
+def test_what_a_scatter_updates_may_also_be_in_its_updates(device):
+    def scatter(ids, updates):
+        ones = accy.full(accy.f32, 1, i=5)
+        return ones.scatter(ids, ones + updates, "i")
+
+    executable = compiled_right(device, scatter, accy.spec(accy.i32, i=5), floats(i=5))
+    for launch in executable.kernels:
+        assert accy.parse(str(launch.graph)) == launch.graph
 
 
 def test_a_chain_of_selects_that_use_each_value_twice_stays_linear():

@@ -49,6 +49,7 @@ def test_any_layout_gives_the_same_answer(device, x):
         ((X.astype(float), {"factor": 2.0}), "format_mismatch", "'x': it is f64, but must be f32"),
         ((X, {"factor": "2"}), "unsupported_dtype", "argument 'by.factor'"),
         ((X.tolist(), {"factor": 2.0}), "bad_operand", "'x': it is a list"),
+        ((accy.tensor(X, "col", "z"), {"factor": 2.0}), "unknown_axis", "there is no axis 'row'"),
         ((X, 2.0), "bad_structure", "must be a dict with the keys ['factor']"),
     ],
 )

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 import accy
+from accy.backends.ptx import BACKEND
 from accy.backends.ptx.assembler import assemble
+from accy.ir.targets import TARGETS
+from accy.passes.pipeline import DEFAULT, Context
 from tests.accy.programs import assert_right, compiled_right, floats, product, schedules, softmax
 
 EXACT = ("small_integers",)
@@ -29,7 +32,18 @@ def attention_divided_last(q, k, v):
     return e.contract(v, "ctx") / e.sum("ctx")
 
 
-ATTENTIONS = [attention, attention_by_reciprocal, attention_divided_last]
+def attention_with_values_first(q, k, v):
+    scores = q.contract(k, "head") / 8
+    pos, ctx = (accy.iota(accy.i32, axis, {axis: scores.axes[axis]}) for axis in ("pos", "ctx"))
+    return v.contract(softmax(accy.select(pos >= ctx, scores, -np.inf), "ctx"), "ctx")
+
+
+ATTENTIONS = [
+    attention,
+    attention_by_reciprocal,
+    attention_divided_last,
+    attention_with_values_first,
+]
 
 
 def heads(pos, ctx, size, format=accy.f32):
@@ -94,6 +108,11 @@ def test_the_largest_gpu_tiles(device):
     compiled_right(device, product, *specs, kinds=EXACT)
 
 
+def test_tiles_may_reach_far_past_a_thin_matrix():
+    program = accy.trace(product, *factors(accy.i8, 2, 2, 2**28))
+    assert schedules(accy.compile(program, target="sm_90")) == ["matrix"]
+
+
 def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
     def both(a, b):
         return product(a, b), a.sum()
@@ -107,8 +126,10 @@ def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
     assert len(answers) == 1
 
 
-@pytest.mark.parametrize("fn", ATTENTIONS)
-@pytest.mark.parametrize(("pos", "ctx", "size"), [(128, 128, 64), (37, 70, 20)])
+@pytest.mark.parametrize(
+    ("fn", "pos", "ctx", "size"),
+    [(attention, 128, 128, 64), *((fn, 37, 70, 20) for fn in ATTENTIONS)],
+)
 def test_short_attention_is_one_gpu_kernel(device, fn, pos, ctx, size):
     executable = compiled_right(device, fn, *heads(pos, ctx, size), kinds=("scaled",))
     if is_gpu(device):
@@ -125,6 +146,27 @@ def test_long_attention_is_one_gpu_kernel_only_with_rescale(device, fn):
     assert (len(executable.kernels) == 1) == is_gpu(device)
 
 
+@pytest.mark.parametrize("fn", ATTENTIONS)
+@pytest.mark.parametrize("format", [accy.f32, accy.bf16, accy.f64])
+@pytest.mark.parametrize(("ctx", "math"), [(128, "strict"), (512, "rescale")])
+def test_attention_is_one_gpu_kernel_in_any_format(fn, format, ctx, math):
+    program = accy.trace(fn, *heads(128, ctx, 64, format), math=math)
+    fused = DEFAULT.through("fuse")(program, Context(TARGETS["sm_90"], BACKEND))
+    assert [group.kind for group in fused.nodes] == ["attention"]
+
+
+def test_weights_that_cannot_be_rescaled_are_computed_in_passes(device):
+    def rounded(q, k, v):
+        scores = q.contract(k, "head")
+        weights = accy.exp(scores - scores.max("ctx")).astype(accy.i32)
+        return weights.contract(v.astype(accy.i32), "ctx")
+
+    program = accy.trace(rounded, *heads(3, 170, 2))
+    q, k, v = (np.ones(port.shape, np.float32) for port in program.inputs)
+    k[:, [100, 169]] = 2  # the only scores whose weights do not truncate to 0
+    assert (accy.compile(program, device, math={"rescale"})(q, k, v) == 2).all()
+
+
 def test_online_softmax_survives_chunks_and_rows_that_are_all_masked(device):
     def masked(q, k, v, mask):
         return softmax(q.contract(k, "head") + mask, "ctx").contract(v, "ctx")
@@ -138,10 +180,17 @@ def test_online_softmax_survives_chunks_and_rows_that_are_all_masked(device):
     assert np.isnan(result[:, 1]).all()
 
 
-@pytest.mark.parametrize(("ctx", "math"), [(160, "strict"), (1024, "fast")])
-@pytest.mark.parametrize("format", [accy.f32, accy.f16])
-def test_attention_assembles(format, ctx, math):
-    program = accy.trace(attention, *heads(128, ctx, 64, format))
+@pytest.mark.parametrize(
+    ("fn", "format", "ctx", "math"),
+    [
+        (attention, accy.f32, 160, "strict"),
+        (attention, accy.f16, 1024, "fast"),
+        (attention_with_values_first, accy.f16, 1024, "fast"),
+        (attention_with_values_first, accy.f64, 80, "strict"),
+    ],
+)
+def test_attention_assembles(fn, format, ctx, math):
+    program = accy.trace(fn, *heads(128, ctx, 64, format))
     (launch,) = accy.compile(program, target="sm_90", math=math).kernels
     assert ("mma.sync" in launch.code) == (format is accy.f16)
     assert assemble(launch.code, "sm_90")

@@ -86,6 +86,24 @@ def test_iterate_is_a_do_while_for_each_element(device):
     assert list(result) == [5, 5.5, 5.5, 8, -90]
 
 
+def halvings(n):
+    return accy.iterate(lambda c: ((c[0] >> 1, c[1] + 1), c[0] != 1), (n, 0), max_steps=2**62)[1]
+
+
+@pytest.mark.parametrize(
+    ("fn", "expected"),
+    [
+        (halvings, [1, 3, 4]),
+        (lambda n: halvings(n).sum(), 8),
+        (lambda n: halvings(n).pad(-1, i=(1, 1)), [-1, 1, 3, 4, -1]),
+    ],
+)
+def test_iterate_never_runs_on_what_lies_past_the_end(device, fn, expected):
+    """A zero read from there would take every one of its steps."""
+    executable = accy.compile(accy.trace(fn, accy.spec(accy.i32, i=3)), device)
+    assert executable(np.int32([1, 5, 8])).tolist() == expected
+
+
 @pytest.mark.parametrize(
     ("count", "blocks", "threads"), [(4096, 1, 256), (8192, 1, 512), (12_288, 3, 256)]
 )
@@ -125,6 +143,15 @@ def test_offsets_are_wide_only_where_they_must_be():
         return accy.compile(program, target="sm_90").kernels[0].kernel.body.params[-1].format
 
     assert (count_format(2**20), count_format(2**31 + 5)) == (accy.i32, accy.i64)
+
+
+def test_an_offset_may_stray_far_from_a_small_tensor():
+    def join(long, wide):
+        return accy.concatenate([long, wide.slice(col=0)], "row")
+
+    program = accy.trace(join, floats(row=10**6), floats(row=1000, col=4096))
+    (launch,) = accy.compile(program, target="sm_90").kernels
+    assert launch.kernel.body.params[-1].format is accy.i64
 
 
 @pytest.mark.slow

@@ -101,6 +101,11 @@ def test_mean_divides_before_it_narrows(run):
     assert float(run(lambda x: x.mean(), vector([60000, 60000], accy.f16))) == 60000
 
 
+def test_mean_divides_by_a_count_that_its_accumulator_cannot_hold(run):
+    x = vector([448, *[0] * 895], accy.f8e4m3)
+    assert float(run(lambda x: x.mean(accumulate=accy.f8e4m3), x)) == 0.5
+
+
 def test_accumulate_chooses_the_accumulator(run):
     def sums(x):
         return x.contract(x.rename(i="j"), accumulate=accy.f16), x.sum(accumulate=accy.f16)
