@@ -15,7 +15,7 @@ def softmax(logits):
 
 
 def network(x, w1, b1, scale, shift, w2, b2):
-    hidden = accy.tanh(x.contract(w1, "feature") + b1)
+    hidden = accy.maximum(x.contract(w1, "feature") + b1, 0)
     return softmax(layer_norm(hidden, scale, shift).contract(w2, "hidden") + b2)
 
 
