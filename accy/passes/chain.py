@@ -20,21 +20,19 @@ def _joined(last: Draft, ops: Sequence[Op], *, is_turned: bool) -> Draft | None:
     batch, row = last.anchor_point[:-2], last.anchor_point[-1 if is_turned else -2]
     batch_shape, rows = mix.result.shape[:-2], mix.result.shape[-1 if is_turned else -2]
     term, terms = Index.of(last.terms), last.terms.extent
-    own_row = ravel((*batch, row), (*batch_shape, rows))
+    row_axes = ravel((*batch, row), (*batch_shape, rows)).terms.keys()
 
     joined = Draft(last.level, last.shape)
     joined.outputs, joined.columns = last.outputs, (last.terms,)
     joined.turned = (mix,) if is_turned else ()
     joined.need((var, joined.own_point()) for var in last.outputs)
     for op in reversed(ops):
-        points = joined.points(op)
         if op.name == "reduce":
             reduced = [n for a, n in enumerate(op.operands[0].shape) if a in op.attrs["axes"]]
-            is_own_row = [ravel(point, op.result.shape) for point in points] == [own_row]
-            if not (is_own_row and joined.layout(op) and [n for n in reduced if n > 1] == [terms]):
+            if {*(joined.layout(op) or ())} != row_axes or [n for n in reduced if n > 1] != [terms]:
                 return None
         elif op is scores:
-            found = op.result.shape, points
+            found = op.result.shape, joined.points(op)
             if found == ((*batch_shape, terms, rows), [(*batch, term, row)]):
                 joined.turned += (op,)
             elif found != ((*batch_shape, rows, terms), [(*batch, row, term)]):

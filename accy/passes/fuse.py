@@ -121,9 +121,13 @@ class _Fuser:
                 continue
             for rows in feeders(last, "reduce", {last})[:1]:
                 for first in feeders(rows, "matrix", {rows, last})[:1]:
-                    joined = chain(last, [rows, first], self.order)
+                    scalings = [
+                        d for d in feeders(first, "flat", {first}) if d.cost < 2 * EXPENSIVE
+                    ]
+                    earlier = [rows, first, *scalings]
+                    joined = chain(last, earlier, self.order)
                     if joined and attention.can_schedule(joined.finish(self.math, self.order)):
-                        for draft in (last, rows, first):
+                        for draft in (last, *earlier):
                             self.levels[draft.level].remove(draft)
                         self.levels[joined.level].append(joined)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from accy.ir import Constant, GpuTarget, Op, Program, Target, Type, Var, other_axes
 from accy.ir.graph_ops import identity
-from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW
+from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Whole, fuse
 from accy.schedules.loops import ceil_div, round_up
 from accy.tracing import Trace, Value, rewrite
 
@@ -18,11 +18,14 @@ _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 32_768, 512
 
 
 def split(program: Program, target: Target) -> Program:
+    may_attend = isinstance(target, GpuTarget) and "rescale" in program.math
+    attended = set(_in_attention(fuse(program, target))) if may_attend else set()
+
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
         operands = [Value(trace, var) for var in op.operands]
         if op.name == "dot" and 1 in (*op.result.shape[-2:], op.operands[0].shape[-1]):
             return [_thin_product(operands[0], operands[1], op, target).var]
-        if op.name == "reduce":
+        if op.name == "reduce" and op.result not in attended:
             x, init = operands
             return [_reduce(x, init, op.attrs["op"], op.attrs["axes"], target).var]
         if op.name == "concatenate":
@@ -30,6 +33,15 @@ def split(program: Program, target: Target) -> Program:
         return None
 
     return rewrite(program, rule)
+
+
+def _in_attention(fused: Fused) -> Iterator[Var]:
+    """The results of the reductions that one attention kernel does, however long they are."""
+    for node in fused.nodes:
+        if isinstance(node, Whole):
+            yield from (var for body in node.bodies for var in _in_attention(body))
+        elif node.kind == "attention":
+            yield from (op.result for op in node.ops("reduce"))
 
 
 def _constant(like: Value, number: float) -> Value:

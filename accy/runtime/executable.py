@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -83,6 +84,7 @@ class Executable:
         self.program = program
         self.plan = plan
         self._device = device
+        self._lock = threading.Lock()
         ports = {*plan.inputs, *plan.outputs}
         self._temporaries = [s for s in plan.buffers if s not in ports and not s.contents]
         # Each call borrows a set of temporaries, so that calls at the same time do not share one.
@@ -96,12 +98,14 @@ class Executable:
     def kernels(self) -> list[Launch]:
         return self.plan.launches
 
-    @functools.cached_property
+    @property
     def device(self) -> Device:
         """The device that it runs on; if only a target was given, the real one for that."""
         target = self.plan.target
         name = "cuda" if isinstance(target, GpuTarget) else "cpu"
-        return self._device or devices.device(name, target=target)
+        with self._lock:  # first calls at the same time must find the same one
+            self._device = self._device or devices.device(name, target=target)
+        return self._device
 
     @functools.cached_property
     def _modules(self) -> dict[Launch, Module]:

@@ -17,7 +17,7 @@ from accy.ir.graph_ops import identity
 from accy.kernel import Buffer, Value
 from accy.schedules.access import reduced_point
 from accy.schedules.group import Group
-from accy.schedules.index import Index, Point, ravel, unravel
+from accy.schedules.index import Index, Point, unravel
 from accy.schedules.loops import across_warp, ceil_div, fold, repeat, round_up
 from accy.schedules.matrix_gpu import Product, write_sums
 from accy.schedules.multipliers import Sums, multiplier
@@ -70,7 +70,6 @@ class _Block:
         batch, down, across = unravel(writer.block(self.blocks), grid)
         self.batch = unravel(batch, tuple(batch_shape))
         self.top, self.left = down * _ROWS, across * columns
-        self.first_row = ravel((*self.batch, self.top), (*batch_shape, m))
         self.scoring = self._product(self.scores, WARP)
         self.weighing = self._product(self.mix, columns)
         self.team = self.weighing.multiplier
@@ -107,10 +106,14 @@ class _Block:
 
     def publish(self, op: Op, buffer: Buffer) -> None:
         """Make `buffer` the results of a reduction."""
-        shape, first = op.result.shape, self.first_row
-        self.writer.elements.give(
-            op.result, lambda at: self._read(buffer, ravel(at, shape) - first)
-        )
+        group = self.writer.group
+
+        def element(point: Point) -> Value:
+            place = dict.fromkeys(group.domain, Index()) | group.place(op.result, point)
+            row, _ = group.orient(self.mix, *group.point(self.mix.result, place)[-2:])
+            return self._read(buffer, row - self.top)
+
+        self.writer.elements.give(op.result, element)
 
     @contextmanager
     def each_row(self) -> Iterator[Index]:

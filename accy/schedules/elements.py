@@ -151,7 +151,8 @@ def _iterate(trace: Trace, op: Op, operands: list[Value], exists: Mask) -> list[
 
     def test(state: list[Value]) -> Value:
         steps, going = state[:2]
-        return (steps < most) & across_lanes("or", going)
+        goes_on: Value = (steps < most) & across_lanes("or", going)
+        return goes_on
 
     def body(state: list[Value]) -> list[Value]:
         steps, going, *carries = state

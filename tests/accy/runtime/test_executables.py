@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -114,6 +115,18 @@ def test_calls_from_several_threads_do_not_share_temporaries(device):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda i: executable(np.full((40, 8), i, np.float32)), range(24))
     assert [set(result) for result in results] == [{320 * i * i} for i in range(24)]
+
+
+def test_first_calls_at_the_same_time_find_the_same_device(monkeypatch):
+    def slowly(name, target):
+        time.sleep(0.05)
+        return accy.device("interp", target=target)
+
+    monkeypatch.setattr("accy.runtime.devices.device", slowly)
+    executable = accy.compile(SCALED, target="sm_90")
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: executable.device, range(2))
+    assert first is second
 
 
 def test_importing_accy_loads_neither_llvm_nor_cuda():

@@ -33,9 +33,10 @@ def attention_divided_last(q, k, v):
 
 
 def attention_with_values_first(q, k, v):
-    scores = q.contract(k, "head") / 8
+    scores = (q / 8).contract(k, "head")
     pos, ctx = (accy.iota(accy.i32, axis, {axis: scores.axes[axis]}) for axis in ("pos", "ctx"))
-    return v.contract(softmax(accy.select(pos >= ctx, scores, -np.inf), "ctx"), "ctx")
+    mask = accy.select(pos >= ctx, accy.full(q.format, 0), -np.inf)
+    return v.contract(softmax(mask + scores, "ctx"), "ctx")
 
 
 ATTENTIONS = [
@@ -51,6 +52,12 @@ def heads(pos, ctx, size, format=accy.f32):
     return q, k, accy.spec(format, h=2, ctx=ctx, out=size)
 
 
+def fused(program):
+    """The kinds of a GPU's kernels, which are known long before their code is."""
+    groups = DEFAULT.through("fuse")(program, Context(TARGETS["sm_90"], BACKEND)).nodes
+    return [group.kind for group in groups]
+
+
 def is_gpu(device):
     return device.target.name.startswith("sm_")
 
@@ -64,10 +71,17 @@ def test_products_of_odd_sizes(device, m, k, n):
     assert len(executable.kernels) == 1
 
 
-@pytest.mark.parametrize("format", [accy.f32, accy.f16])
-def test_a_batch_of_large_products(device, format):
-    specs = factors(format, 256, 192, 256, batch=4)
-    assert schedules(compiled_right(device, product, *specs, kinds=EXACT)) == ["matrix"]
+@pytest.mark.parametrize(
+    ("format", "batch", "m", "k", "n"),
+    [(accy.f32, 4, 256, 192, 256), (accy.f16, 4, 256, 192, 256), (accy.f16, 256, 128, 16, 64)],
+    ids=["f32", "f16", "the largest GPU tiles"],
+)
+def test_a_batch_of_large_products(device, format, batch, m, k, n):
+    specs, rng = factors(format, m, k, n, batch=batch), np.random.default_rng(0)
+    a, b = (rng.choice(np.float32([-3, -2, -1, 1, 2, 3]), spec.shape) for spec in specs)
+    executable = accy.compile(accy.trace(product, *specs), device)
+    assert schedules(executable) == ["matrix"]
+    assert (executable(a.astype(format.dtype), b.astype(format.dtype)) == a @ b).all()
 
 
 @pytest.mark.parametrize("format", [accy.f64, accy.f16, accy.bf16, accy.f8e5m2, accy.i8, accy.u64])
@@ -103,11 +117,6 @@ def test_gpu_products_use_what_the_target_has(target, format, math, has_tensor_o
     assert assemble(launch.code, target)
 
 
-def test_the_largest_gpu_tiles(device):
-    specs = factors(accy.f16, 128, 16, 64, batch=256)
-    compiled_right(device, product, *specs, kinds=EXACT)
-
-
 def test_tiles_may_reach_far_past_a_thin_matrix():
     program = accy.trace(product, *factors(accy.i8, 2, 2, 2**28))
     assert schedules(accy.compile(program, target="sm_90")) == ["matrix"]
@@ -139,20 +148,19 @@ def test_short_attention_is_one_gpu_kernel(device, fn, pos, ctx, size):
 
 @pytest.mark.parametrize("fn", ATTENTIONS)
 def test_long_attention_is_one_gpu_kernel_only_with_rescale(device, fn):
-    program = accy.trace(fn, *heads(33, 203, 20))
+    program = accy.trace(fn, *heads(33, 171, 6))
     executable = accy.compile(program, device, math={"rescale"})
     assert_right(executable, ("scaled", "one_special", "huge"))
-    assert len(accy.compile(program, device).kernels) > 1
+    assert len(fused(program)) > 1
     assert (len(executable.kernels) == 1) == is_gpu(device)
 
 
 @pytest.mark.parametrize("fn", ATTENTIONS)
 @pytest.mark.parametrize("format", [accy.f32, accy.bf16, accy.f64])
-@pytest.mark.parametrize(("ctx", "math"), [(128, "strict"), (512, "rescale")])
+@pytest.mark.parametrize(("ctx", "math"), [(128, "strict"), (4099, "rescale")])
 def test_attention_is_one_gpu_kernel_in_any_format(fn, format, ctx, math):
     program = accy.trace(fn, *heads(128, ctx, 64, format), math=math)
-    fused = DEFAULT.through("fuse")(program, Context(TARGETS["sm_90"], BACKEND))
-    assert [group.kind for group in fused.nodes] == ["attention"]
+    assert fused(program) == ["attention"]
 
 
 def test_weights_that_cannot_be_rescaled_are_computed_in_passes(device):

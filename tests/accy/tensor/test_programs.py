@@ -71,14 +71,16 @@ def test_a_program_traced_as_a_function_is_itself():
     assert accy.trace(as_function(program), *program.arguments.build(program.inputs)) == program
 
 
-@pytest.mark.parametrize("seed", ["1", "2"])
-def test_another_process_gives_the_same_fingerprint(seed):
+def test_another_process_gives_the_same_fingerprint_and_code():
+    summary = (
+        "(program.fingerprint, [k.code for k in accy.compile(program, target='sm_90').kernels])"
+    )
     printed = subprocess.check_output(
-        [sys.executable, "-c", SOURCE + "print(program.fingerprint)"],
-        env={**os.environ, "PYTHONHASHSEED": seed},
+        [sys.executable, "-c", f"{SOURCE}print({summary})"],
+        env={**os.environ, "PYTHONHASHSEED": "1"},
         text=True,
     )
-    assert printed.strip() == traced(SOURCE).fingerprint
+    assert printed.strip() == str(eval(summary, {"accy": accy, "program": traced(SOURCE)}))
 
 
 def test_a_constant_in_a_scan_body_changes_the_fingerprint():
