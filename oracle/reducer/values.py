@@ -1,0 +1,90 @@
+"""Plainer numbers, in inputs and constants, and then fewer freedoms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from accy.ir import Array, Op, as_format
+from oracle.reducer.candidates import Candidate
+from oracle.reducer.edits import Replacement, constant, edit
+from oracle.reducer.search import Search
+from oracle.truth.enclosure import bits_of
+
+# Where every element matters, finding that out one by one would take all of the budget.
+_MOST_PARTS = 8
+_SIGNIFICANT_BITS = (1, 4, 12)
+_INTEGER_LIMITS = (8, 64)
+
+
+def simplify_inputs(search: Search) -> None:
+    def changed(position: int, array: Array) -> Candidate:
+        inputs = search.best.inputs
+        return replace(search.best, inputs=(*inputs[:position], array, *inputs[position + 1 :]))
+
+    for position in range(len(search.best.inputs)):
+        _simplify(search, partial(_input, search, position), partial(changed, position))
+
+
+def simplify_constants(search: Search) -> None:
+    """Each constant as a whole."""
+
+    def variants(best: Candidate, op: Op) -> Iterator[Candidate]:
+        if op.name == "constant":
+            array = op.attrs["value"].array
+            for plainer in _forms(array):
+                if plainer.tobytes() == array.tobytes():
+                    return
+                changed = replace(constant(op.result, plainer), source=op.source)
+                yield best.with_body(edit(best.body, {op: Replacement([changed])}))
+
+    search.each_op(variants)
+
+
+def drop_freedoms(search: Search) -> None:
+    base = search.best
+    function = base.function
+    search.remove(
+        sorted(function.math),
+        lambda gone: replace(base, function=function.with_math(function.math.difference(gone))),
+    )
+
+
+def _input(search: Search, position: int) -> Array:
+    return search.best.inputs[position]
+
+
+def _simplify(
+    search: Search, current: Callable[[], Array], changed: Callable[[Array], Candidate]
+) -> None:
+    """Move elements to each form in turn, but for those that already have a plainer one."""
+
+    def moved(array: Array, form: Array, positions: list[int]) -> Candidate:
+        result = array.flatten()
+        result[positions] = form.reshape(-1)[positions]
+        return changed(result.reshape(array.shape))
+
+    for level in range(len(_forms(current()))):
+        array = current()
+        forms = _forms(array)[: level + 1]
+        differs = np.logical_and.reduce([bits_of(form) != bits_of(array) for form in forms])
+        search.remove(
+            np.flatnonzero(differs).tolist(), partial(moved, array, forms[-1]), _MOST_PARTS
+        )
+
+
+def _forms(array: Array) -> list[Array]:
+    """Versions of `array`, the plainest first: zeros, ones, and then ever longer numbers."""
+    format = as_format(array.dtype)
+    forms = [np.zeros_like(array), np.ones_like(array)]
+    with np.errstate(all="ignore"):
+        if format.is_float:
+            fraction, exponent = np.frexp(array.astype(np.float64))
+            for bits in _SIGNIFICANT_BITS:
+                forms.append(np.ldexp(np.trunc(np.ldexp(fraction, bits)), exponent - bits))
+        elif format.is_integer:
+            forms += [np.fmod(array, limit) for limit in _INTEGER_LIMITS]
+        return [np.asarray(form).astype(format.dtype) for form in forms]
