@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from accy.ir import Constant, GpuTarget, Op, Program, Target, Type, Var, other_axes
 from accy.ir.graph_ops import identity
 from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Whole, fuse
+from accy.passes.simplify import simplify
 from accy.schedules.loops import ceil_div, round_up
 from accy.tracing import Trace, Value, rewrite
 
@@ -18,6 +20,7 @@ _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 32_768, 512
 
 
 def split(program: Program, target: Target) -> Program:
+    program = _turn_products(program)
     may_attend = isinstance(target, GpuTarget) and "rescale" in program.math
     attended = set(_in_attention(fuse(program, target))) if may_attend else set()
 
@@ -33,6 +36,27 @@ def split(program: Program, target: Target) -> Program:
         return None
 
     return rewrite(program, rule)
+
+
+def _turn_products(program: Program) -> Program:
+    """A product that is only used transposed swaps its factors, so that it writes along rows."""
+    ops = list(program.body.walk())
+    regions = [program.body, *(region for op in ops for region in op.regions)]
+    uses = Counter(var for op in ops for var in op.operands)
+    uses.update(var for region in regions for var in region.yields)
+    lone = {op.result for op in ops if op.name == "dot" and uses[op.result] == 1}
+    turns = {op.result for op in ops if op.name == "transpose" and op.operands[0] in lone}
+
+    def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
+        if turns.isdisjoint(op.results) or op.attrs["order"][-1] != len(op.result.shape) - 2:
+            return None
+        dot, (*batch, row, column) = trace.producers[op.operands[0]], range(len(op.result.shape))
+        swap = (*batch, column, row)
+        a, b = (trace.emit("transpose", factor, order=swap)[0] for factor in dot.operands)
+        (turned,) = trace.emit("dot", b, a, **dot.attrs)
+        return trace.emit("transpose", turned, order=tuple(swap[i] for i in op.attrs["order"]))
+
+    return simplify(rewrite(program, rule)) if turns else program
 
 
 def _in_attention(fused: Fused) -> Iterator[Var]:

@@ -52,6 +52,12 @@ ONE_KERNEL = {
         floats(k=20, n=7),
         floats(n=7),
     ),
+    "product used transposed": (
+        lambda a, b, bias: bias + product(a, b),
+        floats(m=9, k=20),
+        floats(k=20, n=7),
+        floats(n=7),
+    ),
     "sibling outputs": (lambda a, b: (a + b, a * b, a < b), MATRIX, MATRIX),
     "returned intermediate": (lambda a: (e := accy.exp(a), e + 1), MATRIX),
     "returned statistic": (lambda a: (m := a.max("col"), a - m), MATRIX),
