@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from accy.ir import Array, Freedoms, Program
 from properties.launches import Launch
+from properties.transforms import Derivation
 
 
 class Cell(NamedTuple):
@@ -27,12 +28,16 @@ class InputSet:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A program or launch with its inputs. `cells` has one entry for each output, or is empty."""
+    """A program or launch with its inputs. `cells` has one entry for each output, or is empty.
+
+    `derivations` are the transforms that led to the program, from the first to the last.
+    """
 
     name: str
     function: Program | Launch
     inputs: tuple[InputSet, ...]
     cells: tuple[Cell, ...] = ()
+    derivations: tuple[Derivation, ...] = ()
 
     @property
     def math(self) -> Freedoms:

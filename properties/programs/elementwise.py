@@ -15,7 +15,7 @@ _FOR_POSITIVES = ("sqrt", "rsqrt", "log", "log2", "log1p", "pow")
 
 
 def _weight(row: ScalarOp) -> float:
-    return 8 if row.name in _COMMON else 0.4 if row.elementary or row.predicate else 1
+    return 5 if row.name in _COMMON else 0.4 if row.predicate else 1
 
 
 def _other_operand(grower: Grower, x: Node) -> Operand:
@@ -34,7 +34,10 @@ def scalar_op(grower: Grower, x: Node) -> Node:
 
 
 def convert(grower: Grower, x: Node) -> Node:
-    converted = x.astype(grower.format())
+    to = grower.format()
+    if to.is_float and grower.chance(0.15):
+        return x.astype(to, rounding=grower.pick(ROUNDINGS), saturate=grower.chance(0.5))
+    converted = x.astype(to)
     return converted.astype(x.format) if grower.chance(0.2) else converted
 
 

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import accy
-from accy.ir import COMBINERS, SCALAR_OPS, Format, Shape, Type, Var
+from accy.ir import COMBINERS, SCALAR_OPS, Format, Freedoms, Shape, Type, Var
 from accy.ir.graph_ops import Combiner
 from accy.tensor.positional import Node
 from properties import values
 from properties.choices import Chooser
+from properties.transforms import Name
 
 MOST_RANK = 5
 _MOST_DEPTH = 2
@@ -30,14 +31,19 @@ class Step:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What Hypothesis draws. `seed` decides the rest."""
+    """What Hypothesis draws. `seed` decides the rest.
 
+    `opening` makes the first tensor, and `size` of `steps` follow it.
+    """
+
+    opening: Callable[[Grower], Node]
     formats: tuple[Format, ...]
     extents: tuple[int, ...]
     most_elements: int
     size: int
     steps: tuple[Step, ...]
-    math: str
+    math: Freedoms
+    transforms: tuple[Name, ...]
     seed: int
 
 
@@ -51,6 +57,7 @@ class Grower(Chooser):
         self.tensors: list[Node] = []
         self._used: set[Var] = set()
         self._depth = 0
+        self.most_elements = recipe.most_elements
 
     def steps(self, count: int) -> None:
         allowed = [s for s in self.recipe.steps if not s.nests or self._depth < _MOST_DEPTH]
@@ -62,6 +69,11 @@ class Grower(Chooser):
                 self._used.add(source.var)
                 self.tensors.append(made)
                 count -= 1
+
+    def keep(self, x: Node) -> Node:
+        """Offer a tensor from the middle of a step to later steps, and as an output."""
+        self.tensors.append(self._use(x))
+        return x
 
     def unused(self) -> list[Node]:
         return [x for x in self.tensors if x.var not in self._used]
@@ -78,7 +90,7 @@ class Grower(Chooser):
     def fits(self, shape: Shape) -> bool:
         """Whether `shape` is small enough, even with its empty axes reduced away."""
         size = math.prod(max(extent, 1) for extent in shape)
-        return len(shape) <= MOST_RANK and size <= self.recipe.most_elements
+        return len(shape) <= MOST_RANK and size <= self.most_elements
 
     def format(self) -> Format:
         return self.pick(self.recipe.formats)

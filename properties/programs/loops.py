@@ -57,6 +57,34 @@ def scan(grower: Grower, x: Node) -> Node | None:
     return _last(grower, [*carries, stacked])
 
 
+def rotate(grower: Grower, x: Node) -> Node:
+    """Carries that only change places, as in `a, b = b, a`."""
+    init = [x, *(grower.source(x.type) for _ in range(grower.between(1, 2)))]
+    trips, form = grower.between(1, _MOST_TRIPS), grower.pick(("scan", "while", "iterate"))
+
+    def turned(carried: list[Node]) -> list[Node]:
+        return [*carried[1:], carried[0]]
+
+    if form == "scan":
+        results = grower.builder.scan(turned, init, length=trips)
+    elif form == "while":
+        results = grower.builder.while_loop(
+            lambda carried: carried[0] > 0,
+            lambda carried: [carried[0] - 1, *turned(carried[1:])],
+            [grower.builder.full(i32, trips), *init],
+        )[1:]
+    else:
+        results = grower.builder.iterate(
+            lambda carried: (
+                turned(carried),
+                carried[0] != 2 if x.format is not i1 else carried[0],
+            ),
+            init,
+            max_steps=trips,
+        )
+    return _last(grower, results)
+
+
 def while_loop(grower: Grower, x: Node) -> Node:
     def trip(carried: list[Node]) -> list[Node]:
         fuel, *others = carried
@@ -91,7 +119,8 @@ def iterate(grower: Grower, x: Node) -> Node | None:
 
 
 STEPS = (
-    Step(scan, 0.7, nests=True),
+    Step(scan, 0.6, nests=True),
+    Step(rotate, 0.4),
     Step(while_loop, 0.25, nests=True),
     Step(cond, 0.3, nests=True),
     Step(iterate, 0.4),

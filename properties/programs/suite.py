@@ -1,57 +1,110 @@
-"""From a drawn recipe to a program and its inputs."""
+"""From a drawn recipe to a program, its transforms and its inputs."""
 
 from __future__ import annotations
 
-import random
+import contextlib
 from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
-from accy.ir import FORMATS, Program, Type, bf16, f16, f32, i32
+from accy.ir import FLOATS, FORMATS, FREEDOMS, Program, as_freedoms, bf16, f16, f32, f64, i32
 from accy.tracing import prune
 from properties.cases import Case
-from properties.choices import mostly
+from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
 from properties.inputs import INPUT_KINDS, choose_inputs
-from properties.programs import elementwise, loops, movement, sums
+from properties.programs import calls, elementwise, loops, lures, movement, sums
 from properties.programs.grower import Grower, Recipe
+from properties.programs.openings import AIMED, ANY, Opening
+from properties.transforms import Derivation, Name, Transform
 
-BATCHES = 24
-_BATCH_SIZE = 4
-_ALWAYS = ("scaled", "small_integers")
+BATCHES = 48
+_FREE, _AIMED = 3, 2  # programs in a batch
+
+_USUAL_KINDS = ("scaled", "small_integers")
+_SPECIAL_KINDS = ("one_special", "edges")
+_OTHER_KINDS = [kind for kind in INPUT_KINDS if kind not in _USUAL_KINDS + _SPECIAL_KINDS]
 
 _SMALL = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17)
 _AROUND_WIDTHS = tuple(width + step for width in (32, 64, 128, 256, 1024) for step in (-1, 0, 1))
-_EXTENTS = (0, *_SMALL, *_SMALL, *_AROUND_WIDTHS, 31, 32, 33, 48, 100, 4097)
-_FORMATS = (*FORMATS.values(), *[f32] * 12, i32, i32, f16, bf16)
+_EXTENTS = (0, *_SMALL, *_SMALL, *_AROUND_WIDTHS, 31, 32, 33, 48, 100)
+_FORMATS = (*FORMATS.values(), *[f32] * 12, i32, i32, f16, f16, bf16)
+_MOVING_FORMATS = (*FLOATS, *[f32] * 12, f64)
+_MATH = (*["strict"] * 24, *["fast"] * 6, *FREEDOMS, ",".join(FREEDOMS))
 
-_recipes = st.builds(
-    Recipe,
-    formats=st.tuples(*[st.sampled_from(_FORMATS)] * 2),
-    extents=st.tuples(*[st.sampled_from(_EXTENTS)] * 3),
-    most_elements=st.sampled_from((600, 2_200, 2_200, 4_400, 20_000)),
-    size=st.sampled_from(range(1, 11)),
-    steps=mostly(elementwise.STEPS, (*movement.STEPS, *sums.STEPS, *loops.STEPS)),
-    math=st.sampled_from(("fast", *["strict"] * 7)),
-    seed=seeds,
+_SINGLE: tuple[tuple[Name, ...], ...] = (("grad",), ("grad",), ("jvp",), ("vmap",), ("vmap",))
+_COMPOSED: tuple[tuple[Name, ...], ...] = (
+    *(("grad", "vmap"), ("vmap", "grad"), ("grad", "jvp"), ("grad", "grad")),
+    *(("jvp", "vmap"), ("vmap", "vmap"), ("jvp", "grad")),
+)
+_TRANSFORMS = (*[()] * 28, *_SINGLE * 4, *_COMPOSED)
+_STEPS = mostly(
+    elementwise.STEPS, (*lures.STEPS, *movement.STEPS, *sums.STEPS, *loops.STEPS, *calls.STEPS)
 )
 
 
-def _program(recipe: Recipe) -> Program:
+@st.composite
+def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
+    transforms = draw(st.sampled_from(_TRANSFORMS)) if opening is ANY else ()
+    is_differentiated = bool({"jvp", "grad"} & {*transforms})
+    first = draw(st.sampled_from(_MOVING_FORMATS if is_differentiated else _FORMATS))
+    math = draw(st.sampled_from(_MATH)), draw(st.sampled_from(opening.freedoms))
+    # Each transform multiplies the ops, or the elements.
+    most_steps = opening.most_steps // (1 + len(transforms)) + bool(transforms)
+    return Recipe(
+        opening=opening.start,
+        formats=(first, draw(st.sampled_from(_FORMATS))),
+        extents=draw(st.tuples(*[st.sampled_from(_EXTENTS)] * 3)),
+        most_elements=draw(st.sampled_from((40, 200) if transforms else (300, 600, 2_200, 4_400))),
+        size=draw(st.sampled_from(range(most_steps // 3, most_steps + 1))),
+        steps=draw(_STEPS),
+        math=as_freedoms(",".join(math)),
+        transforms=transforms,
+        seed=draw(seeds),
+    )
+
+
+def _source(recipe: Recipe) -> Program:
     grower = Grower(recipe)
-    first = Type(recipe.formats[0], grower.shape(grower.pick((1, 1, 2, 2, 2, 2, 3, 3, 4))))
-    grower.tensors.append(grower.builder.input(first.format, first.shape))
+    grower.tensors.append(recipe.opening(grower))
     grower.steps(recipe.size)
+    results = grower.unused() or grower.tensors[-1:]
     intermediates = [x for x in grower.tensors if grower.chance(0.12)]
-    return prune(grower.builder.finish((*grower.unused(), *intermediates), math=recipe.math))
+    return prune(grower.builder.finish((*results, *intermediates), math=recipe.math))
 
 
-programs = _recipes.map(_program)
+def _derived(chooser: Chooser, source: Program, name: Name) -> Derivation | None:
+    fixed = [port.name for port in chooser.shuffled(source.inputs)[1:] if chooser.chance(0.3)]
+    size = chooser.pick((1, 2, 3, 3, 5)) if name == "vmap" else 1
+    names = (name, "jvp") if name == "grad" else (name,)
+    transforms = [Transform(each, kept, size) for each in names for kept in (tuple(fixed), ())]
+    derivations = (Derivation(source, transform) for transform in transforms)
+    return next((each for each in derivations if each.is_defined), None)
+
+
+def _case(recipe: Recipe) -> Case:
+    chooser, program = Chooser(recipe.seed), _source(recipe)
+    derivations = []
+    # A transform that raises leaves its source to be run. The judge meets the same exception.
+    with contextlib.suppress(Exception):
+        for name in recipe.transforms:
+            if derivation := _derived(chooser, program, name):
+                derivations.append(derivation)
+                program = derivation.program
+    kinds = (*_USUAL_KINDS, chooser.pick(_SPECIAL_KINDS), chooser.pick(_OTHER_KINDS))
+    inputs = choose_inputs(program, seed=recipe.seed, kinds=kinds)
+    return Case(program.name, program, inputs, derivations=tuple(derivations))
+
+
+programs = (
+    st.one_of(st.just(ANY), st.sampled_from(AIMED))
+    .flatmap(_recipes)
+    .map(lambda recipe: _case(recipe).function)
+)
 
 
 def cases(seed: int, batch: int) -> Iterator[Case]:
-    for recipe in generate(_recipes, _BATCH_SIZE, "programs", seed, batch):
-        program = _program(recipe)
-        others = [kind for kind in INPUT_KINDS if kind not in _ALWAYS]
-        kinds = (*_ALWAYS, *random.Random(recipe.seed).sample(others, 2))
-        yield Case(program.name, program, choose_inputs(program, seed=recipe.seed, kinds=kinds))
+    turns = range(batch * _AIMED, (batch + 1) * _AIMED)
+    openings = [*[ANY] * _FREE, *(AIMED[turn % len(AIMED)] for turn in turns)]
+    (recipes,) = generate(st.tuples(*map(_recipes, openings)), 1, "programs", seed, batch)
+    return map(_case, recipes)

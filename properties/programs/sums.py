@@ -5,17 +5,29 @@ from __future__ import annotations
 import math
 
 import accy
-from accy.ir import Type, i1, other_axes
+from accy.ir import Format, Type, f64, i1, i64, other_axes
 from accy.ir.graph_ops import Combiner, identity
+from accy.tensor.axes import numbered
+from accy.tensor.named import named, plain
 from accy.tensor.positional import Node
 from properties.programs.grower import Grower, Step
 
 _MOST_PRODUCTS_PER_ELEMENT = 32
+_MOST_NARROW_TERMS = 16
+
+
+def _accumulator(grower: Grower, x: Node) -> Format | None:
+    """Mostly the default. Else a wider one, or for a short sum a narrow float's own."""
+    if x.format is i1 or grower.chance(0.9):
+        return None
+    if x.format.is_narrow and x.type.size <= _MOST_NARROW_TERMS:
+        return x.format
+    return f64 if x.format.is_float else i64
 
 
 def _reduced(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
     init = grower.tensor(Type(x.format)) if grower.chance(0.2) else identity(op, x.format)
-    return grower.builder.reduce(x, op, init, axes)
+    return grower.builder.reduce(x, op, init, axes, accumulate=_accumulator(grower, x))
 
 
 def _some_axes(grower: Grower, x: Node) -> tuple[int, ...]:
@@ -24,7 +36,7 @@ def _some_axes(grower: Grower, x: Node) -> tuple[int, ...]:
     return grower.axes(x.rank, grower.pick((1, 1, 2, x.rank)))
 
 
-def _across(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
+def across(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
     """A reduction of `x`, repeated to the shape of `x`."""
     reduced = grower.builder.reduce(x, op, identity(op, x.format), axes)
     return grower.spread(reduced, x.shape, other_axes(x.rank, axes))
@@ -38,28 +50,38 @@ def centre(grower: Grower, x: Node) -> Node | None:
     """Uses a tensor both before and after its reduction."""
     if not x.rank or x.format is i1:
         return None
-    return x - _across(grower, x, grower.combiner(x.format), _some_axes(grower, x))
+    return x - across(grower, x, grower.combiner(x.format), _some_axes(grower, x))
 
 
 def softmax(grower: Grower, x: Node) -> Node | None:
     if not x.rank or not x.format.is_float:
         return None
     axes = _some_axes(grower, x)
-    powers = accy.exp(x - _across(grower, x, "maximum", axes))
-    return powers / _across(grower, powers, "add", axes)
+    powers = grower.keep(accy.exp(x - across(grower, x, "maximum", axes)))
+    return powers / across(grower, powers, "add", axes)
 
 
 def normalize(grower: Grower, x: Node) -> Node | None:
     if not x.rank or not x.format.is_float:
         return None
-    scale = accy.rsqrt(_across(grower, x * x, "add", _some_axes(grower, x)) + 1)
+    scale = accy.rsqrt(across(grower, x * x, "add", _some_axes(grower, x)) + 1)
     return x * scale * grower.tensor(x.type)
+
+
+def first_extreme(grower: Grower, x: Node) -> Node | None:
+    if not x.rank or not x.type.size:
+        return None
+    tensor, axis = named(x, numbered(x.rank)), str(grower.between(0, x.rank - 1))
+    with x.trace:
+        return plain(tensor.argmax(axis) if grower.chance(0.5) else tensor.argmin(axis))
 
 
 def cumsum(grower: Grower, x: Node) -> Node | None:
     if not x.rank or x.format is i1:
         return None
-    return grower.builder.cumsum(x, grower.between(0, x.rank - 1))
+    return grower.builder.cumsum(
+        x, grower.between(0, x.rank - 1), accumulate=_accumulator(grower, x)
+    )
 
 
 def dot(grower: Grower, x: Node) -> Node | None:
@@ -72,7 +94,7 @@ def dot(grower: Grower, x: Node) -> Node | None:
     added = grower.shape(grower.pick((0, 1, 1, 1, 2)))
     extents = (*(x.shape[axis] for axis in paired), *added)
     result = (*(x.shape[axis] for axis in own[summed:]), *added)
-    most_products = _MOST_PRODUCTS_PER_ELEMENT * grower.recipe.most_elements
+    most_products = _MOST_PRODUCTS_PER_ELEMENT * grower.most_elements
     is_quick = x.type.size * math.prod(added) <= most_products
     if not (is_quick and grower.fits(extents) and grower.fits(result)):
         return None
@@ -81,7 +103,7 @@ def dot(grower: Grower, x: Node) -> Node | None:
     sides = [(x, paired), (other, tuple(map(order.index, range(len(paired)))))]
     (a, a_axes), (b, b_axes) = sides if grower.chance(0.7) else sides[::-1]
     contracting, batch = (a_axes[:summed], b_axes[:summed]), (a_axes[summed:], b_axes[summed:])
-    return grower.builder.dot_general(a, b, contracting=contracting, batch=batch)
+    return grower.builder.dot_general(a, b, contracting, batch, accumulate=_accumulator(grower, x))
 
 
 STEPS = (
@@ -89,6 +111,7 @@ STEPS = (
     Step(centre, 1),
     Step(softmax, 0.5),
     Step(normalize, 0.4),
+    Step(first_extreme, 0.2),
     Step(cumsum, 0.8),
     Step(dot, 2.5),
 )

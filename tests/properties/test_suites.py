@@ -11,8 +11,9 @@ import sys
 import numpy as np
 
 import accy
-from accy.ir import ELEMENTWISE, FORMATS, OPS, WARP, verify
+from accy.ir import ELEMENTWISE, FORMATS, FREEDOMS, OPS, WARP, verify
 from properties import SUITES, Launch
+from properties.programs.reach import SCHEDULES, schedules
 
 
 @functools.cache
@@ -76,9 +77,42 @@ def bits_but_of_nans(array):
     return is_nan.tolist(), array[~is_nan].tobytes()
 
 
-def test_programs_reach_every_tensor_op_but_custom_calls():
-    programs = [case.function for case in default_run("programs")]
-    assert missing("graph", programs) == {"custom_call"}
-    assert statistics.median(len(list(each.body.walk())) for each in programs) >= 8
-    extents = {extent for each in programs for port in each.inputs for extent in port.shape}
+def test_programs_reach_every_tensor_op_format_freedom_and_transform():
+    cases = default_run("programs")
+    ops = [op for case in cases for op in case.function.body.walk()]
+    assert missing("graph", [case.function for case in cases]) == set()
+    assert {var.format for op in ops for var in op.results} == set(FORMATS.values())
+    assert {freedom for case in cases for freedom in case.math} == set(FREEDOMS)
+    chains = {tuple(each.transform.name for each in case.derivations) for case in cases}
+    assert {(), ("grad",), ("jvp",), ("vmap",)} < chains
+
+
+def test_a_longer_run_of_programs_reaches_every_scalar_op():
+    wanted = {name for name in ELEMENTWISE if "graph" in OPS[name].dialects}
+    for case in programs_of(batches=400):
+        wanted -= {op.name for op in case.function.body.walk()}
+        if not wanted:
+            break
+    assert wanted == set()
+
+
+def test_programs_are_long_and_a_tenth_are_large():
+    ops = [list(case.function.body.walk()) for case in default_run("programs")]
+    assert statistics.median(map(len, ops)) >= 8
+    sizes = [[v.type.size for op in each for v in (*op.operands, *op.results)] for each in ops]
+    assert statistics.mean(max(each, default=0) > 4096 for each in sizes) >= 0.1
+    extents = {n for each in ops for op in each for var in op.operands for n in var.shape}
     assert {0, 1, 31, 32, 33} <= extents
+
+
+def test_programs_reach_every_schedule_of_a_cpu_and_of_a_gpu():
+    wanted, targets = set(SCHEDULES), [accy.device(name).target for name in ("cpu", "emu")]
+    for case in default_run("programs"):
+        for family, target in zip(("cpu", "gpu"), targets, strict=True):
+            if not case.derivations and any(name.startswith(family) for name in wanted):
+                wanted -= schedules(case.function, target)
+    assert wanted == set()
+
+
+def programs_of(batches):
+    return (case for batch in range(batches) for case in SUITES["programs"].cases(0, batch))

@@ -1,0 +1,45 @@
+"""A step with a `custom_call`. Importing this registers its target, so that any process has it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import accy
+from accy import kernel as k
+from accy.ir import Type, f32
+from accy.tensor.positional import Node
+from properties.programs.grower import Grower, Step
+
+_TARGET, _LENGTH = "properties.mirror", 37
+_TYPE = Type(f32, (_LENGTH,))
+
+
+# It reads across its outputs, so it goes wrong if a plan lets one share an operand's buffer.
+@k.define(*[k.buffer(f32, _LENGTH)] * 4, grid=1, block=_LENGTH)
+def _mirror(x: k.Buffer, y: k.Buffer, negated: k.Buffer, difference: k.Buffer) -> None:
+    thread = k.thread_id()
+    negated[thread] = -x[_LENGTH - 1 - thread]
+    difference[thread] = x[thread] - y[thread]
+
+
+def _derivative(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    dx, dy = tangents
+    return -dx.slice({"0": slice(None, None, -1)}), dx - dy
+
+
+accy.register_custom_call(
+    _TARGET, 1, _mirror, reference=lambda x, y: (-x[::-1], x - y), derivative=_derivative
+)
+
+
+def custom_call(grower: Grower, x: Node) -> Node:
+    builder, kept = grower.builder, min(x.type.size, _LENGTH)
+    flat = builder.slice(builder.reshape(x.astype(f32), (x.type.size,)), [0], [kept])
+    fitted = builder.pad(flat, builder.full(f32, 1), [0], [_LENGTH - kept])
+    first, second = builder.custom_call(_TARGET, 1, [fitted, grower.tensor(_TYPE)], [fitted] * 2)
+    grower.tensors.append(first)
+    made: Node = second
+    return made
+
+
+STEPS = (Step(custom_call, 0.5),)

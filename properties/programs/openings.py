@@ -1,0 +1,176 @@
+"""How a program starts: from any tensor, or aimed at a schedule that chance would seldom reach."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import accy
+from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32
+from accy.ir.graph_ops import identity
+from accy.tensor.positional import Node
+from properties.programs import movement, sums
+from properties.programs.grower import Grower
+
+
+@dataclass(frozen=True)
+class Opening:
+    """At most `most_steps` follow it. Its program is also granted one of `freedoms`."""
+
+    start: Callable[[Grower], Node]
+    most_steps: int
+    freedoms: tuple[str, ...] = ("strict",)
+
+
+def _input(grower: Grower, *shape: int, format: Format | None = None) -> Node:
+    return grower.builder.input(format or grower.recipe.formats[0], shape)
+
+
+def _number(grower: Grower) -> Format:
+    format = grower.recipe.formats[0]
+    return i32 if format is i1 else format
+
+
+def _around(grower: Grower, *thresholds: int) -> int:
+    return grower.pick(thresholds) + grower.pick((-1, 0, 1, 1, 3))
+
+
+def _either_way(grower: Grower, rows: int, length: int) -> tuple[Shape, int]:
+    """A shape of so many rows, which lie along memory or across it; and their axis."""
+    if rows == 1:
+        return (length,), 0
+    return ((rows, length), 1) if grower.chance(0.65) else ((length, rows), 0)
+
+
+def any_tensor(grower: Grower) -> Node:
+    return _input(grower, *grower.shape(grower.pick((0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4))))
+
+
+def wide(grower: Grower) -> Node:
+    """Enough elements for several blocks, and for vectors on a GPU."""
+    rows, size = grower.pick((1, 1, 2, 3, 8, 33, 64)), _around(grower, 4100, 4200, 4608)
+    x = _input(grower, *_either_way(grower, rows, -(-size // rows))[0])
+    grower.most_elements = 2 * x.type.size
+    return x
+
+
+def crossed(grower: Grower) -> Node:
+    """A transpose with sides long enough to be turned in tiles."""
+    sides = [_around(grower, 17, 32, 32, 64, 128), _around(grower, 17, 32, 48)]
+    x = _input(grower, *grower.pick(((), (), (2,))), *grower.shuffled(sides))
+    grower.most_elements = max(grower.most_elements, x.type.size)
+    turned = grower.builder.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+    return accy.maximum(turned, grower.source(turned.type)) if grower.chance(0.6) else turned
+
+
+def long_rows(grower: Grower, lengths: Shape) -> Node:
+    """Rows that take several warps or, at the longest, are reduced in pieces."""
+    length = _around(grower, *lengths)
+    rows = grower.pick((1, 1, 2) if length > 4000 else (1, 2, 3, 5, 9))
+    shape, axis = _either_way(grower, rows, length)
+    x = _input(grower, *shape, format=_number(grower))
+    if grower.chance(0.3):
+        x = accy.exp(x) if x.format.is_float and length < 5000 else x + 1
+    op = grower.combiner(x.format)
+    init = 5 if grower.chance(0.3) else identity(op, x.format)
+    reduced = grower.builder.reduce(x, op, init, (axis,))
+    if length < 5000 and grower.chance(0.3):
+        return x - grower.spread(grower.keep(reduced), shape, range(x.rank)[1 - axis :][: rows > 1])
+    return reduced
+
+
+def long_scan(grower: Grower, lengths: Shape) -> Node:
+    """Running sums over several warps or, at the longest, over blocks that look back."""
+    length = _around(grower, *lengths)
+    shape, axis = _either_way(grower, grower.pick((1, 1, 2) if length > 8000 else (1, 3)), length)
+    return grower.builder.cumsum(_input(grower, *shape, format=_number(grower)), axis)
+
+
+def product(grower: Grower) -> Node:
+    """A product of more than one tile, or of more steps than there are stages of copies."""
+    format = grower.pick((f32, f32, f16, bf16, _number(grower)))
+    m, n = grower.shuffled([_around(grower, 8, 16, 32, 64), _around(grower, 8, 16, 64, 128)])
+    terms = _around(grower, 8, 16, 32, 48, 96)
+    (a_shape, a_axis), (b_shape, b_axis) = (_either_way(grower, side, terms) for side in (m, n))
+    a, b = _input(grower, *a_shape, format=format), _input(grower, *b_shape, format=format)
+    grower.most_elements = max(grower.most_elements, m * n)
+    return grower.builder.dot_general(a, b, ((a_axis,), (b_axis,)))
+
+
+def attention(grower: Grower, lengths: Shape) -> Node:
+    """In its usual spellings, with rows that fit shared memory or go a chunk at a time."""
+    builder, format = grower.builder, grower.pick((f32, f32, f32, f32, f16, bf16, f64))
+    batch = grower.pick(((), (), (), (2,)))
+    queries, depth, width = (grower.pick((2, 3, 5, 8, 17, 33)) for _ in range(3))
+    keys = _around(grower, *lengths)
+    q, k, v = (
+        _input(grower, *batch, *shape, format=format)
+        for shape in ((queries, depth), (keys, depth), (keys, width))
+    )
+    row, column, shared = len(batch), len(batch) + 1, (range(len(batch)),) * 2
+    scores = builder.dot_general(q, k, ((column,), (column,)), shared) * 0.25
+    if grower.chance(0.3):
+        rows, columns = (builder.iota(i32, scores.shape, axis) for axis in (row, column))
+        is_seen = columns <= rows if grower.chance(0.5) else columns >= keys - 1 - rows
+        scores = accy.select(is_seen, scores, -float("inf"))
+    powers = accy.exp(scores - sums.across(grower, scores, "maximum", (column,)))
+    if grower.chance(0.7):
+        weights = powers / sums.across(grower, powers, "add", (column,))
+        return builder.dot_general(weights, v, ((column,), (row,)), shared)
+    mixed = builder.dot_general(powers, v, ((column,), (row,)), shared)
+    totals = builder.reduce(powers, "add", 0, (column,))
+    return mixed / grower.spread(totals, mixed.shape, range(column))
+
+
+def relay(grower: Grower) -> Node:
+    """Kernels in a row with results of one size, so that buffers are used again. Each reads its
+    input in another order than it writes."""
+    side = grower.pick((3, 5, 8, 17, 33))
+    x = _input(grower, side, side, format=_number(grower))
+    for _ in range(3):
+        moved = grower.pick((movement.transpose, movement.reverse))(grower, x)
+        x = grower.builder.cumsum(moved, grower.between(0, 1))
+    return x
+
+
+def far(grower: Grower) -> Node:
+    """A few rows from past where a 16-bit offset wraps. Wider ones are too costly to reach."""
+    rows, stride = grower.pick(((70, 1024), (263, 257), (2200, 31)))
+    x = _input(grower, rows, stride)
+    if grower.chance(0.5):
+        return grower.builder.slice(x, (rows - 2, 0), (rows, stride))
+    return grower.builder.gather(x, rows - 1 - (_input(grower, 3, format=i32) & 3))
+
+
+def collisions(grower: Grower) -> Node:
+    """Many updates to few places."""
+    format, count = _number(grower), _around(grower, 8, 32, 256)
+    rest = grower.pick(((), (), (3,)))
+    x, updates = (_input(grower, n, *rest, format=format) for n in (grower.between(1, 5), count))
+    op = grower.pick(("replace", "add", "add", grower.combiner(format)))
+    return grower.builder.scatter(x, _input(grower, count, format=i32), updates, op=op)
+
+
+ANY = Opening(any_tensor, 9)
+_USUAL = (
+    Opening(wide, 5),
+    Opening(crossed, 4),
+    Opening(partial(long_rows, lengths=(256, 512, 1024, 2048, 4096)), 3),
+    Opening(collisions, 4),
+)
+# Batches take these in turn, so that a short run has all of them.
+AIMED = (
+    *_USUAL,
+    Opening(partial(long_rows, lengths=(32_770,)), 2),
+    Opening(product, 3, freedoms=("strict", "strict", "tf32")),
+    Opening(partial(long_scan, lengths=(32, 128, 512, 1024)), 3),
+    Opening(relay, 2),
+    Opening(partial(attention, lengths=(8, 32, 64, 160)), 1),
+    *_USUAL,
+    Opening(partial(long_scan, lengths=(8194, 12_288)), 1),
+    Opening(far, 3),
+    Opening(product, 3),
+    *_USUAL,
+    Opening(partial(attention, lengths=(162, 192)), 1, freedoms=("rescale",)),
+)
