@@ -61,13 +61,15 @@ JOB_BYTES = WORD * len(JOB)
 
 
 class Run(IntEnum):
-    """Offsets into a launch that is under way. The counter has a cache line to itself.
+    """Offsets into a launch that is under way. The counters have a cache line apart.
 
     `REPORT` is `void(i32 site, i32 x, i32 y, i32 z, i32 thread, ptr words)`, where a site is a
-    place in the walk of the prepared kernel.
+    place in the walk of the prepared kernel. `MOVING` and `EXTRAS` are counts that `stalls` keeps.
     """
 
     NEXT_CHUNK = 0
+    MOVING = 8
+    EXTRAS = 16
     JOB = 64
     REPORT = 72
     STOPPED = 80

@@ -10,6 +10,7 @@ from string import Template
 
 from accy.backends.cpu.abi import JOB, MEMORY_ALIGNMENT, WORD, Run
 from accy.backends.cpu.scheduler import SCHEDULER
+from accy.backends.cpu.stalls import STALLS
 from accy.ir import CpuTarget, limits
 
 OUT_OF_MEMORY = 2
@@ -48,6 +49,7 @@ entry:
   store ptr %job, ptr %run.job
   store ptr %report, ptr %run.report
   store i64 0, ptr %run.stopped
+  call void @start_counting(ptr %run)
   %buffers = call i64 @word(ptr %job, i64 $buffers)
   br label %unwrap
 unwrap:
@@ -101,6 +103,7 @@ release:
   store atomic i64 0, ptr @taken release, align 8
   br label %finish
 finish:
+  call void @join_extras(ptr %run)
   %stopped = load i64, ptr %run.stopped
   ret i64 %stopped
 }
@@ -167,6 +170,7 @@ entry:
   %width = call i64 @word(ptr %job, i64 $grid_size_x)
   %height = call i64 @word(ptr %job, i64 $grid_size_y)
   %bytes = call i64 @word(ptr %job, i64 $memory_bytes)
+  %spins = alloca i64
   %callers = call i64 @swap_float_state(i64 $default_float_state)
   %memory = call ptr @reserve(i64 %bytes)
   %exhausted = icmp eq ptr %memory, null
@@ -196,8 +200,10 @@ call:
   %called = call i1 %kernel(ptr %run, ptr %memory, i32 %first, i32 %last, i32 %y, i32 %z)
   br i1 %called, label %claim, label %stop
 schedule:
+  call void @begin_block(ptr %run, ptr %spins)
   %ran = call i1 @run_block(
-      ptr %run, ptr %job, ptr %kernel, ptr %memory, i32 %first, i32 %y, i32 %z)
+      ptr %run, ptr %job, ptr %kernel, ptr %memory, ptr %spins, i32 %first, i32 %y, i32 %z)
+  call void @end_block(ptr %run, ptr %spins)
   br i1 %ran, label %claim, label %stop
 stop:
   %why = phi i64 [$out_of_memory, %entry], [1, %call], [1, %schedule]
@@ -285,7 +291,7 @@ _ARM = {
 
 
 def pool_text(target: CpuTarget) -> str:
-    return Template(f'target triple = "{target.triple}"\n{_POOL}{SCHEDULER}').substitute(
+    return Template(f'target triple = "{target.triple}"\n{_POOL}{SCHEDULER}{STALLS}').substitute(
         {**JOB, **{field.name: field.value for field in Run}},
         **(_X86 if target.triple.startswith("x86_64") else _ARM),
         run_bytes=Run.BUFFERS + WORD * limits.KERNEL_PARAMETERS,

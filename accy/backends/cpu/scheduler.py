@@ -18,7 +18,7 @@ from accy.ir import WARP
 
 _SCHEDULER = """
 define internal i1 @run_block(
-    ptr %run, ptr %job, ptr %kernel, ptr %states, i32 %x, i32 %y, i32 %z) nounwind {
+    ptr %run, ptr %job, ptr %kernel, ptr %states, ptr %spins, i32 %x, i32 %y, i32 %z) nounwind {
 entry:
   %threads = call i64 @word(ptr %job, i64 $threads)
   %run.stopped = getelementptr i8, ptr %run, i64 $STOPPED
@@ -29,7 +29,6 @@ release:
   call void @fill(ptr %states, i64 %threads, i32 %from)
   br label %pass
 pass:
-  %passes = phi i64 [0, %release], [%passes.next, %again]
   %healthy = call i1 %kernel(ptr %run, ptr %states, i32 %x, i32 %last, i32 %y, i32 %z)
   %leader = load i32, ptr %states
   br i1 %healthy, label %warp, label %fail
@@ -51,15 +50,12 @@ warp.next:
   %more = icmp ult i64 %base.next, %threads
   br i1 %more, label %warp, label %decide
 decide:
-  switch i32 %ready.next, label %again [i32 0, label %settled  i32 1, label %spinning]
+  switch i32 %ready.next, label %spinning [i32 0, label %settled  i32 2, label %pass]
 spinning:
-  call void @relax(i64 %passes)
+  call void @spin(ptr %run, ptr %job, ptr %spins)
   %stopped = load atomic i64, ptr %run.stopped monotonic, align 8
   %hopeful = icmp eq i64 %stopped, 0
-  br i1 %hopeful, label %again, label %fail
-again:
-  %passes.next = add i64 %passes, 1
-  br label %pass
+  br i1 %hopeful, label %pass, label %fail
 settled:
   br i1 %apart.next, label %diverge, label %agreed
 agreed:

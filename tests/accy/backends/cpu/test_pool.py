@@ -15,12 +15,13 @@ from tests.accy.backends.cpu.support import run_script
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
-# Block 0 ends only once block 1 has begun, so this needs two threads at once.
+# Each block ends only once all have begun. The plain load hides the wait from the scheduler, which
+# would otherwise start extra threads, so this needs the pool's own.
 MEETING = """
     @k.define(k.buffer(accy.u32))
     def meet(arrived):
         k.atomic("add", arrived, 0, 1)
-        k.while_loop(lambda _: k.atomic_load(arrived, 0) < k.grid_size(), lambda _: None)
+        k.while_loop(lambda _: arrived[0] < k.grid_size(), lambda _: k.fence())
 
     def meeting(blocks):
         arrived = np.zeros(1, np.uint32)
@@ -86,6 +87,32 @@ def test_workers_start_when_needed_then_sleep_and_survive_a_fork():
     """
     printed = run_script(MEETING + script, ACCY_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1")
     assert printed == ["1", "0", "3", "3", "2", "True", "3", "3", "3"]
+
+
+def test_blocks_may_wait_for_more_blocks_than_there_are_threads():
+    script = """
+    @k.define(k.buffer(accy.u32), k.buffer(accy.u32), grid=9, block=40)
+    def reverse(x, arrived):
+        def meet(count):
+            k.barrier()
+            with k.when(k.thread_id() == 0):
+                k.atomic("add", arrived, 0, 1, order="release")
+                k.while_loop(
+                    lambda _: k.atomic_load(arrived, 0, order="acquire") < count, lambda _: None
+                )
+            k.barrier()
+
+        opposite = x[359 - k.global_id()]
+        meet(9)
+        x[k.global_id()] = opposite
+        meet(18)
+
+    for os.environ["ACCY_NUM_THREADS"] in "12":
+        x = np.arange(360, dtype=np.uint32)
+        accy.device("cpu").run(reverse, args=[x, np.zeros(1, np.uint32)])
+        print((x == np.arange(360)[::-1]).all())
+    """
+    assert run_script(script) == ["True", "True"]
 
 
 def test_each_thread_has_megabytes_of_scratch():
