@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from fakegpu.emulator.syntax import Address, Register, Variable
 
 _WRITES = ("st.", "atom.", "red.", "cp.")
 _STRONG = ("atom.", ".relaxed", ".acquire", ".volatile")
+_COUNTING = re.compile(r"(add|sub|setp|mov|st)\..*(32|64)$|.*\.pred$|bra")
 
 
 class Decoded(NamedTuple):
@@ -30,6 +32,14 @@ class Cycle:
     gauges: tuple[tuple[Input, ...], ...]
     reads_memory: bool
     polls: bool
+    only_counts: bool
+
+
+class _Fork(NamedTuple):
+    """Jumps inside a loop, and the instructions that they may skip or repeat."""
+
+    jumps: list[Operands]
+    reach: set[Operands]
 
 
 def runs(code: Sequence[Decoded]) -> list[range]:
@@ -89,21 +99,53 @@ def cycles(code: Sequence[Decoded], live_at: Mapping[int, set[Register]]) -> dic
 
 def _cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
     inside = [each.operands for each in code[body.start : body.stop]]
-    jumps = [code[i].operands for i in body if isinstance(code[i].action, Jump)]
-    deciding = _sources(jumps, inside)
-    gauges = tuple(each.compared for each in deciding if each.compared)
+    exits, forks = _jumps(code, body)
+
+    def decided_by(roots: list[Operands]) -> list[Operands]:
+        """What `roots` depend on, with the jumps that decide whether any of it runs."""
+        found = _sources(roots, inside)
+        more = [jump for jumps, reach in forks if not reach.isdisjoint(found) for jump in jumps]
+        return found if set(more) <= set(roots) else decided_by([*roots, *more])
+
+    deciding = decided_by(exits)
     loads = [each for each in deciding if _touches_memory(each)]
     if loads:
         # What the loop writes may be what ends it.
-        deciding = _sources([*jumps, *filter(_is_write, inside)], inside)
-    state = live & {x for each in deciding for x in each.reads}
+        deciding = decided_by([*exits, *filter(_is_write, inside)])
+    carried = live & {x for each in inside for x in each.writes}
+    polls = any(mark in each.opcode for each in loads for mark in _STRONG)
+    mixed = _sources([each for each in deciding if not _COUNTING.match(each.opcode)], inside)
+    changing = {x for each in filter(_touches_memory, deciding) for x in each.writes} | carried
     return Cycle(
         body,
-        tuple(state & {x for each in inside for x in each.writes}),
-        gauges,
+        tuple(carried & {x for each in deciding for x in each.reads}),
+        tuple(each.compared for each in deciding if each.compared),
         reads_memory=bool(loads),
-        polls=any(mark in each.opcode for each in loads for mark in _STRONG),
+        polls=polls,
+        only_counts=not polls and all(changing.isdisjoint(each.reads) for each in mixed),
     )
+
+
+def _jumps(code: Sequence[Decoded], body: range) -> tuple[list[Operands], list[_Fork]]:
+    """The jumps that end a trip of a loop, and the others, grouped where their spans overlap."""
+    exits, spans = [], []
+    for i in body:
+        action, _, operands = code[i]
+        if not isinstance(action, Jump):
+            continue
+        if action.target is not None and action.target in body[1:]:
+            spans.append((min(i, action.target), max(i + 1, action.target), i))
+        else:
+            exits.append(operands)
+    forks: list[_Fork] = []
+    reached = 0
+    for start, stop, i in sorted(spans):
+        if start >= reached:
+            forks.append(_Fork([], set()))
+        forks[-1].jumps.append(code[i].operands)
+        forks[-1].reach.update(each.operands for each in code[max(start, reached) : stop])
+        reached = max(reached, stop)
+    return exits, forks
 
 
 def written(code: Sequence[Decoded]) -> frozenset[Variable]:

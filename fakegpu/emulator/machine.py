@@ -192,7 +192,8 @@ class Machine:
 
     def _rests(self, frame: Frame, cycle: Cycle, place: int, site: Source) -> bool:
         if cycle not in self._watches:
-            parts: Any = cycle.state, (cycle,) * cycle.reads_memory, cycle.polls, cycle.gauges
+            buffers = (cycle,) * cycle.reads_memory
+            parts: Any = cycle.state, buffers, cycle.polls, cycle.gauges, cycle.only_counts
             self._watches[cycle] = Watch(Loop(*parts))
         verdict = self._watches[cycle].trip(_View(self, frame))
         self._steps += 1

@@ -78,9 +78,11 @@ def global_space(regions: Sequence[Region]) -> Space:
 
 
 def variable_region(variable: Variable, memory: Memory) -> Region:
-    memory.allocation.alignment = variable.align
+    is_ours = "$$" in variable.name
+    if is_ours:
+        memory.allocation.alignment = variable.align
     # Other compilers declare every array as bytes.
-    is_untyped = variable.type == "b8" and "$$" not in variable.name
+    is_untyped = variable.type == "b8" and not is_ours
     return Region(memory, 0 if is_untyped else TYPE_BITS[variable.type] // 8)
 
 

@@ -196,6 +196,13 @@ def test_a_broken_promise_of_alignment_is_reported(device):
     assert fault(device, body, block=2, size=8).kind == "misaligned"
 
 
+def test_a_vector_needs_its_memory_declared_with_its_alignment(device):
+    def body(out, x):
+        k.shared(i32, 4, align=4).store(0, k.splat(tid(), 4), aligned=True)
+
+    assert "align=4" in str(fault(device, body, block=1))
+
+
 USES = {
     "store": lambda out, value: out.store(tid(), value * 2),
     "address": lambda out, value: out.store(tid(), out[value & 1]),
@@ -513,27 +520,60 @@ def test_waiting_for_a_flag_that_nobody_sets_times_out(device):
     assert fault(device, lambda out, flags: wait_for(flags, 0), grid=2).kind == "timeout"
 
 
-# These run through the whole budget of trips, which takes the emulator half a minute.
-whole_budget = pytest.mark.parametrize(
-    "device", ["interp", pytest.param("emu", marks=pytest.mark.slow)], indirect=True
-)
+def branchy(count):
+    return k.for_loop(0, 3, 1, count, lambda _, n: k.cond(n % 2 == 0, lambda: n + 1, lambda: n + 3))
 
 
-@whole_budget
-@pytest.mark.parametrize("test", [lambda i, x: x[0] == 0, lambda i, x: i != 7])
-def test_a_loop_that_counts_for_ever_times_out(device, test):
+ENDLESS = {
+    "a test that never changes": lambda x: (lambda i: x[0] == 0, lambda i: i + 2),
+    "branches that do not steer it": lambda x: (lambda i: x[0] == 0, branchy),
+    "a missed bound": lambda x: (lambda i: i != 7, lambda i: i + 2),
+    "the wrong direction": lambda x: (lambda i: i < 7, lambda i: i - 1),
+}
+
+
+@pytest.mark.parametrize("mistake", ENDLESS)
+def test_a_loop_that_counts_for_ever_times_out(device, mistake):
     def body(out, x):
-        out[tid()] = k.while_loop(lambda i: test(i, x), lambda i: i + 2, 0)
+        out[tid()] = k.while_loop(*ENDLESS[mistake](x), 0)
 
     assert fault(device, body, block=2).kind == "timeout"
 
 
-@whole_budget
-def test_a_long_loop_does_not_time_out(device):
-    def body(out, x):
-        out[0] = k.while_loop(lambda i: i < 600_000, lambda i: i + 1, 0)
+HONEST = {
+    "closing on its bound": (lambda i: i < 70_000, 70_000),
+    "a search": (lambda i: i >> 15 != 2, 65_536),
+    "a narrow counter that wraps": (lambda i: (i + 1).astype(accy.u16) != 0, 65_535),
+}
 
-    assert run(device, body, block=1)[0][0] == 600_000
+
+@pytest.mark.parametrize("loop", HONEST)
+def test_a_long_loop_does_not_time_out(device, loop):
+    test, trips = HONEST[loop]
+
+    def body(out, x):
+        out[0] = k.while_loop(test, lambda i: i + 1, 0)
+
+    assert run(device, body, block=1)[0][0] == trips
+
+
+@pytest.mark.slow
+def test_a_search_gets_a_long_but_finite_budget(device):
+    def search(test):
+        return lambda out, x: out.store(0, k.while_loop(test, lambda i: i + 1, 0))
+
+    assert run(device, search(lambda i: i >> 1 < 300_000), block=1)[0][0] == 600_000
+    assert fault(device, search(lambda i: i * 2 != 7), block=1).kind == "timeout"
+
+
+def test_a_branch_that_steers_a_loop_may_end_it(device):
+    def body(out, x):
+        def trip(carry):
+            return k.cond(carry[1] == 999, lambda: False, lambda: True), carry[1] + 1
+
+        _, out[0] = k.while_loop(lambda carry: carry[0], trip, (True, 0))
+
+    assert run(device, body, block=1)[0][0] == 1000
 
 
 def test_a_loop_may_end_itself_through_memory(device):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from accy.backends.interp.flatten import Instruction
-from accy.backends.interp.loops import STRETCH, Verdict, Watch
+from accy.backends.interp.loops import Verdict, Watch
 from accy.backends.interp.machine import Exit, Machine, Rest, Step
 from accy.backends.interp.marks import merge
 from accy.backends.interp.rounding import Lanes
@@ -148,7 +148,7 @@ def _test(wired: Wired) -> Exit:
         if verdict is Verdict.GO_ON:
             return wired.next
         if verdict is Verdict.ENDLESS:
-            reason = f"it has made over {2 * STRETCH:,} trips, and no end is in sight"
+            reason = f"it has made {watch.trips:,} trips, and no end is in sight"
             raise timeout(machine, machine.mask, op, reason)
         version = machine.version(loop) if verdict is Verdict.STUCK else None
         machine.resting.append(Rest(wired.next, machine.mask, op, loop, version))

@@ -10,15 +10,18 @@ from typing import Protocol
 import numpy as np
 
 from accy.backends.interp.rounding import Lanes
-from accy.ir import Array, Op, Var
+from accy.ir import Array, Op, Var, i1
 
 WRITES = frozenset({"store", "atomic", "copy_async"})
 _READS = {"load": 0, "atomic_load": 0, "atomic": 0, "copy_async": 2}
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "ugt", "uge"})
+_COUNTING = _COMPARISONS | {"add", "sub", "store"}
 
 # A loop is judged after each stretch of trips that no lane leaves. From the second on, it must be
 # closing on a bound at a rate that gets there within the horizon, which would take hours.
+# One that only counts is judged sooner, since it cannot end by luck, as a search may.
 STRETCH = 1 << 18
+COUNTING_STRETCH = 1 << 14
 HORIZON = 1 << 30
 _LOOK_EVERY = 64
 _YIELD_EVERY = 256
@@ -33,6 +36,8 @@ class Loop:
     polls: bool = False
     # The two sides of each comparison on the way to the test.
     gauges: tuple[tuple[Var, ...], ...] = ()
+    # Whether all that changes from trip to trip reaches the test through sums alone.
+    only_counts: bool = False
 
 
 def within(op: Op) -> list[Op]:
@@ -42,7 +47,7 @@ def within(op: Op) -> list[Op]:
 
 def study(op: Op, carries: Sequence[Var], trips_left: Var) -> Loop:
     if op.name == "for":
-        return Loop((trips_left,), gauges=((trips_left,),))
+        return Loop((trips_left,), gauges=((trips_left,),), only_counts=True)
     test, body = op.regions
     ops = (*test.ops, *body.ops)
     sources: dict[Var, Sequence[Var]] = {var: _inputs(each) for each in ops for var in each.results}
@@ -58,19 +63,28 @@ def study(op: Op, carries: Sequence[Var], trips_left: Var) -> Loop:
         return needed, [*kept, *(each for each in ops if not needed.isdisjoint(each.results))]
 
     needed, deciding = slice_for(test.yields)
-    gauges = tuple(each.operands for each in deciding if each.name in _COMPARISONS)
     reads = [inner for each in deciding for inner in within(each) if inner.name in _READS]
     if reads:
         # What the loop writes may be what ends it, if only by way of another thread.
         writers = [each for each in ops if any(inner.name in WRITES for inner in within(each))]
         needed, deciding = slice_for(test.yields, writers)
         reads = [inner for each in deciding for inner in within(each) if inner.name in _READS]
+    polls = any(read.name.startswith("atomic") for read in reads)
+    mixed, _ = slice_for([var for each in deciding if not _counts(each) for var in _inputs(each)])
+    changing = (*carries, *(var for read in reads for var in read.results))
     return Loop(
         tuple(carry for carry in carries if carry in needed),
         tuple(dict.fromkeys(read.operands[_READS[read.name]] for read in reads)),
-        any(read.name.startswith("atomic") for read in reads),
-        gauges,
+        polls,
+        tuple(each.operands for each in deciding if each.name in _COMPARISONS),
+        mixed.isdisjoint(changing) and not (polls or any(each.regions for each in deciding)),
     )
+
+
+def _counts(op: Op) -> bool:
+    """A narrow counter may be about to wrap round to its bound."""
+    widths = {var.format.bits for var in op.operands} - {i1.bits}
+    return not widths or (op.name in _COUNTING and min(widths) >= 32)
 
 
 def _inputs(op: Op) -> list[Var]:
@@ -102,6 +116,7 @@ class Watch:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.trips = 0
+        self._stretch = COUNTING_STRETCH if loop.only_counts else STRETCH
         self._mask = b""
         self._since = 0
         self._seen: tuple[int, list[bytes]] | None = None
@@ -116,7 +131,7 @@ class Watch:
             self._mask, self._since, self._seen, self._gaps = mask, self.trips, None, None
         if self._repeats(view):
             return Verdict.STUCK
-        if self.trips - self._since >= STRETCH:
+        if self.trips - self._since >= self._stretch:
             self._since = self.trips
             if not self._closes_in(view):
                 return Verdict.ENDLESS
@@ -139,7 +154,7 @@ class Watch:
         gaps = [_gap(*map(view.active, sides)) for sides in self.loop.gauges]
         before, self._gaps = self._gaps, gaps
         return before is None or any(
-            new < old and new / (old - new) < HORIZON / STRETCH
+            new < old and new / (old - new) < HORIZON / self._stretch
             for old, new in zip(before, gaps, strict=True)
         )
 

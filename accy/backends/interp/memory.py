@@ -86,15 +86,13 @@ class Memory:
 
     def index_of(self, who: Access, offset: Lanes, count: int = 1) -> Lanes:
         """The index at a byte offset, where `count` elements must be aligned as a whole."""
-        self._require_multiple(who, offset + self.start, count * self._size, offset)
+        self._require_multiple(who, offset, count * self._size)
         return offset >> (self._size.bit_length() - 1)
 
     def require_aligned(
         self, who: Access, index: Lanes, nbytes: int, is_on: Lanes | None = None
     ) -> None:
-        offset = index.astype(np.int64) * self._size
-        address = (offset + self.start) | self.allocation.alignment
-        self._require_multiple(who, address if is_on is None else address * is_on, nbytes, offset)
+        self._require_multiple(who, index.astype(np.int64) * self._size, nbytes, is_on)
 
     def load(self, who: Access, index: Lanes, count: int = 0) -> tuple[Lanes, Lanes | None]:
         """The values and their marks. With a `count`, a vector of that many adjacent elements."""
@@ -259,8 +257,13 @@ class Memory:
             target = f"{self.name}[{self._index(element * self._size)}]"
             who.require_initialized(marks, f"stores to {target}")
 
-    def _require_multiple(self, who: Access, address: Lanes, nbytes: int, offset: Lanes) -> None:
-        excess = address & (nbytes - 1)
+    def _require_multiple(
+        self, who: Access, offset: Lanes, nbytes: int, is_on: Lanes | None = None
+    ) -> None:
+        excess = (offset + self.start) & (nbytes - 1)
+        if self.allocation.alignment < nbytes:
+            excess = excess | self.allocation.alignment
+        excess = excess if is_on is None else excess * is_on
         if np.count_nonzero(excess):
             lane, byte = who.first(excess != 0, offset)
             deed = f"accesses {nbytes} bytes from {self.name}[{byte // self._size}]"
