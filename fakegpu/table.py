@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from accy.backends import Code
 from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target, f32
 from accy.ir.verifier import static_shared_bytes
-from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
+from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
 from fakegpu.references import LIBRARY, Reference
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -127,7 +127,10 @@ class TableDevice(Device):
         return _rounded(array, format)
 
     def _alloc(self, format: Format, count: int) -> Array:
-        return np.zeros(count, format.dtype)
+        try:
+            return np.zeros(count, format.dtype)
+        except (MemoryError, ValueError):
+            raise out_of_memory(format, count) from None
 
     def _upload(self, buffer: Buffer, array: Array) -> None:
         buffer.storage[:] = array

@@ -77,7 +77,7 @@ TARGETS = {target.name: target for target in _KNOWN}
 def as_target(target: Target | str) -> Target:
     if isinstance(target, CpuTarget | GpuTarget):
         return target
-    if target not in TARGETS:
+    if not isinstance(target, str) or target not in TARGETS:
         raise AccyError(
             "unknown_target", f"{target!r} is not a target. Use one of: {', '.join(TARGETS)}."
         )

@@ -22,7 +22,8 @@ def verify(function: Function) -> None:
 
 def verify_signature(function: Function) -> None:
     """The rules that a trace cannot check op by op."""
-    require(function.name, "bad_name", "the name is empty")
+    is_named = isinstance(function.name, str) and function.name
+    require(is_named, "bad_name", f"the name is {function.name!r}; it must be text, and not empty")
     limits.check("characters in the name", len(function.name), limits.NAME_LENGTH)
     if isinstance(function, Program):
         _ports("input", function.inputs, function.body.params)

@@ -21,7 +21,7 @@ from accy.backends.cpu.prepare import prepare
 from accy.backends.cpu.reports import Reports
 from accy.ir import WARP, AccyError, Array, CpuTarget, Format, Op, Target, as_format
 from accy.runtime.cache import cached
-from accy.runtime.device import Buffer, Device, Dispatch
+from accy.runtime.device import Buffer, Device, Dispatch, Module, out_of_memory
 
 _ALIGNMENT = 64
 # More chunks even out the threads' loads; fewer keep them off the counter that hands chunks out.
@@ -36,7 +36,7 @@ def aligned_empty(format: Format, count: int, alignment: int = _ALIGNMENT) -> Ar
     try:
         raw = np.empty(nbytes + alignment, np.uint8)
     except (MemoryError, ValueError):
-        raise AccyError("out_of_memory", f"cannot allocate {nbytes:,} bytes") from None
+        raise out_of_memory(format, count) from None
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % alignment
     return raw[start : start + nbytes].view(format.dtype)
 
@@ -174,7 +174,7 @@ class CpuDevice(Device):
 
     def bind(self, dispatch: Dispatch) -> Launcher:
         """A quick way to repeat a launch. It keeps the module alive, but not the buffers."""
-        self._check(dispatch.module)
+        self._check(dispatch.module, Module)
         return Launcher(dispatch, self.threads)
 
     def synchronize(self) -> None:

@@ -23,7 +23,7 @@ from accy.backends.ptx.symbols import (
     user_name,
 )
 from accy.ir import TARGETS, AccyError, Array, Format, GpuTarget, Target
-from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
+from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
 from accy.tensor.dlpack import GpuArray
 
 # An error that is not here has the kind "driver".
@@ -165,7 +165,7 @@ class CudaDevice(Device):
     def _alloc(self, format: Format, count: int) -> _Memory:
         nbytes = max(1, count * format.nbytes)  # the driver refuses 0
         if nbytes >= 2**63:
-            raise AccyError("out_of_memory", f"cannot allocate {nbytes:,} bytes")
+            raise out_of_memory(format, count)
         pointer = self._context.run("cuMemAlloc", nbytes)
         return _Memory(int(pointer), _Owned(self._context, "cuMemFree", pointer))
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -135,6 +136,8 @@ class Device(ABC):
         self._check(to)
         self._check(source)
         count = source.count - start if count is None else count
+        if not all(isinstance(number, numbers.Integral) for number in (count, at, start)):
+            raise AccyError("bad_shape", "count, at and start must be ints")
         if to.format is not source.format:
             raise AccyError("format_mismatch", f"cannot copy {source.format} to {to.format}")
         if min(count, at, start) < 0 or at + count > to.count or start + count > source.count:
@@ -186,7 +189,7 @@ class Device(ABC):
         shared_bytes: int = 0,
     ) -> Dispatch:
         """Check a launch without starting it."""
-        self._check(module)
+        self._check(module, Module)
         _check_count(module, args)
         grid = module.grid if grid is None else grid
         block = module.block if block is None else block
@@ -212,7 +215,7 @@ class Device(ABC):
 
     def module_global(self, module: Module, name: str) -> Buffer:
         """A buffer over the module's own storage for a global."""
-        self._check(module)
+        self._check(module, Module)
         if name not in module.globals:
             known = ", ".join(map(repr, module.globals)) or "none"
             raise AccyError(
@@ -222,7 +225,7 @@ class Device(ABC):
 
     def run(
         self,
-        kernel: Kernel | Code | str,
+        kernel: Kernel | Code | Module | str,
         *,
         grid: Extents | None = None,
         block: Extents | None = None,
@@ -231,15 +234,16 @@ class Device(ABC):
         entry: str | None = None,
     ) -> None:
         """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
-        module = self.load(kernel, entry=entry)
+        module = kernel if isinstance(kernel, Module) else self.load(kernel, entry=entry)
         _check_count(module, args)
-        arrays = {id(arg): arg for arg in args if isinstance(arg, np.ndarray)}
-        buffers: dict[int, Buffer] = {}
+        keys = [_memory_of(arg, param) for arg, param in zip(args, module.params, strict=True)]
+        arrays = {key: arg for key, arg in zip(keys, args, strict=True) if key}
+        buffers: dict[Hashable, Buffer] = {}
         try:
             for key, array in arrays.items():
                 buffers[key] = self.alloc(array.dtype, array.size)
                 self.upload(buffers[key], array)
-            passed = [buffers.get(id(arg), arg) for arg in args]
+            passed = [buffers.get(key, arg) for key, arg in zip(keys, args, strict=True)]
             self.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
             self.synchronize()
             _write_back([(array, self.download(buffers[key])) for key, array in arrays.items()])
@@ -247,9 +251,11 @@ class Device(ABC):
             for buffer in buffers.values():
                 self.free(buffer)
 
-    def _check(self, handle: Buffer | Module) -> None:
-        if not isinstance(handle, Buffer | Module):
-            raise AccyError("bad_handle", f"a {type(handle).__name__} is not a device's handle")
+    def _check(self, handle: Buffer | Module, kind: type[Buffer | Module] = Buffer) -> None:
+        if not isinstance(handle, kind):
+            wanted = "buffer from alloc, or a NumPy array for run"
+            wanted = wanted if kind is Buffer else "module from load"
+            raise AccyError("bad_handle", f"a {type(handle).__name__} is not a {wanted}")
         if handle.device is not self:
             raise AccyError("bad_handle", "this handle is from another device")
         if isinstance(handle, Buffer) and not handle.is_live:
@@ -307,7 +313,13 @@ class Device(ABC):
     def _launch(self, dispatch: Dispatch) -> None: ...
 
 
+def out_of_memory(format: Format, count: int) -> AccyError:
+    return AccyError("out_of_memory", f"cannot allocate {count:,} elements of {format}")
+
+
 def _check_count(module: Module, args: Sequence[Any]) -> None:
+    if not isinstance(args, list | tuple):
+        raise AccyError("bad_arity", f"args is a {type(args).__name__}, but must be a list")
     if len(args) != len(module.params):
         names = ", ".join(param.name for param in module.params)
         raise AccyError(
@@ -316,11 +328,21 @@ def _check_count(module: Module, args: Sequence[Any]) -> None:
         )
 
 
+def _memory_of(arg: object, param: Param) -> Hashable:
+    """What arrays with the same elements have in common, or None if `arg` needs no buffer."""
+    if not isinstance(arg, np.ndarray) or isinstance(param.type, Type):
+        return None
+    layout = arg.size if arg.flags.c_contiguous else (arg.shape, arg.strides)
+    return arg.ctypes.data, arg.dtype, layout, arg.flags.writeable
+
+
 def _wrong_format(found: Format, wanted: Format) -> str:
     return f"it is {found}, but must be {wanted}. Convert it: x.astype(accy.{wanted}.dtype)."
 
 
 def _scalar(format: Format, arg: object) -> np.generic:
+    if isinstance(arg, np.ndarray) and not arg.ndim:
+        arg = arg[()]
     if isinstance(arg, np.generic) and arg.dtype == format.dtype:
         return arg
     number = arg.item() if isinstance(arg, np.generic) else arg
@@ -339,5 +361,9 @@ def _write_back(results: Sequence[tuple[Array, Array]]) -> None:
     ]
     if not all(array.flags.writeable for array, _ in changed):
         raise AccyError("read_only", "the kernel wrote to a read-only array. Pass a copy of it.")
+    if any(np.shares_memory(a, b) for (a, _), (b, _) in itertools.combinations(changed, 2)):
+        raise AccyError(
+            "overlap", "the kernel wrote to two arrays that overlap. Pass their base, and offsets."
+        )
     for array, result in changed:
         array[...] = result

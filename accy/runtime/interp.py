@@ -13,7 +13,7 @@ from accy.backends.interp.launch import Launch, run
 from accy.backends.interp.routine import prepare
 from accy.backends.interp.storage import Storage
 from accy.ir import TARGETS, AccyError, Array, Format, Target
-from accy.runtime.device import Buffer, Device, Dispatch
+from accy.runtime.device import Buffer, Device, Dispatch, out_of_memory
 
 
 class SanitizedDevice(Device):
@@ -23,8 +23,7 @@ class SanitizedDevice(Device):
         try:
             return Storage(count * format.nbytes)
         except (MemoryError, ValueError):
-            message = f"cannot allocate {count:,} elements of {format}"
-            raise AccyError("out_of_memory", message) from None
+            raise out_of_memory(format, count) from None
 
     def _upload(self, buffer: Buffer, array: Array) -> None:
         buffer.storage.upload(array)

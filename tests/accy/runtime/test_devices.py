@@ -116,6 +116,26 @@ def test_an_array_that_is_passed_twice_is_one_buffer(device):
     assert x.tolist() == [2, 4, 6, 8]
 
 
+@pytest.mark.parametrize("device", ["interp", "cpu", "emu"], indirect=True)
+def test_run_loses_no_write_to_arrays_that_share_memory(device):
+    @k.define(k.buffer(accy.f32), k.buffer(accy.f32), grid=1, block=1)
+    def mark(a, b):
+        a[2], b[0] = 7, 8
+
+    x = four()
+    device.run(mark, args=[x, x.reshape(2, 2)])
+    assert x.tolist() == [8, 2, 7, 4]
+    x = four()
+    assert refusal(device, lambda d: d.run(mark, args=[x[:3], x[1:]]))[0] == "overlap"
+    assert x.tolist() == [1, 2, 3, 4]
+
+
+def test_run_takes_a_loaded_module_and_a_scalar_as_an_array(device):
+    out = np.zeros(4, np.float32)
+    device.run(device.load(scale), grid=1, block=4, args=[out, four(), np.array(2, np.uint8)])
+    assert out.tolist() == [2, 4, 6, 8]
+
+
 def test_a_global_is_the_modules_own_storage(device):
     module, out = device.load(count), device.alloc(accy.i32, 2)
     counters = device.module_global(module, "counters")
@@ -170,6 +190,11 @@ MISUSES = {
     "foreign buffer": ("bad_handle", lambda d: d.download(table().alloc("f32", 1))),
     "foreign module": ("bad_handle", lambda d: d.launch(table().load(count))),
     "array as a handle": ("bad_handle", lambda d: d.download(four())),
+    "module as a buffer": ("bad_handle", lambda d: d.download(d.load(count))),
+    "buffer as a module": ("bad_handle", lambda d: d.launch(d.alloc("f32", 1))),
+    "impossible count": ("out_of_memory", lambda d: d.alloc("f32", 2**62)),
+    "fractional copy": ("bad_shape", lambda d: d.copy(filled(d, [1]), filled(d, [1]), 0.5)),
+    "no list of arguments": ("bad_arity", lambda d: d.run(count, args=None)),
     "free of a global": ("bad_handle", lambda d: d.free(d.load(count).globals["counters"])),
     "undeclared global": ("no_module_symbol", lambda d: d.module_global(d.load(count), "x")),
     "copy past the end": ("out_of_bounds", lambda d: d.copy(filled(d, [1]), filled(d, [1, 2]))),
