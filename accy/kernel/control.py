@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from accy.ir import AccyError, Region, Tree, Type, Var, f32, flatten, i1, i32
+from accy.kernel.carries import Carries
 from accy.kernel.jumps import refuse_jump
 from accy.kernel.values import Operand, Value, as_value, common_format, index_format, perform
 from accy.tracing import Trace, as_number, current_trace, step, user_source
@@ -28,7 +29,7 @@ def _returned(tree: Tree, returned: object, count: int, what: str) -> list[Any]:
     return tree.leaves(returned, f"what {what} returns") if count else []
 
 
-def _typed(leaves: Sequence[Operand], models: Sequence[Var]) -> list[Var]:
+def _typed(leaves: Sequence[Operand], models: Sequence[Type]) -> list[Var]:
     """`leaves` as SSA values; a number takes the type of its model."""
     pairs = zip(leaves, models, strict=True)
     return [(x if isinstance(x, Value) else as_value(x, m.format, m.shape)).var for x, m in pairs]
@@ -68,7 +69,7 @@ def when(predicate: Value | bool) -> Iterator[None]:
 
 @step
 def cond(
-    predicate: Value | bool, then_fn: Callable[[], Any], else_fn: Callable[[], Any] = lambda: None
+    predicate: Value | bool, then_fn: Callable[[], Any], else_fn: Callable[[], Any] | None = None
 ) -> Any:
     """Run one of two functions, and give what it returns: nothing, a value or a tuple."""
     trace = current_trace("kernel")
@@ -77,7 +78,7 @@ def cond(
         if_true, tree = flatten(then_fn())
         trace.check([x.var for x in if_true if isinstance(x, Value)])
     with trace.scope() as second:
-        if_false = _returned(tree, else_fn(), len(if_true), "the second branch")
+        if_false = _returned(tree, else_fn and else_fn(), len(if_true), "the second branch")
         trace.check([x.var for x in if_false if isinstance(x, Value)])
     # A number takes the type of the other branch's value, so its constant is made out here.
     models = [_model(a, b) for a, b in zip(if_true, if_false, strict=True)]
@@ -85,9 +86,17 @@ def cond(
     return _build(trace, tree, trace.emit("if", flag, regions=regions))
 
 
-def _model(*operands: Operand) -> Var:
-    traced = [x.var for x in operands if isinstance(x, Value)]
-    return traced[0] if traced else Var(Type(common_format(operands)))
+def _model(*operands: Operand) -> Type:
+    traced = [x.type for x in operands if isinstance(x, Value)]
+    return traced[0] if traced else Type(common_format(operands))
+
+
+def _following(carries: Carries, returned: object) -> list[Var]:
+    """The next trip's carries, from what a loop's body returned."""
+    leaves = _returned(carries.tree, returned, len(carries.leaves), "the body")
+    yields = _typed(leaves, carries.settled())
+    carries.trace.check(yields)
+    return yields
 
 
 @step
@@ -100,19 +109,18 @@ def for_loop(
 ) -> Any:
     """Fold `body(i, carry)` over `lower`, `lower + step`... below `upper`. The counter never wraps.
 
-    A carry is a value, a tuple of them, or None. Python numbers in `init` are i32, f32 or i1.
+    A carry is a value, a tuple of them, or None. A Python number in `init` takes the format of
+    the value beside which it is first used, and otherwise is i32, f32 or i1.
     """
     trace = current_trace("kernel")
     bounds = _bounds(trace, lower, upper, step)
-    leaves, tree = flatten(init)
-    carries = [as_value(leaf).var for leaf in leaves]
-
-    def trip(counter: Var, *carried: Var) -> list[Var]:
-        returned = body(Value(trace, counter), _build(trace, tree, carried))
-        return _typed(_returned(tree, returned, len(carries), "the body"), carries)
-
-    region = trace.region([var.type for var in (bounds[0], *carries)], trip)
-    return _build(trace, tree, trace.emit("for", *bounds, *carries, regions=[region]))
+    carries = Carries(trace, init)
+    with trace.scope() as trip:
+        counter = trace.parameter(bounds[0].type)
+        yields = _following(carries, body(Value(trace, counter), carries.enter(trip)))
+    region = carries.finish(trip, yields, counter)
+    results = trace.emit("for", *bounds, *carries.initial(), regions=[region])
+    return _build(trace, carries.tree, results)
 
 
 @contextmanager
@@ -145,19 +153,13 @@ def _bounds(trace: Trace, *bounds: Value | int) -> list[Var]:
 def while_loop(test: Callable[[Any], Value], body: Callable[[Any], Any], init: Any = None) -> Any:
     """Replace the carry by `body(carry)` for as long as `test(carry)` holds."""
     trace = current_trace("kernel")
-    leaves, tree = flatten(init)
-    carries = [as_value(leaf).var for leaf in leaves]
-
-    def check(*carried: Var) -> list[Var]:
-        (flag,) = _returned(Tree(), test(_build(trace, tree, carried)), 1, "the test")
-        return [_flag(trace, flag)]
-
-    def trip(*carried: Var) -> list[Var]:
-        returned = body(_build(trace, tree, carried))
-        return _typed(_returned(tree, returned, len(carries), "the body"), carries)
-
-    regions = [trace.region([var.type for var in carries], each) for each in (check, trip)]
-    return _build(trace, tree, trace.emit("while", *carries, regions=regions))
+    carries = Carries(trace, init)
+    with trace.scope() as check:
+        flag = _flag(trace, *_returned(Tree(), test(carries.enter(check)), 1, "the test"))
+    with trace.scope() as trip:
+        yields = _following(carries, body(carries.enter(trip)))
+    regions = carries.finish(check, [flag]), carries.finish(trip, yields)
+    return _build(trace, carries.tree, trace.emit("while", *carries.initial(), regions=regions))
 
 
 @step

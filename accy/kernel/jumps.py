@@ -10,6 +10,7 @@ import ast
 import functools
 import linecache
 import re
+from collections.abc import Iterator
 
 from accy.ir import AccyError, Source
 
@@ -17,7 +18,7 @@ _OUR_BLOCK = re.compile(r"(\w+\.)*(when|loop)\(")
 
 
 def refuse_jump(source: Source | None) -> None:
-    """Refuse the `with` statement at `source` if its block ends in a jump."""
+    """Refuse the `with` statement at `source` if a jump leaves its block."""
     jump = source and _jumps("".join(linecache.getlines(source.file))).get(source.line)
     if source and jump:
         raise AccyError(
@@ -35,9 +36,19 @@ def _jumps(text: str) -> dict[int, ast.stmt]:
     except SyntaxError:  # the code was compiled from a page, or the file has changed since
         return {}
     return {
-        node.items[0].context_expr.lineno: node.body[-1]
+        item.context_expr.lineno: jump
         for node in ast.walk(module)
         if isinstance(node, ast.With)
-        and _OUR_BLOCK.match(ast.unparse(node.items[0]))
-        and isinstance(node.body[-1], ast.Return | ast.Break | ast.Continue)
+        for item in node.items
+        if _OUR_BLOCK.match(ast.unparse(item))
+        for jump in _leaving(node, (ast.Return, ast.Break, ast.Continue))
     }
+
+
+def _leaving(node: ast.AST, kinds: tuple[type[ast.stmt], ...]) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, kinds):
+            yield child
+        elif not isinstance(child, ast.FunctionDef):
+            is_loop = isinstance(child, ast.For | ast.While)
+            yield from _leaving(child, (ast.Return,) if is_loop else kinds)

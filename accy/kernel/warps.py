@@ -6,7 +6,7 @@ from accy.ir import COMBINERS, WARP, AccyError, i1, u32, u64
 from accy.ir.graph_ops import Combiner, identity
 from accy.ir.kernel_ops import ShuffleMode
 from accy.kernel.values import Value, as_value, block_size, emit, lane_id, pack, thread_rank
-from accy.tracing import apply, step
+from accy.tracing import apply, as_number, step
 from accy.tracing.elementwise import minimum, select
 
 _DISTANCES = (1, 2, 4, 8, 16)
@@ -47,7 +47,7 @@ def shuffle(mode: ShuffleMode, value: Value, lane: Value | int) -> Value:
         return pack(*(shuffle(mode, each, lane) for each in value))
     if isinstance(lane, Value) and not lane.format.is_integer:
         raise AccyError("bad_format", f"the lane is {lane.format}, not an integer")
-    amount = lane.astype(u32) if isinstance(lane, Value) else as_value(lane % WARP, u32)
+    amount = lane.astype(u32) if isinstance(lane, Value) else as_value(as_number(lane) % WARP, u32)
 
     def move(word: Value) -> Value:
         return emit("shuffle", word, amount, mode=mode)

@@ -76,12 +76,12 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         _ACTIVE.set(self._outer.pop())
 
-    def parameter(self, type: Type | BufferType) -> Var:
-        """Add a parameter to the innermost region."""
+    def parameter(self, type: Type | BufferType, scope: Scope | None = None) -> Var:
+        """Add a parameter to a region, by default the innermost."""
         check_type(type, self.dialect)
-        var = Var(type)
-        self.scopes[-1].params.append(var)
-        self._homes[var] = self.scopes[-1]
+        var, scope = Var(type), scope or self.scopes[-1]
+        scope.params.append(var)
+        self._homes[var] = scope
         return var
 
     def emit(

@@ -65,6 +65,9 @@ class Value:
         """A value of this language for `var`, which is laid out as this one is."""
         return type(self)(self.trace, var)
 
+    def meet(self, others: Sequence[object]) -> None:
+        """Told what stands beside it in an op, before anything asks for its format."""
+
     def align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
         """Bring the traced operands of `op`, of which this is the first, to one shape."""
         return values
@@ -182,6 +185,10 @@ def lift(op: str, operands: Sequence[V | Operand]) -> list[V]:
     traced: list[Any] = [operand for operand in operands if isinstance(operand, Value)]
     if not traced:
         raise AccyError("bad_operand", f"{op} needs at least one traced value, not only numbers")
+    alike = operands[1:] if op == "select" else operands
+    for operand in alike:
+        if isinstance(operand, Value):
+            operand.meet(alike)
     first = traced[0]
     (active_trace() or first.trace).check([value.var for value in traced])
     if len(traced) > 1:

@@ -143,3 +143,35 @@ def test_print_writes_a_line_from_each_thread_that_reaches_it(device, capfd):
     run(device, report, np.float32(0.1), np.uint64(2**64 - 1), block=3)
     lines = sorted(capfd.readouterr().out.splitlines())
     assert lines == [f"{i}: 5%d 0.100000001 18446744073709551615 -3" for i in (0, 2)]
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.int64, np.float16, np.float64])
+def test_a_number_in_a_carry_takes_the_format_that_it_meets(device, dtype):
+    def body(out, x, n):
+        out[0] = k.for_loop(0, n, 1, 0, lambda i, total: total + x[i])
+        count, out[1] = k.while_loop(
+            lambda carry: carry[0] < n,
+            lambda carry: (carry[0] + 1, accy.select(carry[0] == 2, x[2], carry[1])),
+            (0, 0),
+        )
+        assert count.format is accy.u32
+
+    out = np.zeros(2, dtype)
+    run(device, body, out, np.array([1, 2, 3, 4], dtype), np.uint32(4))
+    assert out.tolist() == [10, 3]
+
+
+def test_a_jump_is_refused_at_any_depth_unless_its_loop_is_inside():
+    def leaves(is_done=True):
+        with k.when(k.thread_id() > 3):
+            if is_done:
+                return
+
+    def stays():
+        with k.when(k.thread_id() > 3):
+            for _ in range(2):
+                break
+
+    k.define()(stays)
+    with refused("traced_jump"):
+        k.define()(leaves)
