@@ -20,6 +20,7 @@ from accy import kernel as k
 from accy.ir import (
     APPROX_BOUNDS,
     SCALAR_OPS,
+    AccyError,
     Array,
     CpuTarget,
     Format,
@@ -108,6 +109,7 @@ def sweep(
     and a million samples if not. `progress` gets the number judged so far, and the total.
     """
     known = [name for name, row in SCALAR_OPS.items() if not row.kernel_only]
+    op = op.removesuffix("_")  # accy.and_ and its kin
     require(op in known, "unknown_op", f"{op!r} is not an op. Use one of: {' '.join(known)}.")
     for name, number in ("samples", samples), ("processes", processes):
         require(number is None or number > 0, "bad_number", f"{name} is {number}, not 1 or more")
@@ -117,7 +119,10 @@ def sweep(
     is_exhaustive = samples is None and bits <= _MOST_BITS
     total = 1 << bits if is_exhaustive else samples or DEFAULT_SAMPLES
     job = _Job(op, format, rounding, as_freedoms(math), device, total, is_exhaustive, seed)
-    job.program(1)  # refuses a format or a rounding mode that the op does not take
+    try:
+        job.program(1)
+    except AccyError as error:  # a format or a rounding mode that the op does not take
+        raise AccyError(error.kind, error.message.partition(" Convert ")[0]) from None
     for so_far in _accumulated(job, processes):
         if progress:
             progress(so_far.count, total)

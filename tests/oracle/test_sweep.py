@@ -109,3 +109,7 @@ def test_bad_requests_are_refused(op, format, options, kind):
     with pytest.raises(accy.AccyError) as refusal:
         sweep(op, format, **options)
     assert refusal.value.kind == kind
+
+
+def test_an_op_goes_by_its_public_name_too():
+    assert sweep("not_", "u8").ok
