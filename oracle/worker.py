@@ -25,6 +25,7 @@ class Step(NamedTuple):
 
     trial: int
     executor: str
+    phase: str
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,21 @@ class Task:
     def step(self) -> tuple[Step, float] | None:
         """Where the worker is or was, and for how many seconds; None if it is in no executor."""
         try:
-            trial, _, executor = self.trail.read_text(encoding="utf-8").partition(" ")
+            trial, _, rest = self.trail.read_text(encoding="utf-8").partition("\n")
             seconds = time.time() - self.trail.stat().st_mtime
         except FileNotFoundError:
             return None
-        return (Step(int(trial), executor), seconds) if executor else None
+        executor, _, phase = rest.partition("\n")
+        return (Step(int(trial), executor, phase), seconds) if phase else None
 
     @contextmanager
-    def guard(self, trial: int, executor: str) -> Iterator[None]:
-        if fault := dict(self.deaths).get(Step(trial, executor)):
+    def guard(self, trial: int, executor: str, phase: str) -> Iterator[None]:
+        if fault := dict(self.deaths).get(Step(trial, executor, phase)):
             raise FaultError(fault)
-        if sum(step.executor == executor for step, _ in self.deaths) >= _MOST_DEATHS:
+        died = {step.trial for step, _ in self.deaths if step.executor == executor}
+        if len(died) >= _MOST_DEATHS and trial not in died:
             raise SkipError(f"it crashed or hung {_MOST_DEATHS} times in one batch")
-        self.trail.write_text(f"{trial} {executor}", encoding="utf-8")
+        self.trail.write_text(f"{trial}\n{executor}\n{phase}", encoding="utf-8")
         try:
             yield
         finally:

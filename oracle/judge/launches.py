@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from accy.backends import Backend, Code
 from accy.ir import AccyError, Array, Format, Kernel, Port, Program, Shape, Target, Type, as_format
-from accy.passes.lowering import lower
+from accy.passes.pipeline import DEFAULT
 from accy.runtime.device import Device
 from accy.runtime.interp import InterpreterDevice, SanitizedDevice
 from accy.tracing import as_number
@@ -20,6 +20,7 @@ from oracle.judge.interpreter import interpret
 from oracle.judge.mismatches import Comparison, Label, Scene
 from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
+    RUNNING,
     TOO_WIDE,
     Fault,
     FaultError,
@@ -29,6 +30,7 @@ from oracle.judge.outcomes import (
     back_end,
     blaming,
 )
+from oracle.judge.stages import first_wrong, latest, lowered
 from oracle.truth import Enclosure, evaluate
 from oracle.truth.enclosure import is_nan
 from properties import Launch
@@ -66,11 +68,31 @@ class LaunchJudge:
         interpreted = self._interpret(device.target)
         if isinstance(interpreted, FaultError):
             raise self._rejection(executor, interpreted)
-        if type(device) is InterpreterDevice:
-            observed = {position: values for position, (values, _) in interpreted.items()}
-        else:
-            observed = self._run(executor, back_end(device.backend.language))
-        return self._compare(device, observed, interpreted)
+        try:
+            if type(device) is InterpreterDevice and executor.pipeline is DEFAULT:
+                observed = {position: values for position, (values, _) in interpreted.items()}
+            else:
+                observed = self._run(executor, "")
+            outcome = self._compare(device, observed, interpreted)
+        except FaultError as error:
+            outcome = Outcome([Verdict.FAILED] * len(self.output_names), [error.fault])
+        if all(fault.stage == _AUTHOR for fault in outcome.faults):
+            return outcome
+        launch = self.launch
+
+        def is_wrong(plan: Any) -> bool:
+            seen = interpret(
+                latest(plan.launches[0]),
+                device.target,
+                grid=launch.grid,
+                block=launch.block,
+                args=self.arguments,
+                shared_bytes=launch.shared_bytes,
+            )
+            return any(Comparison(interpreted[at][1], x).failed for at, (x, _) in seen.items())
+
+        stage = first_wrong(executor, launch, is_wrong, self.trial.guard)
+        return replace(outcome, faults=[replace(each, stage=stage) for each in outcome.faults])
 
     def _interpret(self, target: Target) -> dict[int, tuple[Array, Enclosure]] | FaultError:
         launch = self.launch
@@ -102,9 +124,10 @@ class LaunchJudge:
     def _run(self, executor: DeviceExecutor, stage: str) -> dict[int, Array]:
         launch, device = self.launch, executor.device
         args = launch.arguments(self.trial.inputs)
-        with self.trial.guard(executor.name), blaming(stage, self.what):
+        with self.trial.guard(executor.name, RUNNING), blaming(stage, self.what):
             with _skipping_unsupported():
-                code = _lowered(launch.kernel, device.target, device.backend)
+                code = _lowered(executor, launch).lowered
+            assert code is not None
             shape: dict[str, Any] = {"grid": launch.grid, "block": launch.block}
             device.run(code, **shape, args=args, shared_bytes=launch.shared_bytes)
         return {position: arg for position, arg in enumerate(args) if isinstance(arg, np.ndarray)}
@@ -182,7 +205,7 @@ class LaunchJudge:
         return [Enclosure.between(x, x, is_nan(x)) for x in map(np.asarray, results)]
 
 
-_lowered: Callable[[Kernel, Target, Backend], Code] = functools.lru_cache(maxsize=8)(lower)
+_lowered = functools.lru_cache(maxsize=8)(lowered)
 
 
 @contextmanager

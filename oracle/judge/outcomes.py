@@ -14,8 +14,9 @@ from properties import Launch
 from reports.findings import Mismatch
 from reports.model import Cell, Verdict
 
-# Entered with an executor's name around its work, so that a crash can be laid at its door.
-Guard: TypeAlias = Callable[[str], AbstractContextManager[object]]
+# Entered with an executor's name and what it is about to do, so that a crash can be placed.
+Guard: TypeAlias = Callable[[str, str], AbstractContextManager[object]]
+RUNNING = "running"
 
 AGAINST_INTERPRETER = "The interpreter gives the expected bits for the same kernel and inputs."
 TOO_WIDE = "the contract allows too wide a range for some elements"
@@ -49,7 +50,7 @@ class Trial:
     allow: Freedoms = frozenset()
     ulps: Mapping[str, float] = field(default_factory=dict)
     must_decide: bool = False
-    guard: Guard = nullcontext
+    guard: Guard = lambda executor, phase: nullcontext()
 
 
 @dataclass(frozen=True)

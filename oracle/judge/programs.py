@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from accy.ir import Array, Port, Program, Target, Type, as_format
-from accy.passes.pipeline import DEFAULT, Context
+from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Plan, Slot
 from accy.runtime.executable import POISON, Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
@@ -22,6 +23,7 @@ from oracle.judge.interpreter import interpret
 from oracle.judge.mismatches import Comparison, Label, Scene
 from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
+    RUNNING,
     TOO_WIDE,
     Fault,
     FaultError,
@@ -31,12 +33,10 @@ from oracle.judge.outcomes import (
     blaming,
 )
 from oracle.judge.provenance import cell, cone
+from oracle.judge.stages import first_wrong, unlowered
 from oracle.truth import Enclosure, evaluate
 from oracle.truth.enclosure import bits_of, is_nan
 from reports.model import Cell, Verdict
-
-_BEFORE_KERNELS = "passes or plan"
-_IN_KERNEL = "schedule or expand"
 
 
 class ProgramJudge:
@@ -71,7 +71,7 @@ class ProgramJudge:
         truth = self._truth(executor, self.program, self.trial.inputs)
         if isinstance(executor, DeviceExecutor):
             return self._on_device(executor, truth)
-        with self.trial.guard(executor.name), blaming(executor.name, self.scene.what):
+        with self.trial.guard(executor.name, RUNNING), blaming(executor.name, self.scene.what):
             returned = executor.run(self.program, self.trial.inputs)
             outputs = [_as_array(x) for x, _ in zip(returned, truth, strict=True)]
         self._require_types(executor, outputs)
@@ -81,10 +81,42 @@ class ProgramJudge:
         )
 
     def _on_device(self, executor: DeviceExecutor, truth: list[Enclosure]) -> Outcome:
-        with self.trial.guard(executor.name):
-            executable = self._compile(executor)
-            with blaming(f"schedule or {back_end(executor.device.backend.language)}", "running"):
+        executable = None
+        try:
+            with self.trial.guard(executor.name, RUNNING), blaming("", "running"):
+                executable = executor.compile(self.program)
                 capture = executable.capture(self.trial.inputs)
+            outcome = self._checked(executor, truth, executable, capture)
+        except FaultError as error:
+            outcome = Outcome([Verdict.FAILED] * len(truth), [error.fault])
+            capture = None
+        if not outcome.faults:
+            return outcome
+        is_whole = all(fault.stage == "whole" for fault in outcome.faults)
+
+        def is_wrong(value: Program | Plan) -> bool:
+            if isinstance(value, Program):
+                if not (is_whole and capture):
+                    return False
+                allowed = self._truth(executor, value, self.trial.inputs)
+                return not any(each.failed for each in _comparisons(allowed, capture.outputs))
+            device = InterpreterDevice(executor.device.target)
+            seen = Executable(self.program, unlowered(value), device).capture(self.trial.inputs)
+            found = _comparisons(truth, seen.outputs)
+            for record in seen.launches:
+                found += self._against_graph(executor, record)
+            return any(each.failed for each in found)
+
+        stage = first_wrong(executor, self.program, is_wrong, self.trial.guard)
+        return replace(outcome, faults=[replace(each, stage=stage) for each in outcome.faults])
+
+    def _checked(
+        self,
+        executor: DeviceExecutor,
+        truth: list[Enclosure],
+        executable: Executable,
+        capture: Capture,
+    ) -> Outcome:
         whole = _comparisons(truth, capture.outputs)
         verdicts = [each.verdict for each in whole]
         # A lone kernel has just been judged on the inputs that it received.
@@ -104,19 +136,8 @@ class ProgramJudge:
                         verdicts[position] = Verdict.FAILED
         if capture.launches and not doubtful:
             verdicts = [v if v is Verdict.FAILED else Verdict.PASSED for v in verdicts]
-        faults = faults or _faults(whole, self.scene, _BEFORE_KERNELS)
+        faults = faults or _faults(whole, self.scene, "whole")
         return Outcome(verdicts, faults, next(iter(doubtful), TOO_WIDE))
-
-    def _compile(self, executor: DeviceExecutor) -> Executable:
-        try:
-            with blaming("compile", "compiling"):
-                return executor.compile(self.program)
-        except FaultError:
-            value, context = self.program, Context(executor.device.target, executor.device.backend)
-            for stage in executor.pipeline:
-                with blaming(stage, "compiling"):
-                    value = executor.pipeline[stage](value, context)
-            raise
 
     def _truth(
         self, executor: Executor, graph: Program, inputs: Sequence[Array]
@@ -184,7 +205,7 @@ class ProgramJudge:
                 )
                 faults.append((shown.fault(scene, position, stage, detail), outputs[position]))
             elif truth.failed:
-                faults.append((truth.fault(scene, position, _IN_KERNEL), outputs[position]))
+                faults.append((truth.fault(scene, position, "kernel"), outputs[position]))
         return faults
 
     def _require_types(self, executor: Executor, outputs: Sequence[Array]) -> None:

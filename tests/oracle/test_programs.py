@@ -54,7 +54,7 @@ def test_a_wrong_pass_is_seen_against_the_truth():
     assert (finding.kind, finding.executor, finding.stage) == (
         "wrong_value",
         "cpu",
-        "passes or plan",
+        "simplify",
     )
     assert finding.program == ADD
     assert [x.tobytes() for x in finding.inputs] == [A.tobytes(), B.tobytes()]
@@ -92,7 +92,7 @@ def test_a_wrong_kernel_deep_in_a_program_is_seen_on_its_own_inputs():
     executor = DeviceExecutor("cpu", pipeline=DEFAULT.replace("schedule", schedule))
     assert not oracle.check(DEEP, subject=executor.compile(DEEP), inputs=DEEP_INPUTS).findings
     finding = only_finding(oracle.check(DEEP, on=[executor], inputs=DEEP_INPUTS))
-    assert finding.stage == "schedule or expand"
+    assert finding.stage == "schedule"
 
 
 def test_a_term_dropped_from_a_long_sum_is_seen_on_exact_inputs():

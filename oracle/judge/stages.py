@@ -1,0 +1,129 @@
+"""The search for the first stage of a pipeline whose own output is wrong.
+
+No other pipeline is consulted, since a real fault would be in all of them. The caller judges each
+graph by the reference, and each plan on the interpreter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from accy.ir import Kernel, Op, Program, Region, Var, verify
+from accy.ir.launches import as_block, as_grid
+from accy.passes import plan as steps
+from accy.passes.fuse import Fused, Whole
+from accy.passes.pipeline import Context, Pipeline
+from accy.passes.plan import Plan, map_steps
+from accy.tracing import Trace, inline
+from oracle.executors import DeviceExecutor
+from oracle.judge.outcomes import FaultError, Guard, back_end, blaming
+from properties import Launch
+
+_FIRST_FOR_KERNELS = "spend"
+
+
+def first_wrong(
+    executor: DeviceExecutor,
+    function: Program | Launch,
+    is_wrong: Callable[[Program | Plan], bool],
+    guard: Guard,
+) -> str:
+    """The first stage that raises, or gives something malformed or wrong; or else the back end."""
+    device = executor.device
+    context, last = Context(device.target, device.backend), back_end(device.backend.language)
+    pipeline, value = _start(executor, function)
+    judged: Program | Plan = value
+    for name, stage in pipeline.stages:
+        if name == "emit":
+            break
+        try:
+            with guard(executor.name, name), blaming(name, "compiling"):
+                value = stage(value, context)
+                before, judged = judged, _meaning(value)
+                if not _is_same(before, judged) and is_wrong(judged):
+                    return name
+        except FaultError:
+            return name
+    return last
+
+
+def lowered(executor: DeviceExecutor, launch: Launch) -> steps.Launch:
+    """An authored kernel after the executor's last stages."""
+    pipeline, plan = _start(executor, launch)
+    done: Plan = pipeline(plan, Context(executor.device.target, executor.device.backend))
+    return done.launches[0]
+
+
+def latest(step: steps.Launch) -> Kernel:
+    """The kernel as far as it has been lowered, with no freedom left for the interpreter to take."""
+    return replace(step.expanded or step.kernel, math=frozenset())
+
+
+def unlowered(plan: Plan) -> Plan:
+    """`plan` with its latest kernels in place of any code, so that the interpreter can run it."""
+
+    def change(step: steps.Step) -> steps.Step:
+        is_launch = isinstance(step, steps.Launch)
+        return replace(step, kernel=latest(step), lowered=None) if is_launch else step
+
+    return replace(plan, steps=map_steps(plan.steps, change))
+
+
+def _start(executor: DeviceExecutor, function: Program | Launch) -> tuple[Pipeline, Program | Plan]:
+    pipeline = executor.pipeline
+    if isinstance(function, Program):
+        return pipeline, function
+    nothing = Program.of(function.name, Region((), (), ()), function.math)
+    shape = as_grid(function.grid), as_block(function.block)
+    step = steps.Launch(function.kernel, "authored", *shape, nothing, (), ())
+    rest = Pipeline(pipeline.stages[list(pipeline).index(_FIRST_FOR_KERNELS) :])
+    return rest, Plan(nothing, executor.device.target, (), (), (step,))
+
+
+def _meaning(value: Program | Fused | Plan) -> Program | Plan:
+    """What a stage gave, verified, in a form that can be run."""
+    if isinstance(value, Plan):
+        for step in value.launches:
+            verify(latest(step))
+        return value
+    graph = _joined(value) if isinstance(value, Fused) else value
+    verify(graph)
+    return graph
+
+
+def _is_same(a: Program | Plan, b: Program | Plan) -> bool:
+    if isinstance(a, Program) or isinstance(b, Program):
+        return a == b
+    return _outline(a) == _outline(b)
+
+
+def _outline(plan: Plan) -> object:
+    return str(plan), [(latest(step), step.scalars) for step in plan.launches]
+
+
+def _joined(fused: Fused) -> Program:
+    """The one graph that the groups make when they run in order."""
+    program = fused.program
+    groups = [node for node in fused.nodes if not isinstance(node, Whole)]
+    with Trace("graph", by_user=False) as trace:
+        params = [trace.parameter(var.type) for var in program.body.params]
+        body = trace.finish(_in_order(trace, fused, *params))
+    return replace(program, body=body, math=program.math.union(*(g.graph.math for g in groups)))
+
+
+def _in_order(trace: Trace, fused: Fused, *params: Var) -> Sequence[Var]:
+    body = fused.program.body
+    values = dict(zip(body.params, params, strict=True))
+    for node in fused.nodes:
+        region = _alone(node) if isinstance(node, Whole) else node.graph.body
+        results = inline(trace, region, [values[var] for var in region.params])
+        values.update(zip(region.yields, results, strict=True))
+    return [values[var] for var in body.yields]
+
+
+def _alone(node: Whole) -> Region:
+    op: Op = node.op
+    if node.bodies:
+        op = replace(op, regions=tuple(_joined(body).body for body in node.bodies))
+    return Region(tuple(dict.fromkeys(op.operands)), (op,), op.results)
