@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from accy.ir import ELEMENTWISE, Op, Region, Shape, Var, other_axes
@@ -119,12 +119,13 @@ class Extents:
             vars += (*op.results, *(var for region in op.regions for var in region.params))
         extents: dict[Axis, int] = {(v, i): n for v in vars for i, n in enumerate(v.shape)}
         extents |= {(op, 0): op.attrs["length"] for op in self._ops if op.name == "scan"}
-        self._order = {axis: position for position, axis in enumerate(extents)}
+        self.axes = list(extents)
+        order = {axis: position for position, axis in enumerate(extents)}
         self._parents: dict[Axis, Axis] = {}
         for op in self._ops:
             for tie in TIES[op.name](op):
                 for axes in zip(*tie, strict=True):
-                    first, *rest = sorted(set(map(self.root, axes)), key=self._order.__getitem__)
+                    first, *rest = sorted(set(map(self.root, axes)), key=order.__getitem__)
                     self._parents.update(dict.fromkeys(rest, first))
         self.classes = {axis: n for axis, n in extents.items() if axis not in self._parents}
 
@@ -142,8 +143,12 @@ class Extents:
     def cap(self, axis: Axis, most: int) -> None:
         self.classes[self.root(axis)] = min(self[axis], most)
 
-    def settle(self) -> None:
-        """Lower extents until they suit every op, if any do. None ever grows, so this ends."""
+    def shrink(self, caps: Mapping[Axis, int]) -> None:
+        """Apply `caps`, then lower extents until they suit every op, if any do. None ever grows."""
+        joins = (op for op in self._ops if op.name == "concatenate")
+        least = {self.root((op.result, op.attrs["axis"])): len(op.operands) for op in joins}
+        for axis, most in caps.items():
+            self.cap(axis, max(most, least.get(self.root(axis), 0)))
         before = None
         while before != self.classes:
             before = dict(self.classes)
@@ -171,7 +176,7 @@ def _bound_concatenate(op: Op, extents: Extents) -> None:
     excess = sum(extents[part] for part in parts) - extents[whole]
     if excess > 0:
         longest = max(parts, key=extents.__getitem__)
-        extents.cap(longest, max(extents[longest] - math.ceil(excess / parts.count(longest)), 0))
+        extents.cap(longest, max(extents[longest] - math.ceil(excess / parts.count(longest)), 1))
     else:
         extents.cap(whole, extents[whole] + excess)
 

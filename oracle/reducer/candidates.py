@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from accy.ir import Array, Kernel, Op, Port, Program, Region, Tree, Var
@@ -71,16 +71,14 @@ def working_ops(ops: Iterable[Op]) -> list[Op]:
     return [op for op in ops if op.name != "constant"]
 
 
-def fresh_name(prefix: str, taken: Sequence[str]) -> str:
-    return next(name for i in itertools.count() if (name := f"{prefix}{i}") not in taken)
+def fresh_names(prefix: str, taken: Iterable[str]) -> Iterator[str]:
+    return itertools.filterfalse(
+        set(taken).__contains__, (f"{prefix}{i}" for i in itertools.count())
+    )
 
 
 def _ports(vars: Sequence[Var], known: Iterable[tuple[Var, Port]], prefix: str) -> tuple[Port, ...]:
-    """A value that had a port keeps it."""
-    free = {var: port for var, port in known if var in vars}
-    names = [port.name for port in free.values()]
-    ports = []
-    for var in vars:
-        ports.append(free.pop(var, None) or Port.of(fresh_name(prefix, names), var))
-        names.append(ports[-1].name)
-    return tuple(ports)
+    """A value that had a port keeps it, and no other value gets a name that was in use."""
+    ports = dict(known)
+    names = fresh_names(prefix, (port.name for port in ports.values()))
+    return tuple(ports.pop(var) if var in ports else Port.of(next(names), var) for var in vars)

@@ -38,15 +38,15 @@ def cut(search: Search) -> None:
     def without(removed: list[Op]) -> Candidate | None:
         gone = set(removed)
         kept = [op for op in body.ops if op not in gone]
-        lost = [var for op in body.ops if op in gone for var in op.results]
+        lost = {var: values[var] for op in body.ops if op in gone for var in op.results}
         loose = read.difference(*(op.operands for op in kept), body.yields)
         yields = (
             *(var for var in body.yields if var not in lost),
             *(var for op in working_ops(kept) for var in op.results if var in loose),
         )
         params = (*body.params, *(var for var in lost if var not in static))
-        ops = (*(constant(var, values[var]) for var in lost if var in static), *kept)
-        return base.with_body(Region(params, ops, yields), values) if yields else None
+        ops = (*(constant(var, x) for var, x in lost.items() if var in static), *kept)
+        return base.with_body(Region(params, ops, yields), lost) if yields else None
 
     search.remove(working_ops(body.ops), without)
 

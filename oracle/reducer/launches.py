@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from accy.ir import WARP, Array, BufferType, Op, Region, Type, Var
+from accy.ir import WARP, Array, BufferType, Constant, Format, Op, Region, Type, Var
 from accy.ir.launches import as_block, as_grid
 from accy.tracing import as_number
-from oracle.reducer.candidates import Candidate, fresh_name
+from oracle.reducer.candidates import Candidate, fresh_names
 from oracle.reducer.edits import Replacement, edit, map_ops, used_in
 from oracle.reducer.search import Search
 
@@ -28,23 +28,20 @@ class _Parameter(NamedTuple):
 def stand_alone(search: Search) -> bool:
     """Whether it fails with every argument as an input, as other passes need, and no reference."""
     launch = search.best.launch
-    inputs = []
-    for param, arg in zip(
-        search.best.body.params, launch.arguments(search.best.inputs), strict=True
-    ):
-        format = param.format
-        if getattr(arg, "dtype", None) != format.dtype:
-            arg = np.array(format.encode(as_number(arg)), format.unsigned.dtype).view(format.dtype)
-        inputs.append(np.asarray(arg))
-    specs = [
-        Type(param.format, x.shape)
-        for param, x in zip(search.best.body.params, inputs, strict=True)
-    ]
+    formats = [param.format for param in launch.kernel.body.params]
+    inputs = list(map(as_array, launch.arguments(search.best.inputs), formats))
+    specs = list(map(Type, formats, (x.shape for x in inputs)))
     alone = Candidate(replace(launch, args=specs, reference=None), tuple(inputs))
     if launch.reference is not None:
         return search.attempt(alone)
     search.best = alone
     return True
+
+
+def as_array(arg: Any, format: Format) -> Array:
+    if getattr(arg, "dtype", None) == format.dtype:
+        return np.asarray(arg)
+    return Constant.full(Type(format), as_number(arg)).array.copy()
 
 
 def _parameters(case: Candidate) -> list[_Parameter]:
@@ -95,7 +92,7 @@ def _exposures(best: Candidate, store: Op) -> Iterator[Candidate]:
         if is_computed and isinstance(var.type, Type):
             shown = _Parameter(
                 Var(BufferType(var.format)),
-                fresh_name("out", [each.name for each in params]),
+                next(fresh_names("out", best.launch.kernel.param_names)),
                 np.zeros(sizes[buffer] + var.type.size - 1, var.format.dtype),
                 is_output=True,
             )
@@ -106,11 +103,10 @@ def _exposures(best: Candidate, store: Op) -> Iterator[Candidate]:
 
 def collapse(search: Search) -> None:
     """One thread; or else one warp, or one block."""
-    *_, x, y, z = extents = _extents(search.best)
-    for block in ((1, 1, 1), (min(x * y * z, WARP), 1, 1), (x, y, z)):
-        if (1, 1, 1, *block) == extents or search.attempt(
-            _with_extents(search.best, (1, 1, 1, *block))
-        ):
+    block = _extents(search.best)[3:]
+    for threads in ((1, 1, 1), (min(math.prod(block), WARP), 1, 1), block):
+        extents = 1, 1, 1, *threads
+        if extents == _extents(search.best) or search.attempt(_with_extents(search.best, extents)):
             return
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -15,8 +16,9 @@ from oracle.reducer.observed import apply, interpret
 from oracle.truth import regions
 
 # A candidate may make as many loop trips as the first of these that is enough for the original.
-_FUELS = (1 << 8, 1 << 11, 1 << 14, 1 << 17)
+_FUELS = (1 << 5, 1 << 8, 1 << 11, 1 << 14, 1 << 17)
 _OUT_OF_FUEL = "the candidate makes too many trips"
+_PLACE = re.compile(r"\S+:[0-9]+")
 
 
 def screen_for(start: Candidate, target: Target | None) -> Callable[[Candidate], bool]:
@@ -24,23 +26,16 @@ def screen_for(start: Candidate, target: Target | None) -> Callable[[Candidate],
 
     @functools.cache
     def original() -> tuple[int | None, Hashable]:
-        for fuel in _FUELS:
-            if (refusal := _refusal(start, target, fuel)) != _OUT_OF_FUEL:
-                return fuel, refusal
-            if _is_endless(start, target):
-                break
-        return None, _refusal(start, target, None)
+        refusal = _refusal(start, target, None)
+        is_endless = isinstance(refusal, tuple) and refusal[0] == "timeout"
+        fuels = () if is_endless else _FUELS
+        return next((n for n in fuels if _refusal(start, target, n) == refusal), None), refusal
 
     def is_safe(candidate: Candidate) -> bool:
         fuel, refusal = original()
         return _refusal(candidate, target, fuel) in (None, refusal)
 
     return is_safe
-
-
-def _is_endless(case: Candidate, target: Target | None) -> bool:
-    refusal = _refusal(case, target, None)
-    return isinstance(refusal, tuple) and refusal[0] == "timeout"
 
 
 def _refusal(case: Candidate, target: Target | None, fuel: int | None) -> Hashable:
@@ -50,9 +45,10 @@ def _refusal(case: Candidate, target: Target | None, fuel: int | None) -> Hashab
         elif any(map(_has_while, case.body.ops)):
             _Walk(fuel or regions.MAX_TRIPS).run(case.body, case.inputs)
     except AccyError as error:
-        return _OUT_OF_FUEL if _OUT_OF_FUEL in error.message else (error.kind, error.source)
+        # A race has two places, and one that an edit made may share either with the original.
+        return error.kind, frozenset(_PLACE.findall(str(error))), _OUT_OF_FUEL in error.message
     except Exception as error:  # the interpreter's own fault may be what is being reduced
-        return type(error)
+        return type(error).__name__
     return None
 
 

@@ -33,16 +33,16 @@ def collapse(search: Search) -> None:
 def shrink(search: Search) -> None:
     """Each class of axes, the longest first. Either end of the inputs may be the one to keep."""
 
+    # A resized graph has new values, but its axes come in the same order.
     def variants(position: int, most: int) -> Iterator[Candidate | None]:
-        # Resizing keeps the order of classes, unless some merge; then it is another's turn early.
-        classes = list(Extents(search.best.body).classes)
-        for axis in classes[position : position + 1]:
-            yield from (_resized(search.best, {axis: most}, at_end=end) for end in (False, True))
+        axis = Extents(search.best.body).axes[position]
+        return (_resized(search.best, {axis: most}, at_end=end) for end in (False, True))
 
-    extents = list(Extents(search.best.body).classes.values())
-    for position in sorted(range(len(extents)), key=lambda i: -extents[i]):
-        for extent in list(Extents(search.best.body).classes.values())[position : position + 1]:
-            search.lower(extent, partial(variants, position))
+    first = Extents(search.best.body)
+    positions = [i for i, axis in enumerate(first.axes) if first.classes.get(axis, 0) > 1]
+    for position in sorted(positions, key=lambda i: -first[first.axes[i]]):
+        now = Extents(search.best.body)
+        search.lower(now[now.axes[position]], partial(variants, position))
 
 
 def drop_axes(search: Search) -> None:
@@ -56,9 +56,7 @@ def _resized(
 ) -> Candidate | None:
     """`base` with some classes no longer than `caps`; None if a custom call would be changed."""
     extents, program = Extents(base.body), base.program
-    for axis, most in caps.items():
-        extents.cap(axis, most)
-    extents.settle()
+    extents.shrink(caps)
     resize = _Resize(extents, set(dropped), at_end)
     calls = (op for op in base.body.walk() if op.name == "custom_call")
     if any(resize.var(v).type != v.type for op in calls for v in (*op.operands, *op.results)):
