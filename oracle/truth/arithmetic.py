@@ -14,8 +14,9 @@ from accy.ir import Array, Format, Rounding, f64
 from oracle.truth import scalar
 from oracle.truth.rounding import settle, step_toward, to_odd
 
-# Between these magnitudes, no step of an error-free product overflows or underflows.
-_SAFE = 2.0**-900, 2.0**900
+# So many binades from a product, a term only says which way to round it.
+_FAR = 300
+_TINY = np.finfo(np.float64).tiny
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -85,22 +86,35 @@ def _root(x: Array, format: Format, rounding: Rounding) -> Array:
     return step_toward(nearest, _residual(np.ldexp(x, -2 * half), scaled, scaled), rounding)
 
 
-def _fma(a: Array, b: Array, c: Array, format: Format, rounding: Rounding) -> Array:
-    if format is not f64:
-        return _sum(a * b, c, format, rounding)
+def _moderate_fma(a: Array, b: Array, c: Array, rounding: Rounding) -> Array:
+    """In f64, where no step can overflow or underflow."""
     high, low = _two_product(a, b)
     total, error = two_sum(c, high)
     rest, lost = two_sum(error, low)
     nearest, error = two_sum(total, to_odd(rest, lost))
     fused = step_toward(nearest, np.where(error == 0, lost, error), rounding)
+    return np.where(low == 0, _sum(high, c, f64, rounding), fused)
 
+
+def _fma(a: Array, b: Array, c: Array, format: Format, rounding: Rounding) -> Array:
+    if format is not f64:
+        return _sum(a * b, c, format, rounding)
+    (x, a_exponent), (y, b_exponent), (z, c_exponent) = map(np.frexp, (a, b, c))
+    exponent = a_exponent + b_exponent
+    z = np.ldexp(z, np.clip(c_exponent - exponent, -_FAR, _FAR))
+    scaled = _moderate_fma(x, y, z, rounding)
+    result = np.ldexp(scaled, exponent)
+    result = step_toward(result, np.where(np.isinf(result), -result, 0), rounding)
+
+    # A product under a quarter of the last place of `c` only says which way to round.
+    is_negligible = exponent <= np.frexp(np.maximum(np.abs(c), _TINY))[1] - f64.fraction_bits - 4
+    nudged = step_toward(np.where(c == 0, 0 * x * y, c), x * y, rounding)
+    result = np.where(np.isfinite(c), np.where(is_negligible, nudged, result), c)
     exact_product = (a == 0) | (b == 0) | ~np.isfinite(a) | ~np.isfinite(b)
-    safe = np.abs(c) < _SAFE[1]
-    for factor in (a, b, high):
-        safe &= (_SAFE[0] < np.abs(factor)) & (np.abs(factor) < _SAFE[1])
-    result = np.where(exact_product | (low == 0), _sum(high, c, format, rounding), fused)
-    result = np.where(exact_product | np.isfinite(c), result, c)
-    for i in np.flatnonzero(~exact_product & ~safe & np.isfinite(c)):
+    result = np.where(exact_product, _sum(a * b, c, format, rounding), result)
+    # Scaling back has rounded these a second time.
+    twice = (np.abs(result) <= _TINY) & (scaled != 0) & ~exact_product & ~is_negligible
+    for i in np.flatnonzero(twice):
         result[i] = scalar.apply("fma", f64, *(float(x[i]) for x in (a, b, c)), rounding=rounding)
     return result
 

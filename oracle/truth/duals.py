@@ -1,13 +1,14 @@
 """Forward-mode derivatives of a program by dual numbers, to hold transforms against.
 
 Every float is an f64 here, and only a conversion rounds. A tangent of zero stays zero, even
-where the slope is infinite.
+where the slope is infinite. Each tangent comes with a running bound on its error, as against the
+chain rule applied exactly to the values that were met.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -25,26 +26,40 @@ from oracle.truth.values import Value
 _STRICT = Latitude()
 # Relative to an operand's size: the step of the differences that a `custom_call` is probed with.
 _STEP = 2.0**-10
+_EPSILON, _TINY = float(np.finfo(np.float64).eps), float(np.finfo(np.float64).tiny)
+# The roundings that a slope is worth. An exponential, as in `erf` and `pow`, magnifies that of its
+# argument by up to 745, and NumPy's functions are trusted to 64 of them.
+_SLOPE_ROUNDINGS = 2**10
 
 
 @dataclass(frozen=True, eq=False)
 class Dual:
     value: Array
     tangent: Array
+    error: Array
 
     @staticmethod
     def fixed(value: Array) -> Dual:
         wide = value.astype(np.float64) if as_format(value.dtype).is_float else value
-        return Dual(wide, np.zeros(value.shape))
+        return Dual(wide, np.zeros(value.shape), np.zeros(value.shape))
 
     @property
     def is_float(self) -> bool:
         return self.value.dtype == np.float64
 
+    def error_after(self, roundings: int) -> Array:
+        """That of its tangent as a term of a result that is rounded so many times."""
+        return np.asarray(self.error + roundings * _EPSILON * np.abs(self.tangent))
+
+    def underflow(self) -> Array:
+        """The most that its tangent times a slope can lose, if either is tiny."""
+        size = np.abs(self.tangent) + self.error
+        return np.where(size == 0, 0.0, _TINY * (size + 1))
+
 
 def _moved(move: Callable[..., Array], *parts: Dual) -> Dual:
     value, tangent = move(*(x.value for x in parts)), move(*(x.tangent for x in parts))
-    return Dual(np.asarray(value), np.asarray(tangent))
+    return Dual(*map(np.asarray, (value, tangent, move(*(x.error for x in parts)))))
 
 
 def _times(slope: Array | float, tangent: Array) -> Array:
@@ -67,14 +82,25 @@ def _scalar(op: Op, *operands: Dual) -> Dual:
     found = elementwise.apply(op.name, {}, _STRICT, *(Enclosure.of(x.ravel()) for x in values))
     value = np.where(np.isinf(found.hi), found.hi, found.lo).reshape(values[0].shape)
     slopes = SLOPES[op.name](*values)
-    parts = (_times(slope, x.tangent) for slope, x in zip(slopes, operands, strict=True))
-    return Dual(value, np.asarray(sum(parts, np.zeros(value.shape))))
+    is_smooth = np.all([_is_ordinary(x) for x in (value, *values)], axis=0)
+    tangent, error = np.zeros(value.shape), np.zeros(value.shape)
+    for slope, x in zip(slopes, operands, strict=True):
+        tangent += _times(slope, x.tangent)
+        steepness = np.where(is_smooth, np.abs(slope), np.inf)
+        error += _times(steepness, x.error_after(_SLOPE_ROUNDINGS)) + x.underflow()
+    return Dual(value, tangent, error)
+
+
+def _is_ordinary(x: Array) -> Array:
+    return np.asarray(np.isfinite(x) & ((x == 0) | (np.abs(x) >= _TINY)))
 
 
 def _convert(op: Op, x: Dual) -> Dual:
     result = _without_slope(op, x)
     clamped = op.attrs["saturate"] and x.is_float and np.abs(x.value) > op.result.format.max
-    return Dual(result.value, np.where(clamped, 0.0, x.tangent)) if result.is_float else result
+    if not result.is_float:
+        return result
+    return Dual(result.value, np.where(clamped, 0.0, x.tangent), x.error)
 
 
 def _bitcast(op: Op, x: Dual) -> Dual:
@@ -88,8 +114,12 @@ def _extreme(
 ) -> Dual:
     value = extreme(name, Enclosure.of(terms.value), grouping.fold).lo
     ties = (terms.value == grouping.spread(value)) & counted
-    total = grouping.fold(np.add, np.where(ties, terms.tangent, 0.0))
-    return Dual(value, np.asarray(total / np.maximum(grouping.fold(np.add, ties * 1), 1)))
+    count = np.maximum(grouping.fold(np.add, ties * 1), 1)
+    total, error = (
+        grouping.fold(np.add, np.where(ties, part, 0.0))
+        for part in (terms.tangent, terms.error_after(ties.size) + terms.underflow())
+    )
+    return Dual(value, np.asarray(total / count), np.asarray(error))
 
 
 def _product(grouping: groups.Grouping, terms: Dual) -> Dual:
@@ -98,7 +128,12 @@ def _product(grouping: groups.Grouping, terms: Dual) -> Dual:
     # Beside a zero, only that zero's own tangent counts; beside two, none does.
     counts = grouping.spread(zeros) == zero
     share = fold(np.add, np.where(counts, _times(1 / factors, terms.tangent), 0.0))
-    return Dual(fold(np.multiply, terms.value), _times(fold(np.multiply, factors), share))
+    slack = terms.error_after(2 * zero.size) + terms.underflow()
+    error = fold(np.add, np.where(counts, _times(1 / np.abs(factors), slack), 0.0))
+    stays_ordinary = fold(np.add, np.abs(np.log(np.abs(factors)))) < -np.log(_TINY) / 2
+    product = fold(np.multiply, factors)
+    error = np.where(stays_ordinary, np.abs(product) * error + _TINY, np.inf)
+    return Dual(fold(np.multiply, terms.value), _times(product, share), error)
 
 
 def _combine(
@@ -106,7 +141,8 @@ def _combine(
 ) -> Dual:
     name, terms = op.attrs.get("op", "add"), _moved(grouping.terms, *operands)
     if name == "add":
-        result = _moved(partial(grouping.fold, np.add), terms)
+        rounded = replace(terms, error=terms.error_after(terms.value.size))
+        result = _moved(partial(grouping.fold, np.add), rounded)
     else:
         result = (
             _product(grouping, terms) if name == "mul" else _extreme(name, grouping, terms, counted)
@@ -140,7 +176,10 @@ def _dot(op: Op, a: Dual, b: Dual) -> Dual:
     pairs = [
         pair for pair in ((a.tangent, b.value), (a.value, b.tangent)) if all(map(np.any, pair))
     ]
-    return Dual(a.value @ b.value, sum((x @ y for x, y in pairs), np.zeros(op.result.shape)))
+    terms = a.value.shape[-1] + 2
+    error = a.error_after(terms) @ np.abs(b.value) + np.abs(a.value) @ b.error_after(terms)
+    tangent = sum((x @ y for x, y in pairs), np.zeros(op.result.shape))
+    return Dual(a.value @ b.value, tangent, error + terms * _TINY if pairs else error)
 
 
 def _custom_call(op: Op, *operands: Dual) -> list[Dual]:
@@ -160,16 +199,20 @@ def _custom_call(op: Op, *operands: Dual) -> list[Dual]:
             )
         return results
 
+    # The operands' own errors are taken to pass through it as their tangents do.
+    doubt = max((x.error.max(initial=0) for x in operands), default=0) / (speed or 1)
+
+    def differenced(far_down: Array, down: Array, y: Array, up: Array, far_up: Array) -> Dual:
+        """Its error is an estimate: what the nearer points alone would change, and rounding."""
+        slope = (8.0 * (up - down) - (far_up - far_down)) / (12 * step)
+        rounding = _SLOPE_ROUNDINGS * _EPSILON * (size + np.abs(y)) / step
+        passed = doubt * (speed + np.abs(slope).max(initial=0) + 1)
+        error = np.abs(slope - (up - down) / (2 * step)) + rounding + passed
+        return Dual(y.astype(np.float64), np.asarray(slope), np.asarray(error))
+
     return [
-        Dual(
-            y.astype(np.float64),
-            np.asarray((8.0 * (up - down) - (far_up - far_down)) / (12 * step)),
-        )
-        if var.format.is_float
-        else Dual.fixed(y.astype(var.format.dtype))
-        for var, far_down, down, y, up, far_up in zip(
-            op.results, *map(at, range(-2, 3)), strict=True
-        )
+        differenced(*ys) if var.format.is_float else Dual.fixed(ys[2].astype(var.format.dtype))
+        for var, *ys in zip(op.results, *map(at, range(-2, 3)), strict=True)
     ]
 
 
@@ -235,10 +278,9 @@ def _run(region: Region, arguments: Sequence[Dual]) -> list[Dual]:
     return regions.run(region, arguments, lambda op, *operands: RULES[op.name](op, *operands))
 
 
-def differentiate(
+def run_duals(
     program: Program, primals: Sequence[Array], tangents: Sequence[Array | None]
-) -> tuple[list[Array], list[Array]]:
-    """The outputs and their tangents, with floats in f64. A tangent of None is zero."""
+) -> list[Dual]:
     primals = [np.asarray(x) for x in primals]
     regions.check_inputs(program, primals)
     regions.check_count(program, tangents)
@@ -248,14 +290,21 @@ def differentiate(
             program.inputs, map(Dual.fixed, primals), tangents, strict=True
         ):
             if tangent is not None and x.is_float:
-                x = Dual(x.value, np.asarray(tangent).astype(np.float64))
+                x = replace(x, tangent=np.asarray(tangent).astype(np.float64))
                 require(
                     x.tangent.shape == port.shape,
                     "shape_mismatch",
                     f"the tangent of {port} has shape {x.tangent.shape}",
                 )
             arguments.append(x)
-        results = _run(program.body, arguments)
+        return _run(program.body, arguments)
+
+
+def differentiate(
+    program: Program, primals: Sequence[Array], tangents: Sequence[Array | None]
+) -> tuple[list[Array], list[Array]]:
+    """The outputs and their tangents, with floats in f64. A tangent of None is zero."""
+    results = run_duals(program, primals, tangents)
     return [x.value for x in results], [x.tangent for x in results]
 
 

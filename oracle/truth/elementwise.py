@@ -10,7 +10,7 @@ import numpy as np
 
 from accy.ir import APPROX_BOUNDS, SCALAR_OPS, Array, Format, Rounding, f32, i1
 from oracle.truth import floats, integers, ordering
-from oracle.truth.arithmetic import from_integer
+from oracle.truth.arithmetic import ROUNDED, from_integer
 from oracle.truth.enclosure import Enclosure, choose
 from oracle.truth.estimates import ESTIMATES, is_ordinary
 from oracle.truth.latitude import Latitude
@@ -45,6 +45,9 @@ def _result(
     like: str = "",
 ) -> Span:
     """The rounded result of one op, which may be as approximate as the op that it is `like`."""
+    if latitude.is_real and name in ROUNDED:
+        # A span's ends are in f64, so those of an f64 result are rounded already.
+        return Span.hull(*(floats.span(name, format, way, *operands) for way in ("down", "up")))
     exact = floats.span(name, format, rounding, *operands)
     like = like or name
     approximate = "approx" in latitude and format is f32 and rounding == "nearest_even"

@@ -138,6 +138,12 @@ def choose(mask: Array, if_true: Enclosure, if_false: Enclosure) -> Enclosure:
     return rearrange(masked(mask), if_true, if_false)
 
 
+def meet(a: Enclosure, b: Enclosure) -> Array:
+    """Where some value, or a NaN, is allowed by both."""
+    overlap = (ordinal(a.lo) <= ordinal(b.hi)) & (ordinal(b.lo) <= ordinal(a.hi))
+    return np.asarray((overlap & ~a.is_nan & ~b.is_nan) | (a.may_be_nan & b.may_be_nan))
+
+
 def hull(a: Enclosure, b: Enclosure) -> Enclosure:
     """The least enclosure that allows all that either does."""
     only_a, only_b = b.is_nan, a.is_nan

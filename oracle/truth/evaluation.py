@@ -92,7 +92,12 @@ def evaluate(
 
     `ulps` lets each op that it names be so many ULP from its true result.
     """
-    latitude = Latitude(program.math | as_freedoms(allow), ulps or {})
+    return evaluate_within(program, inputs, Latitude(program.math | as_freedoms(allow), ulps or {}))
+
+
+def evaluate_within(
+    program: Program, inputs: Sequence[Array | Enclosure], latitude: Latitude
+) -> list[Enclosure]:
     arguments = [x if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
     regions.check_inputs(program, [x.lo for x in arguments])
     with np.errstate(all="ignore"):

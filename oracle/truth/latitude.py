@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 
 import numpy as np
@@ -16,10 +16,14 @@ from oracle.truth.spans import Span
 
 @dataclass(frozen=True)
 class Latitude:
-    """The freedoms that are granted, and the error in ULP that is allowed to single ops."""
+    """The freedoms that are granted, and the error in ULP that is allowed to single ops.
+
+    If it `is_real`, any result may go unrounded.
+    """
 
     freedoms: Freedoms = frozenset()
     ulps: Mapping[str, float] = field(default_factory=dict)
+    is_real: bool = False
 
     def __post_init__(self) -> None:
         for name, count in self.ulps.items():
@@ -32,11 +36,11 @@ class Latitude:
         return freedom in self.freedoms
 
     def granting(self, *freedoms: str) -> Latitude:
-        return Latitude(self.freedoms.union(freedoms), self.ulps) if freedoms else self
+        return replace(self, freedoms=self.freedoms.union(freedoms)) if freedoms else self
 
     def keeps_wide(self, format: Format) -> bool:
         """If so, an enclosure in `format` stands for all the real numbers between its ends."""
-        return "excess" in self and format.is_narrow
+        return self.is_real or ("excess" in self and format.is_narrow)
 
     def read(self, x: Enclosure) -> Span:
         """The values that an op may take its float operand to have."""

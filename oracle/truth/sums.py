@@ -103,7 +103,9 @@ def finish(name: str, lo: Array, hi: Array, nan: Array, format: Format, latitude
     """Does the last rounding of wide bounds. If they have crossed, there is no number."""
     empty = ~(lo <= hi)
     lo, hi = (np.where(empty, np.nan, end) for end in (lo, hi))
-    if lo.dtype != np.float64:
+    if latitude.is_real:
+        lo, hi = round_to(lo, format, "down"), round_to(hi, format, "up")
+    elif lo.dtype != np.float64:
         lo, hi = round_to(lo, format), round_to(hi, format)
     return latitude.round(name, Span(lo, hi, nan | empty), format, "nearest_even")
 

@@ -47,7 +47,14 @@ def _move(op: Op, latitude: Latitude, *operands: Value) -> Value:
 
 
 def _constant(op: Op, latitude: Latitude) -> Value:
-    return Value(Enclosure.of(op.attrs["value"].array))
+    value, format = op.attrs["value"], op.result.format
+    exact = Enclosure.of(value.array)
+    if latitude.is_real and format.is_float and value.is_uniform:
+        # It may stand for a number, such as ln 2, that was rounded to the format.
+        span = Span.of(exact)
+        if (span.lo % 0.5 > 0).any():
+            return Value(span.within_ulps(format, 1).enclosure(format))
+    return Value(exact)
 
 
 def _iota(op: Op, latitude: Latitude) -> Value:
