@@ -13,7 +13,7 @@ import oracle
 
 
 def _layers(x: Any, count: int) -> Any:
-    """Eleven ops to a layer, a reduction among them. Each has other constants, so no code repeats."""
+    """Eleven ops to a layer, one a reduction. Each has its own constants, so no code repeats."""
     for layer in range(count):
         centred = x - x.max("col")
         x = accy.maximum(centred * (1 + layer / 4096), -2) + x * 0.5
