@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -76,7 +77,7 @@ class Derivation:
     def source_inputs(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         """From those of `program`, or of one derived from it. A batch gives its first member."""
         pairs = zip(arrays, self.source.inputs, strict=False)
-        return tuple(x[(*[0] * (x.ndim - len(port.shape)), ...)] for x, port in pairs)
+        return tuple(x.ravel()[: math.prod(port.shape)].reshape(port.shape) for x, port in pairs)
 
 
 def _jvp(derivation: Derivation, function: _Function) -> tuple[_Function, list[Port]]:

@@ -10,7 +10,7 @@ from accy.tracing import Operand, apply
 from properties.ops.operands import inviting
 from properties.programs.grower import Grower, Step
 
-_COMMON = ("add", "sub", "mul", "maximum")
+_COMMON = ("add", "sub", "mul", "div", "maximum")
 _FOR_POSITIVES = ("sqrt", "rsqrt", "log", "log2", "log1p", "pow")
 
 

@@ -44,6 +44,7 @@ class Recipe:
     steps: tuple[Step, ...]
     math: Freedoms
     transforms: tuple[Name, ...]
+    kinds: tuple[str, ...]
     seed: int
 
 

@@ -5,21 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import accy
 from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32
 from accy.ir.graph_ops import identity
 from accy.tensor.positional import Node
+from properties.inputs import INPUT_KINDS
 from properties.programs import movement, sums
 from properties.programs.grower import Grower
+
+Kinds: TypeAlias = tuple[tuple[str, ...], ...]
+
+_SCALED, _EXACT, _SPECIAL = ("scaled",), ("small_integers",), ("one_special", "edges")
+_OTHER = tuple(kind for kind in INPUT_KINDS if kind not in _SCALED + _EXACT + _SPECIAL)
+_EVERY_SORT = (_SCALED, _EXACT, _SPECIAL, _OTHER)
+_FOR_COSTLY = (_SCALED, _EXACT, _SPECIAL + _OTHER)
+# A long sum of both signs cancels, and leaves a bound that is as large as its value.
+_FOR_LONG_SUMS = (("positive", "sparse"), _EXACT, _SPECIAL + _OTHER)
 
 
 @dataclass(frozen=True)
 class Opening:
-    """At most `most_steps` follow it. Its program is also granted one of `freedoms`."""
+    """At most `most_steps` follow it.
+
+    Its program is also granted one of `freedoms`, and has inputs of one kind from each of `kinds`.
+    """
 
     start: Callable[[Grower], Node]
     most_steps: int
+    kinds: Kinds = _EVERY_SORT
     freedoms: tuple[str, ...] = ("strict",)
 
 
@@ -90,8 +105,8 @@ def long_scan(grower: Grower, lengths: Shape) -> Node:
 def product(grower: Grower) -> Node:
     """A product of more than one tile, or of more steps than there are stages of copies."""
     format = grower.pick((f32, f32, f16, bf16, _number(grower)))
-    m, n = grower.shuffled([_around(grower, 8, 16, 32, 64), _around(grower, 8, 16, 64, 128)])
-    terms = _around(grower, 8, 16, 32, 48, 96)
+    sides = (4, 8, 16), (8, 16, 32), (32, 64, 64, 128)
+    m, n, terms = grower.shuffled([_around(grower, *each) for each in sides])
     (a_shape, a_axis), (b_shape, b_axis) = (_either_way(grower, side, terms) for side in (m, n))
     a, b = _input(grower, *a_shape, format=format), _input(grower, *b_shape, format=format)
     grower.most_elements = max(grower.most_elements, m * n)
@@ -102,7 +117,9 @@ def attention(grower: Grower, lengths: Shape) -> Node:
     """In its usual spellings, with rows that fit shared memory or go a chunk at a time."""
     builder, format = grower.builder, grower.pick((f32, f32, f32, f32, f16, bf16, f64))
     batch = grower.pick(((), (), (), (2,)))
-    queries, depth, width = (grower.pick((2, 3, 5, 8, 17, 33)) for _ in range(3))
+    queries, depth, width = grower.shuffled(
+        [grower.pick(each) for each in ((2, 3, 4), (3, 5, 8), (8, 17, 33))]
+    )
     keys = _around(grower, *lengths)
     q, k, v = (
         _input(grower, *batch, *shape, format=format)
@@ -148,29 +165,31 @@ def collisions(grower: Grower) -> Node:
     format, count = _number(grower), _around(grower, 8, 32, 256)
     rest = grower.pick(((), (), (3,)))
     x, updates = (_input(grower, n, *rest, format=format) for n in (grower.between(1, 5), count))
-    op = grower.pick(("replace", "add", "add", grower.combiner(format)))
-    return grower.builder.scatter(x, _input(grower, count, format=i32), updates, op=op)
+    indices = _input(grower, count, format=i32)
+    if grower.chance(0.25):
+        return grower.builder.scatter(x, indices, updates)
+    return grower.builder.scatter(x, indices, updates, op=grower.combiner(format))
 
 
 ANY = Opening(any_tensor, 9)
 _USUAL = (
     Opening(wide, 5),
     Opening(crossed, 4),
-    Opening(partial(long_rows, lengths=(256, 512, 1024, 2048, 4096)), 3),
+    Opening(partial(long_rows, lengths=(256, 512, 1024, 2048, 4096)), 3, _FOR_LONG_SUMS),
     Opening(collisions, 4),
 )
 # Batches take these in turn, so that a short run has all of them.
 AIMED = (
     *_USUAL,
-    Opening(partial(long_rows, lengths=(32_770,)), 2),
-    Opening(product, 3, freedoms=("strict", "strict", "tf32")),
+    Opening(partial(long_rows, lengths=(32_770,)), 2, _FOR_LONG_SUMS),
+    Opening(product, 3, _FOR_COSTLY, freedoms=("strict", "strict", "tf32")),
     Opening(partial(long_scan, lengths=(32, 128, 512, 1024)), 3),
     Opening(relay, 2),
-    Opening(partial(attention, lengths=(8, 32, 64, 160)), 1),
+    Opening(partial(attention, lengths=(8, 32, 64, 160)), 1, _FOR_COSTLY),
     *_USUAL,
-    Opening(partial(long_scan, lengths=(8194, 12_288)), 1),
+    Opening(partial(long_scan, lengths=(8194, 12_288)), 1, _FOR_LONG_SUMS),
     Opening(far, 3),
-    Opening(product, 3),
+    Opening(product, 3, _FOR_COSTLY),
     *_USUAL,
-    Opening(partial(attention, lengths=(162, 192)), 1, freedoms=("rescale",)),
+    Opening(partial(attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
 )

@@ -12,7 +12,7 @@ from accy.tracing import prune
 from properties.cases import Case
 from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
-from properties.inputs import INPUT_KINDS, choose_inputs
+from properties.inputs import choose_inputs
 from properties.programs import calls, elementwise, loops, lures, movement, sums
 from properties.programs.grower import Grower, Recipe
 from properties.programs.openings import AIMED, ANY, Opening
@@ -20,10 +20,6 @@ from properties.transforms import Derivation, Name, Transform
 
 BATCHES = 48
 _FREE, _AIMED = 3, 2  # programs in a batch
-
-_USUAL_KINDS = ("scaled", "small_integers")
-_SPECIAL_KINDS = ("one_special", "edges")
-_OTHER_KINDS = [kind for kind in INPUT_KINDS if kind not in _USUAL_KINDS + _SPECIAL_KINDS]
 
 _SMALL = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17)
 _AROUND_WIDTHS = tuple(width + step for width in (32, 64, 128, 256, 1024) for step in (-1, 0, 1))
@@ -60,6 +56,7 @@ def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
         steps=draw(_STEPS),
         math=as_freedoms(",".join(math)),
         transforms=transforms,
+        kinds=draw(st.tuples(*map(st.sampled_from, opening.kinds))),
         seed=draw(seeds),
     )
 
@@ -76,7 +73,7 @@ def _source(recipe: Recipe) -> Program:
 def _derived(chooser: Chooser, source: Program, name: Name) -> Derivation | None:
     fixed = [port.name for port in chooser.shuffled(source.inputs)[1:] if chooser.chance(0.3)]
     size = chooser.pick((1, 2, 3, 3, 5)) if name == "vmap" else 1
-    names = (name, "jvp") if name == "grad" else (name,)
+    names: tuple[Name, ...] = (name, "jvp") if name == "grad" else (name,)
     transforms = [Transform(each, kept, size) for each in names for kept in (tuple(fixed), ())]
     derivations = (Derivation(source, transform) for transform in transforms)
     return next((each for each in derivations if each.is_defined), None)
@@ -91,8 +88,7 @@ def _case(recipe: Recipe) -> Case:
             if derivation := _derived(chooser, program, name):
                 derivations.append(derivation)
                 program = derivation.program
-    kinds = (*_USUAL_KINDS, chooser.pick(_SPECIAL_KINDS), chooser.pick(_OTHER_KINDS))
-    inputs = choose_inputs(program, seed=recipe.seed, kinds=kinds)
+    inputs = choose_inputs(program, seed=recipe.seed, kinds=recipe.kinds)
     return Case(program.name, program, inputs, derivations=tuple(derivations))
 
 
