@@ -8,12 +8,11 @@ from contextlib import suppress
 from accy.ir import Array, Program, Target
 from oracle.reducer import control, graphs, launches, ops, shapes, values
 from oracle.reducer.candidates import Candidate, count_ops
-from oracle.reducer.isolation import Isolated
 from oracle.reducer.safety import screen_for
 from oracle.reducer.search import Budget, Pass, Predicate, Reduction, Search, SpentError
 from properties import Launch
 
-__all__ = ["Budget", "Isolated", "Reduction", "count_ops", "reduce"]
+__all__ = ["Budget", "Reduction", "count_ops", "reduce"]
 
 _DEFAULT_BUDGET = Budget()
 

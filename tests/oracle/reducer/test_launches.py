@@ -1,9 +1,6 @@
 import itertools
 import math
-import os
 import re
-import signal
-import time
 
 import numpy as np
 import pytest
@@ -11,7 +8,7 @@ import pytest
 import accy
 from accy import kernel as k
 from oracle import Launch
-from oracle.reducer import Isolated, count_ops, reduce
+from oracle.reducer import count_ops, reduce
 from properties import SUITES
 from tests.oracle.reducer.support import UNTIMED, finding, having, miscompiling, names_in, ops_of
 
@@ -108,33 +105,3 @@ def test_generated_kernels_come_down_to_the_wrong_instruction():
         sizes.append(count_ops(reduced.function))
     assert len(sizes) == 2
     assert max(sizes) <= 3
-
-
-@k.define(k.buffer(accy.f32))
-def idle(out):
-    pass
-
-
-IDLE = Launch(idle, grid=1, block=1, args=[SPEC]), INPUTS[:1]
-
-
-def dies_when_idle(launch, inputs):
-    if launch.name == "idle":
-        os.kill(os.getpid(), signal.SIGKILL)
-    return having("floor")(launch, inputs)
-
-
-def hangs(launch, inputs):
-    time.sleep(3600)
-
-
-def test_a_crash_costs_only_that_attempt():
-    with Isolated(dies_when_idle, timeout=600) as still_fails:
-        assert not still_fails(*IDLE)
-        reduced = reduce(BUSY, INPUTS, still_fails, budget=UNTIMED)
-    assert names_in(reduced.function) == ["floor", "store"]
-
-
-def test_a_hang_can_be_the_failure():
-    with Isolated(hangs, timeout=0.2, on_hang=True) as still_fails:
-        assert still_fails(*IDLE)
