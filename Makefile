@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test test-all lint bench
 
 run: .venv/core
 	$(BIN)/accy check examples
@@ -9,6 +9,9 @@ run: .venv/core
 
 test: .venv/test
 	$(BIN)/pytest -n auto
+
+test-all: test .venv/test-all
+	$(BIN)/pytest -n auto -m "extras and not slow"
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -26,6 +29,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/test .venv/bench: .venv/%: pyproject.toml | $(BIN)/pip
+.venv/test .venv/test-all .venv/bench: .venv/%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

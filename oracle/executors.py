@@ -54,7 +54,7 @@ class DeviceExecutor(Executor):
     def __init__(
         self, device: Device | str, *, pipeline: Pipeline = DEFAULT, name: str | None = None
     ) -> None:
-        self.device = accy.device(device) if isinstance(device, str) else device
+        self.device = _guarded(accy.device(device) if isinstance(device, str) else device)
         self.pipeline = pipeline
         self.name = name or self.device.name
         runs = _DEVICES.get(self.device.name.partition(":")[0], self.device.name)
@@ -67,6 +67,24 @@ class DeviceExecutor(Executor):
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
         return self.compile(program).capture(inputs).outputs
+
+
+def _guarded(device: Device) -> Device:
+    if device.name != "cpu":
+        return device
+    from oracle.native.zones import GuardedCpu  # which loads LLVM
+
+    return GuardedCpu.of(device)
+
+
+def isolated(executor: Executor, timeout: float) -> Executor:
+    """`executor`, with any machine code that it makes run in another process."""
+    if type(executor) is not DeviceExecutor or executor.device.name != "cpu":
+        return executor
+    from oracle.native.isolated import IsolatedCpu  # which loads LLVM
+
+    device = IsolatedCpu.of(executor.device, timeout)
+    return DeviceExecutor(device, pipeline=executor.pipeline, name=executor.name)
 
 
 @dataclass(frozen=True)

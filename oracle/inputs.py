@@ -12,7 +12,14 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Port, Program, Tree
 from accy.runtime.transfer import as_argument
-from properties import Launch
+from properties import INPUT_KINDS, Launch
+
+_TELLING = ("scaled", "positive", "random", "small_integers", "positive_integers")
+
+
+def is_telling(kind: str) -> bool:
+    """Whether passing on such inputs means much. Zeros, fills and extremes leave most ops idle."""
+    return kind in _TELLING or kind not in INPUT_KINDS
 
 
 def read_npz(path: Path) -> dict[str, Array]:

@@ -1,18 +1,27 @@
-"""The oracle's functions. They run in the caller's process."""
+"""The oracle's functions. They run in the caller's process, but for `cpu`'s machine code."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
-from accy.ir import AccyError, Math, Program, Target, as_freedoms, as_target
+from accy.ir import AccyError, Math, Program, Target, as_freedoms, as_target, require
 from oracle.environment import new_report
-from oracle.executors import Choice, Panel, Subject
-from oracle.inputs import by_name, by_position
+from oracle.executors import Choice, Panel, Subject, isolated
+from oracle.inputs import by_name, by_position, is_telling
 from oracle.judge import Trial, judge
+from oracle.reducer import Budget
+from oracle.shrinking import shrink
 from oracle.truth import Enclosure, evaluate
 from properties import InputSet, Launch, choose_inputs
-from reports import Report
+from reports import Finding, Report, files
+from reports.findings import Cause
+
+# For each finding. A library call should stay quick; `accy reduce` goes further.
+_BUDGET = Budget(attempts=60, seconds=2.0)
 
 
 def check(
@@ -26,16 +35,22 @@ def check(
     subject: Callable[..., Any] | None = None,
     allow: Math = (),
     ulps: Mapping[str, float] | None = None,
+    timeout: float = 60,
+    out: str | Path | None = None,
 ) -> Report:
     """Judge a program or a launch on each executor, or judge a `subject` that claims to compute it.
 
     `inputs` is a sequence of arguments, or a mapping from the inputs' names; without it, a set of
     every kind is generated from `seed`. `math` replaces the freedoms that the program records.
-    `allow` grants further ones, and `ulps` gives ops an error of their own.
+    `allow` grants further ones, and `ulps` gives ops an error of their own. A kernel on `cpu`
+    has hung after `timeout` seconds. The report and its cases are saved in the folder `out`.
     """
     _require(program, Program | Launch)
+    is_time = isinstance(timeout, Real) and timeout > 0
+    require(is_time, "bad_number", f"timeout={timeout!r} is not a positive number of seconds")
     if subject is None:
         panel = Panel.of(on, None if target is None else as_target(target))
+        panel = replace(panel, executors=tuple(isolated(each, timeout) for each in panel.executors))
     elif callable(subject) and on is None and isinstance(program, Program):
         panel = Panel.of([Subject(subject)])
     else:
@@ -43,11 +58,30 @@ def check(
     function = program if math is None else program.with_math(math)
     granted = as_freedoms(allow)
     report = new_report(panel, seed)
+    if out is not None:
+        files.claim(Path(out))
     for given in _input_sets(function, inputs, seed):
         origin = f"{function.name} on {given.kind} inputs"
         trial = Trial(function, given.arrays, function.name, origin, (), granted, ulps or {}, True)
-        report.add(judge(trial, panel))
+        report.add(judge(replace(trial, is_telling=is_telling(given.kind)), panel))
+        if any(finding.kind == "hang" for finding in report.findings):
+            report.notes.append("no further inputs were tried after the hang")
+            break
+    if subject is not None:
+        report.findings = _without_incidental(report.findings)
+    # A subject may be right to know only the inputs that it was given.
+    if subject is None or inputs is None:
+        executors = {each.name: each for each in panel.executors}
+        report.findings = [shrink(f, executors[f.executor], _BUDGET) for f in report.findings]
+    if out is not None:
+        files.write(report, Path(out))
     return report
+
+
+def _without_incidental(findings: list[Finding]) -> list[Finding]:
+    """A subject that is plainly wrong will also lose a NaN or a zero's sign on some inputs."""
+    plain = {finding.what for finding in findings if finding.cause == Cause.UNKNOWN}
+    return [f for f in findings if not (f.what in plain and f.cause in Cause.incidental())]
 
 
 def assert_conforms(

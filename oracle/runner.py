@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import multiprocessing
-import signal
 import tempfile
 import time
 import traceback
@@ -19,6 +18,10 @@ from pebble import ProcessExpired, ProcessPool
 from accy.ir import AccyError, Target
 from oracle import worker
 from oracle.judge import Fault
+from oracle.judge.outcomes import stopped
+from oracle.native.endings import ending
+from oracle.reducer import Budget
+from oracle.shrinking import is_reducible
 from oracle.units import FileUnit, Unit
 from oracle.worker import Step, Task
 from reports import Report
@@ -26,6 +29,8 @@ from reports import Report
 _POLL_SECONDS = 0.2
 # Machine code is never unloaded, so a worker's memory grows until it is replaced.
 _UNITS_PER_WORKER = 200
+_MOST_REDUCED = 20
+_LAST_ATTEMPT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,7 @@ def run(
     progress: Callable[[int], object],
 ) -> int:
     """Add each unit's result to `report`, on its executors. Return how many were finished."""
-    # A forked worker could use neither CUDA nor the thread pools of its parent.
-    context = multiprocessing.get_context("spawn")
-    pool = ProcessPool(limits.jobs, _UNITS_PER_WORKER, worker.start, context=context)
+    pool = _pool(limits.jobs)
     dispatcher = _Dispatcher(pool, report, limits, progress)
     with tempfile.TemporaryDirectory(prefix="accy-") as trails:
         tasks = (
@@ -59,9 +62,52 @@ def run(
         except KeyboardInterrupt:
             report.interrupted = True
         finally:
-            pool.stop()  # type: ignore[no-untyped-call]
-            pool.join()
+            _stop(pool)
     return dispatcher.finished
+
+
+def reduce(
+    report: Report,
+    target: Target | None,
+    jobs: int,
+    budget: Budget,
+    progress: Callable[[int], object] = lambda done: None,
+) -> None:
+    """Reduce the case of each finding within `budget`. One that cannot be stays as it was found."""
+    chosen = [at for at, finding in enumerate(report.findings) if is_reducible(finding)]
+    if len(chosen) > _MOST_REDUCED:
+        report.notes.append(f"only {_MOST_REDUCED} cases were reduced")
+    if not chosen:
+        return
+    pool = _pool(min(jobs, len(chosen)))
+    patience = budget.seconds + _LAST_ATTEMPT_SECONDS if math.isfinite(budget.seconds) else None
+    try:
+        futures = {
+            pool.schedule(worker.reduce, [report.findings[at], target, budget], {}, patience): at
+            for at in chosen[:_MOST_REDUCED]
+        }
+        for done, (future, at) in enumerate(futures.items()):
+            progress(done)
+            try:
+                report.findings[at] = future.result()
+            except Exception as error:
+                why = f"{type(error).__name__}: {error}"
+                report.notes.append(f"{report.findings[at].signature} was not reduced: {why}")
+    except KeyboardInterrupt:
+        report.notes.append("reducing was interrupted")
+    finally:
+        _stop(pool)
+
+
+def _pool(jobs: int) -> ProcessPool:
+    # A forked worker could use neither CUDA nor the thread pools of its parent.
+    context = multiprocessing.get_context("spawn")
+    return ProcessPool(jobs, _UNITS_PER_WORKER, worker.start, context=context)
+
+
+def _stop(pool: ProcessPool) -> None:
+    pool.stop()  # type: ignore[no-untyped-call]
+    pool.join()
 
 
 class _Dispatcher:
@@ -98,8 +144,8 @@ class _Dispatcher:
             if isinstance(error, AccyError) and isinstance(task.unit, FileUnit):
                 raise AccyError(error.kind, f"{task.unit.source}: {error}") from None
             if isinstance(error, ProcessExpired) and (reached := task.step()):
-                cause = f"the process died ({_ending(error.exitcode)})"
-                self.retry(task, reached[0], Fault("crash", "compile or run", cause, "a case"))
+                fault = stopped("crash", "", "a case", ending(error.exitcode))
+                self.retry(task, reached[0], fault)
                 return
             trace = getattr(error, "traceback", "".join(traceback.format_exception(error)))
             self.report.errors.append(f"{task.unit}: {type(error).__name__}: {error}\n{trace}")
@@ -111,15 +157,8 @@ class _Dispatcher:
             if reached and reached[1] > self.limits.timeout and future.cancel():
                 del self.running[future]
                 detail = f"It was stopped after {self.limits.timeout:g} s, which --timeout sets."
-                fault = Fault("hang", "compile or run", "it did not finish", "a case", detail)
-                self.retry(task, reached[0], fault)
+                self.retry(task, reached[0], stopped("hang", "", "a case", detail))
 
     def retry(self, task: Task, step: Step, fault: Fault) -> None:
         trail = task.trail.with_name(f"{task.trail.name}+")
         self.submit(replace(task, trail=trail, deaths=(*task.deaths, (step, fault))))
-
-
-def _ending(status: int) -> str:
-    if -status in signal.valid_signals():
-        return signal.Signals(-status).name
-    return f"exit status {status}"

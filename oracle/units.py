@@ -9,16 +9,22 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from accy.ir import AccyError, Array, Freedoms, Kernel, Program
-from oracle.inputs import by_name, read_npz
+from oracle.inputs import by_name, is_telling, read_npz
 from oracle.judge import Trial
 from oracle.sources import Source
 from properties import INPUT_KINDS, SUITES, Launch, choose_inputs
 from reports.model import Cell
+
+
+class Unit(Protocol):
+    """It pickles, and its `str` names it in an error."""
+
+    def trials(self) -> Iterator[Trial]: ...
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,8 @@ class SuiteUnit:
             cells = tuple(Cell(*cell) for cell in case.cells)
             for inputs in case.inputs:
                 origin = f"{self}: {case.name} on {inputs.kind} inputs"
-                yield Trial(function, inputs.arrays, self.suite, origin, cells)
+                trial = Trial(function, inputs.arrays, self.suite, origin, cells)
+                yield replace(trial, derivations=case.derivations)
 
 
 @dataclass(frozen=True)
@@ -65,15 +72,13 @@ class FileUnit:
         function = function_of(self.source, self.math)
         name = str(self.source)
         origin = str(self) if function.inputs else name
-        yield Trial(function, self._arrays(function), name, origin, must_decide=True)
+        trial = Trial(function, self._arrays(function), name, origin, must_decide=True)
+        yield replace(trial, is_telling=isinstance(self.inputs, Path) or is_telling(self.inputs))
 
     def _arrays(self, function: Program | Launch) -> tuple[Array, ...]:
         if isinstance(self.inputs, Path):
             return by_name(function, read_npz(self.inputs))
         return choose_inputs(function, seed=self.seed, kinds=[self.inputs])[0].arrays
-
-
-Unit: TypeAlias = SuiteUnit | FileUnit
 
 
 @functools.cache

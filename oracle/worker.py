@@ -1,4 +1,4 @@
-"""A worker's side of a run: it judges one unit, and leaves a trail in case it dies."""
+"""A worker's side of a run: it judges a unit, leaving a trail in case it dies, or reduces."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accy.ir import Target
-from oracle.executors import Panel
-from oracle.judge import Fault, FaultError, SkipError, judge
+from oracle.executors import Panel, isolated
+from oracle.judge import REFERENCE, Fault, FaultError, SkipError, judge
+from oracle.reducer import Budget
+from oracle.shrinking import shrink
 from oracle.units import Unit
-from reports import Report
+from reports import Finding, Report
 
 _MOST_DEATHS = 3
+_CANDIDATE_SECONDS = 10
 
 
 class Step(NamedTuple):
@@ -76,6 +79,13 @@ def work(task: Task) -> Report:
     for number, trial in enumerate(task.unit.trials()):
         report.add(judge(replace(trial, guard=functools.partial(task.guard, number)), panel))
     return report
+
+
+def reduce(finding: Finding, target: Target | None, budget: Budget) -> Finding:
+    if finding.executor == REFERENCE:
+        return shrink(finding, None, budget)
+    (executor,) = _panel((finding.executor,), target).executors
+    return shrink(finding, isolated(executor, min(budget.seconds, _CANDIDATE_SECONDS)), budget)
 
 
 _panel = functools.cache(Panel.of)

@@ -16,7 +16,7 @@ import numpy as np
 
 from accy.ir import AccyError, Array, as_format
 from reports.findings import Element, Finding, Mismatch
-from reports.model import Report, Tally
+from reports.model import Report, Tally, Verdict
 
 REPORT, CASE, PROGRAM, INPUTS = "report.json", "case.json", "program.accy", "inputs.npz"
 
@@ -46,7 +46,7 @@ def write(report: Report, folder: Path) -> None:
     claim(folder)
     try:
         for finding in report.findings:
-            _write_case(finding, folder / case_folder(finding))
+            write_case(finding, folder / case_folder(finding))
         _replace(folder / REPORT, _json(as_json(report)))
         current = {finding.signature for finding in report.findings}
         for marker in folder.glob(f"cases/*/{CASE}"):
@@ -66,6 +66,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "environment": report.environment,
         "executors": _tallies(report.executors),
         "groups": {group: _tallies(row) for group, row in report.groups.items()},
+        "transforms": {verdict: report.transforms[verdict] for verdict in Verdict},
         "findings": [
             {**_finding(finding), "status": "new", "case": str(case_folder(finding))}
             for finding in report.findings
@@ -89,9 +90,15 @@ def _tallies(row: Mapping[str, Tally]) -> dict[str, dict[str, int]]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    plain = "signature kind executor stage cause what origin detail occurrences agreeing settings"
+    plain = "signature kind executor executors stage site cause allowed_by what origin detail"
+    plain += " occurrences agreeing settings"
+    sizes = zip(("from", "to"), finding.reduced or (), strict=False)
     mismatch = finding.mismatch and _mismatch(finding.mismatch)
-    return {**{key: getattr(finding, key) for key in plain.split()}, "mismatch": mismatch}
+    return {
+        **{key: getattr(finding, key) for key in plain.split()},
+        "mismatch": mismatch,
+        "reduced": {end: size._asdict() for end, size in sizes} or None,
+    }
 
 
 def _mismatch(wrong: Mismatch) -> dict[str, Any]:
@@ -115,7 +122,7 @@ def _element(element: Element) -> dict[str, str]:
     return {"format": element.format.name, "value": element.value, "bits": element.hex}
 
 
-def _write_case(finding: Finding, case: Path) -> None:
+def write_case(finding: Finding, case: Path) -> None:
     case.mkdir(parents=True, exist_ok=True)
     # The marker goes first, so that a later run can clear a case that was cut short.
     _replace(case / CASE, _json({**_HEADER, **_finding(finding)}))

@@ -6,11 +6,42 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from accy.ir import Array, Format, Kernel, Program, as_format
+
+
+class Cause(StrEnum):
+    """Why a value is wrong."""
+
+    FLUSH = "subnormal flushed to zero"
+    CONTRACTION = "contraction"
+    DOUBLE_ROUNDING = "double rounding"
+    ROUNDING = "wrong rounding mode"
+    EXCESS = "excess precision"
+    MISSING_WRAP = "missing wrap"
+    UNWRITTEN = "unwritten output"
+    TAIL = "tail only"
+    LOST_NAN = "lost NaN"
+    UNEXPECTED_NAN = "unexpected NaN"
+    NAN_BITS = "NaN's bits changed"
+    SIGN_OF_ZERO = "sign of zero"
+    UNKNOWN = "wrong value"
+
+    @classmethod
+    def incidental(cls) -> tuple[Cause, ...]:
+        """Those that almost any fault can look like, on some inputs."""
+        return cls.LOST_NAN, cls.UNEXPECTED_NAN, cls.NAN_BITS, cls.SIGN_OF_ZERO
+
+
+class Size(NamedTuple):
+    """Of a case: its ops but for constants, and the elements of its inputs."""
+
+    ops: int
+    elements: int
 
 
 @dataclass(frozen=True)
@@ -81,7 +112,9 @@ class Finding:
     """`what` is the op or kind of kernel at fault, and `origin` where the case came from.
 
     `inputs` has an array for each of the program's inputs, or for each of a kernel's parameters;
-    `settings` has the rest: the target, a kernel's grid. `agreeing` executors got it right.
+    `settings` has the rest: the target, a kernel's grid. `agreeing` executors got it right, and
+    it was seen `also_on` others. `site` tells it from other faults of its stage. The freedoms in
+    `allowed_by` would together have allowed it. `reduced` is its case's size before and after.
     """
 
     kind: str
@@ -97,12 +130,22 @@ class Finding:
     settings: Mapping[str, Any] = field(default_factory=dict)
     agreeing: tuple[str, ...] = ()
     occurrences: int = 1
+    site: str = ""
+    allowed_by: tuple[str, ...] = ()
+    also_on: frozenset[str] = frozenset()
+    is_generated: bool = False
+    reduced: tuple[Size, Size] | None = None
+
+    @property
+    def executors(self) -> tuple[str, ...]:
+        """All that it was seen on, the case's own first."""
+        return self.executor, *sorted(self.also_on - {self.executor})
 
     @property
     def signature(self) -> str:
-        """A name that is safe as a folder's, and is the same for any seed, inputs and machine."""
-        identity = "\n".join((self.kind, self.executor, self.stage, self.cause, self.what))
-        words = re.findall("[a-z0-9]+", f"{self.what} {self.executor} {self.cause}".lower())
+        """A name that is safe as a folder's, and is the same for any case and machine."""
+        identity = f"{self.stage}\n{self.site}"
+        words = re.findall("[a-z0-9]+", identity.lower())
         digest = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()
         return f"{'-'.join(words)[:48].strip('-')}-{digest[:8]}"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from reports.findings import Finding
+from reports.findings import Cause, Finding
 
 
 class Verdict(StrEnum):
@@ -51,8 +51,10 @@ class Report:
     - `cells` counts by (cell, executor, verdict), and `required` are the cells to be reached.
     - `reasons` counts by (executor, why) the cases that were skipped or inconclusive.
     - `decided` counts by (output of a user's program, executor) the cases that were conclusive.
+    - `transforms` counts by verdict the transformed programs that were held against their source.
     - `unavailable` says why an executor that was asked for did not run.
     - `errors` are faults of the harness itself, each of which cost the rest of a unit of work.
+    - A run that `is_sample` was not meant to reach every cell.
     """
 
     seed: int = 0
@@ -64,10 +66,12 @@ class Report:
     reasons: Counter[tuple[str, str]] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     decided: Counter[tuple[str, str]] = field(default_factory=Counter)
+    transforms: Counter[Verdict] = field(default_factory=Counter)
     unavailable: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     interrupted: bool = False
+    is_sample: bool = False
 
     @property
     def ok(self) -> bool:
@@ -89,7 +93,8 @@ class Report:
     def is_complete(self) -> bool:
         """Whether all that was asked for could run, and something was conclusive."""
         passed = any(tally.passed for tally in self.executors.values())
-        return passed and not (self.unavailable or self.errors or self.interrupted)
+        is_seen = not self.decided or any(self.decided.values())
+        return passed and is_seen and not (self.unavailable or self.errors or self.interrupted)
 
     @property
     def summary(self) -> str:
@@ -145,17 +150,20 @@ class Report:
         self.cells.update(part.cells)
         self.reasons.update(part.reasons)
         self.decided.update(part.decided)
+        self.transforms.update(part.transforms)
         self.add_findings(part.findings)
 
     def add_findings(self, findings: list[Finding]) -> None:
-        """Keep one finding for each signature: the one with the smallest case."""
+        """Keep one finding for each signature: the smallest case whose cause is no accident."""
         if not findings:
             return
         kept = {finding.signature: finding for finding in self.findings}
         for finding in findings:
             if twin := kept.get(finding.signature):
                 occurrences = twin.occurrences + finding.occurrences
-                finding = replace(min(twin, finding, key=_size), occurrences=occurrences)
+                also_on = frozenset((*twin.executors, *finding.executors))
+                best = min(twin, finding, key=_rank)
+                finding = replace(best, occurrences=occurrences, also_on=also_on)
             kept[finding.signature] = finding
         self.findings = [kept[signature] for signature in sorted(kept)]
 
@@ -166,6 +174,11 @@ class Report:
         }
 
 
-def _size(finding: Finding) -> tuple[int, int, str]:
+def _rank(finding: Finding) -> tuple[bool, int, int, str]:
     elements = sum(array.size for array in finding.inputs)
-    return len(finding.program.body.ops), elements, finding.origin
+    return (
+        finding.cause in Cause.incidental(),
+        len(finding.program.body.ops),
+        elements,
+        finding.origin,
+    )

@@ -49,7 +49,7 @@ def _aligned(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
 
 
 def _finding(finding: Finding, folder: Path | None) -> Iterator[Text]:
-    title = f"{finding.what} on {finding.executor}: {finding.cause}"
+    title = f"{finding.what} on {_and(finding.executors)}: {finding.cause}"
     if wrong := finding.mismatch:
         title += f"    {wrong.count:,} of {wrong.total:,} elements"
     yield _line(title, "FAIL  ", "bold red")
@@ -57,11 +57,35 @@ def _finding(finding: Finding, folder: Path | None) -> Iterator[Text]:
     for position, line in enumerate(finding.detail.splitlines()):
         fields.append(("" if position else "detail", line))
     repeats = f", and {finding.occurrences - 1:,} more" if finding.occurrences > 1 else ""
-    fields += [("stage", finding.stage), ("found in", finding.origin + repeats)]
+    if finding.agreeing and not wrong:
+        fields.append(("right on", _and(finding.agreeing)))
+    fields.append(("stage", _stage(finding)))
+    if finding.allowed_by:
+        freedoms = f"freedom{'s' * (len(finding.allowed_by) > 1)} {_and(finding.allowed_by)}"
+        fields.append(("allowed", f"by the {freedoms}, which it was not granted"))
+    fields.append(("found in", finding.origin + repeats))
+    if finding.reduced:
+        before, after = finding.reduced
+        sizes = f"{_many(after.ops, 'op')} and {_many(after.elements, 'input element')}"
+        fields.append(("reduced", f"to {sizes}, from {before.ops:,} and {before.elements:,}"))
     if folder is not None:
         fields.append(_replay(finding, folder))
     for label, text in fields:
         yield _line(text, f"{_INDENT}{label:10}", "dim")
+
+
+def _and(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _stage(finding: Finding) -> str:
+    is_native = finding.stage.endswith("back end") and not finding.stage.startswith("interp")
+    is_vouched = is_native and finding.mismatch is not None
+    return finding.stage + " (the kernel is right on the interpreter)" * is_vouched
 
 
 def _values(wrong: Mismatch, agreeing: Sequence[str]) -> list[tuple[str, str]]:
@@ -74,7 +98,7 @@ def _values(wrong: Mismatch, agreeing: Sequence[str]) -> list[tuple[str, str]]:
         for each in wrong.operands
     ]
     place = _place(wrong.output, wrong.index)
-    agree = f"{' and '.join(agreeing)} agree{'s' * (len(agreeing) == 1)}" if agreeing else ""
+    agree = f"{_and(agreeing)} agree{'s' * (len(agreeing) == 1)}" if agreeing else ""
     if wrong.expected is None:
         rows.append(["expected", place, "nan", "", "any bits", agree])
     else:
@@ -111,6 +135,9 @@ def _groups(report: Report) -> Iterator[Text]:
         rows = [[name, _counts(tally), described.get(name, "")] for name, tally in row.items()]
         for line in _aligned(rows):
             yield _line(f"  {line}")
+    if report.transforms:
+        yield Text("transforms against their source", "bold")
+        yield _line(f"  {_counts(Tally(*(report.transforms[verdict] for verdict in Verdict)))}")
 
 
 def _counts(tally: Tally) -> str:
@@ -139,6 +166,7 @@ def _coverage(report: Report) -> Iterator[Text]:
     yield Text("coverage: op × format × rounding mode × executor", "bold")
     yield _line(f"  {counts}")
     troubled = [cell for cell, row in marks.items() if set(row) != {"+"}]
+    troubled = [cell for cell in troubled if "F" in marks[cell] or not report.is_sample]
     if troubled:
         rows = [["", *FORMATS]]
         for op in dict.fromkeys(cell.family for cell in troubled):

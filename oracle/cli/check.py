@@ -14,6 +14,7 @@ from oracle.cli.options import Status
 from oracle.cli.screen import progress_bar, show
 from oracle.environment import new_report
 from oracle.executors import Panel
+from oracle.reducer import Budget
 from oracle.runner import Limits
 from oracle.units import FileUnit, Unit, file_units, given_units, suite_units
 from properties import SUITES
@@ -62,6 +63,11 @@ def run(
     if not (suites and is_timed):
         units = list(units)
     _work(units, report, target, limits)
+    report.is_sample = is_timed or request.cases is not None or report.interrupted
+    if report.findings and not report.interrupted:
+        with progress_bar("reducing") as update:
+            total = len(report.findings)
+            runner.reduce(report, target, limits.jobs, Budget(), lambda done: update(done, total))
     _note_unchecked(given, report)
     try:
         files.write(report, out)

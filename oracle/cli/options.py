@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+TIMEOUT = 300
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
@@ -32,6 +33,14 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def names(values: list[str] | None) -> list[str] | None:
+    """The names in an option that may be repeated, and may list several."""
+    if values is None:
+        return None
+    names = (name.strip() for value in values for name in value.split(","))
+    return list(dict.fromkeys(filter(None, names)))
+
+
 MathOption = Annotated[
     str | None,
     Option(
@@ -51,5 +60,11 @@ JobsOption = Annotated[
     int | None,
     Option(
         "-j", "--jobs", min=1, metavar="N", help="Worker processes. Default: one for each core."
+    ),
+]
+TimeoutOption = Annotated[
+    float | None,
+    Option(
+        "--timeout", parser=seconds, metavar="TIME", help="When a case counts as hung. Default: 5m."
     ),
 ]

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
 
 from accy.ir import Program
 from oracle.executors import DeviceExecutor, Executor, Panel
+from oracle.judge import transforms
 from oracle.judge.launches import LaunchJudge
-from oracle.judge.outcomes import Fault, FaultError, Outcome, SkipError, Trial
+from oracle.judge.outcomes import Fault, FaultError, Outcome, SkipError, Trial, back_end
 from oracle.judge.programs import ProgramJudge
 from reports import Finding, Report
 from reports.model import Verdict
 
-__all__ = ["Fault", "FaultError", "SkipError", "Trial", "judge"]
+__all__ = ["REFERENCE", "Fault", "FaultError", "SkipError", "Trial", "judge"]
+
+# What stands for the executor in check 5, which runs none.
+REFERENCE = "reference"
 
 
 def judge(trial: Trial, panel: Panel) -> Report:
@@ -34,10 +39,13 @@ def judge(trial: Trial, panel: Panel) -> Report:
     report = Report(executor_names=panel.names)
     for name, outcome in outcomes.items():
         _count(report, trial, bench, name, outcome)
-    agreeing = [name for name, outcome in outcomes.items() if outcome.verdict is Verdict.PASSED]
+    found: dict[str, Finding] = {}
     for executor in panel.executors:
-        faults = outcomes[executor.name].faults
-        report.add_findings([_finding(bench, executor, fault, agreeing) for fault in faults])
+        for fault in outcomes[executor.name].faults:
+            finding = _finding(bench, executor, fault, outcomes)
+            first = found.setdefault(finding.signature, finding)
+            found[finding.signature] = replace(first, also_on=first.also_on | {executor.name})
+    report.add_findings([*found.values(), *_against_sources(trial, report)])
     return report
 
 
@@ -62,16 +70,24 @@ def _count(
     )
     if trial.must_decide:
         for output, each in zip(bench.output_names, outcome.verdicts, strict=True):
-            is_decided = each in (Verdict.PASSED, Verdict.FAILED)
+            is_decided = each is Verdict.FAILED or (each is Verdict.PASSED and trial.is_telling)
             report.decided[f"{output} of {trial.group}", name] += is_decided
 
 
 def _finding(
-    bench: ProgramJudge | LaunchJudge, executor: Executor, fault: Fault, agreeing: Sequence[str]
+    bench: ProgramJudge | LaunchJudge,
+    executor: Executor,
+    fault: Fault,
+    outcomes: Mapping[str, Outcome],
 ) -> Finding:
     function, inputs, settings = bench.case()
     if isinstance(executor, DeviceExecutor):
         settings = {"target": executor.device.target.name, **settings}
+        if fault.stage == back_end(executor.device.backend.language):
+            # The emulator and a GPU share a back end, but either may itself be at fault.
+            fault = replace(fault, site=f"{fault.site} on {executor.device.name.partition(':')[0]}")
+    if isinstance(bench, LaunchJudge) and bench.needs_reference(fault):
+        settings["has_reference"] = True
     return Finding(
         **vars(fault),
         executor=executor.name,
@@ -79,5 +95,25 @@ def _finding(
         inputs=inputs,
         origin=bench.trial.origin,
         settings=settings,
-        agreeing=tuple(agreeing),
+        agreeing=tuple(name for name, each in outcomes.items() if each.verdict is Verdict.PASSED),
+        is_generated=not bench.trial.must_decide,
     )
+
+
+def _against_sources(trial: Trial, report: Report) -> Iterator[Finding]:
+    """Check 5, up to the first transform that fails it."""
+    for derivation in trial.derivations:
+        inputs = derivation.source_inputs(trial.inputs)
+        outcome = transforms.check(derivation, inputs)
+        report.transforms[outcome.verdict] += 1
+        for fault in outcome.faults:
+            yield Finding(
+                **{**vars(fault), "site": fault.cause},
+                executor=REFERENCE,
+                program=derivation.source,
+                inputs=inputs,
+                origin=trial.origin,
+                settings={"transform": asdict(derivation.transform)},
+                is_generated=not trial.must_decide,
+            )
+            return

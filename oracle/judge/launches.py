@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from accy.ir import AccyError, Array, Format, Kernel, Port, Program, Shape, Target, Type, as_format
 from accy.passes.pipeline import DEFAULT
-from accy.runtime.device import Device
+from accy.passes.plan import Plan
 from accy.runtime.interp import InterpreterDevice, SanitizedDevice
 from accy.tracing import as_number
 from oracle.executors import DeviceExecutor, Executor
+from oracle.judge.blame import Suspect, place
+from oracle.judge.causes import Model, explain
+from oracle.judge.comparison import Comparison, any_failed
 from oracle.judge.interpreter import interpret
-from oracle.judge.mismatches import Comparison, Label, Scene
+from oracle.judge.mismatches import Label, Scene, describe
 from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
+    AUTHOR,
     RUNNING,
     TOO_WIDE,
     Fault,
@@ -27,17 +31,19 @@ from oracle.judge.outcomes import (
     Outcome,
     SkipError,
     Trial,
-    back_end,
     blaming,
 )
-from oracle.judge.stages import first_wrong, latest, lowered
+from oracle.judge.provenance import part
+from oracle.judge.stages import latest, lowered
 from oracle.truth import Enclosure, evaluate
 from oracle.truth.enclosure import is_nan
 from properties import Launch
 from reports.model import Cell, Verdict
 
-_AUTHOR = "the kernel itself"
 _NOT_FIXED = "it has no reference, and some of its bits may differ from one executor to the next"
+
+# By position, what a buffer holds on the interpreter, and what it may hold elsewhere.
+_Results: TypeAlias = Mapping[int, tuple[Array, Enclosure]]
 
 
 class LaunchJudge:
@@ -47,7 +53,7 @@ class LaunchJudge:
         self.what = f"kernel {launch.name}"
         self.arguments = launch.arguments(trial.inputs)
         self.output_names = [launch.kernel.param_names[position] for position in launch.outputs]
-        self._interpreted: dict[Target, dict[int, tuple[Array, Enclosure]] | FaultError] = {}
+        self._interpreted: dict[Target, _Results | FaultError] = {}
         devices = (each.device for each in executors if isinstance(each, DeviceExecutor))
         self._sanitized = [each.target for each in devices if isinstance(each, SanitizedDevice)]
 
@@ -61,70 +67,83 @@ class LaunchJudge:
         names = "grid", "block", "shared_bytes", "outputs"
         return launch.kernel, inputs, {name: getattr(launch, name) for name in names}
 
+    def needs_reference(self, fault: Fault) -> bool:
+        """Whether the fault would not show without the reference, which no case can hold."""
+        is_compared = fault.kind == "wrong_value" and self.launch.reference is not None
+        return is_compared and AGAINST_INTERPRETER not in fault.detail
+
     def outcome(self, executor: Executor) -> Outcome:
         if not isinstance(executor, DeviceExecutor):
             raise SkipError("it runs programs, not kernels")
-        device = executor.device
-        interpreted = self._interpret(device.target)
+        device, kernel = executor.device, self.launch.kernel
+        interpreted = self._sanitize(device.target)
         if isinstance(interpreted, FaultError):
-            raise self._rejection(executor, interpreted)
+            fault = self._rejection(executor, interpreted)
+            raise FaultError(replace(fault, site=f"{fault.cause} in {self.what}"))
         try:
             if type(device) is InterpreterDevice and executor.pipeline is DEFAULT:
                 observed = {position: values for position, (values, _) in interpreted.items()}
             else:
-                observed = self._run(executor, "")
-            outcome = self._compare(device, observed, interpreted)
+                observed = self._run(executor)
+            if kernel.math and executor.pipeline is not DEFAULT:
+                # Another pipeline may spend the freedoms in another way.
+                kernel = _lowered(executor, self.launch).kernel
+                with blaming("", self.what):
+                    interpreted = self._interpret(kernel, device.target)
+            outcome = self._compare(kernel, device.target, observed, interpreted)
         except FaultError as error:
             outcome = Outcome([Verdict.FAILED] * len(self.output_names), [error.fault])
-        if all(fault.stage == _AUTHOR for fault in outcome.faults):
+        if not outcome.faults:
             return outcome
+        suspects = [Suspect(fault, self.launch) for fault in outcome.faults]
+        is_wrong = functools.partial(self._is_wrong, interpreted)
+        faults = place(executor, self.launch, suspects, is_wrong, self.trial.guard)
+        return replace(outcome, faults=faults)
+
+    def _is_wrong(self, interpreted: _Results, plan: Program | Plan) -> bool:
+        assert isinstance(plan, Plan)
+        (step,) = plan.launches
+        if self.launch.math and not step.expanded:
+            return False
+        seen = self._interpret(latest(step), plan.target)
+        return any_failed([Comparison(interpreted[at][1], x) for at, (x, _) in seen.items()])
+
+    def _interpret(self, kernel: Kernel, target: Target) -> _Results:
         launch = self.launch
+        return interpret(
+            kernel,
+            target,
+            grid=launch.grid,
+            block=launch.block,
+            args=self.arguments,
+            shared_bytes=launch.shared_bytes,
+        )
 
-        def is_wrong(plan: Any) -> bool:
-            seen = interpret(
-                latest(plan.launches[0]),
-                device.target,
-                grid=launch.grid,
-                block=launch.block,
-                args=self.arguments,
-                shared_bytes=launch.shared_bytes,
-            )
-            return any(Comparison(interpreted[at][1], x).failed for at, (x, _) in seen.items())
-
-        stage = first_wrong(executor, launch, is_wrong, self.trial.guard)
-        return replace(outcome, faults=[replace(each, stage=stage) for each in outcome.faults])
-
-    def _interpret(self, target: Target) -> dict[int, tuple[Array, Enclosure]] | FaultError:
-        launch = self.launch
+    def _sanitize(self, target: Target) -> _Results | FaultError:
         if target not in self._interpreted:
             try:
-                with blaming(_AUTHOR, self.what), _skipping_unsupported():
-                    self._interpreted[target] = interpret(
-                        launch.kernel,
-                        target,
-                        grid=launch.grid,
-                        block=launch.block,
-                        args=self.arguments,
-                        shared_bytes=launch.shared_bytes,
-                    )
+                with blaming(AUTHOR, self.what), _skipping_unsupported():
+                    self._interpreted[target] = self._interpret(self.launch.kernel, target)
             except FaultError as error:
                 self._interpreted[target] = error
         return self._interpreted[target]
 
-    def _rejection(self, executor: DeviceExecutor, error: FaultError) -> Exception:
+    def _rejection(self, executor: DeviceExecutor, error: FaultError) -> Fault:
         """A kernel that the interpreter rejects could corrupt a native device, or never end."""
-        if type(executor.device) is InterpreterDevice:
-            return error
-        if isinstance(executor.device, SanitizedDevice):
-            self._run(executor, _AUTHOR)
-            return error
-        is_reported = any(isinstance(self._interpret(each), FaultError) for each in self._sanitized)
-        return SkipError("the sanitizer rejects the kernel") if is_reported else error
+        if not isinstance(executor.device, SanitizedDevice):
+            if any(isinstance(self._sanitize(each), FaultError) for each in self._sanitized):
+                raise SkipError("the sanitizer rejects the kernel")
+        elif type(executor.device) is not InterpreterDevice:
+            try:
+                self._run(executor)
+            except FaultError as own:
+                return replace(own.fault, stage=AUTHOR)
+        return error.fault
 
-    def _run(self, executor: DeviceExecutor, stage: str) -> dict[int, Array]:
+    def _run(self, executor: DeviceExecutor) -> dict[int, Array]:
         launch, device = self.launch, executor.device
         args = launch.arguments(self.trial.inputs)
-        with self.trial.guard(executor.name, RUNNING), blaming(stage, self.what):
+        with self.trial.guard(executor.name, RUNNING), blaming("", self.what):
             with _skipping_unsupported():
                 code = _lowered(executor, launch).lowered
             assert code is not None
@@ -133,35 +152,51 @@ class LaunchJudge:
         return {position: arg for position, arg in enumerate(args) if isinstance(arg, np.ndarray)}
 
     def _compare(
-        self,
-        device: Device,
-        observed: dict[int, Array],
-        interpreted: dict[int, tuple[Array, Enclosure]],
+        self, kernel: Kernel, target: Target, observed: dict[int, Array], interpreted: _Results
     ) -> Outcome:
         """Every buffer must be the interpreter's, and the outputs what the reference says."""
-        faults, verdicts = [], {}
+
+        def predict(position: int, variant: Kernel) -> Enclosure:
+            return self._interpret(variant, target)[position][1]
+
+        faults: list[Fault] = []
+        verdicts = {}
         for position, (_, allowed) in interpreted.items():
             twin = Comparison(allowed, observed[position], self.arguments[position])
             verdicts[position] = twin.verdict
-            if twin.failed:
-                stage = back_end(device.backend.language)
-                faults.append(self._fault(twin, position, stage, AGAINST_INTERPRETER))
+            if twin.failed and not faults:
+                model = Model(kernel, functools.partial(predict, position))
+                faults.append(self._fault(twin, position, model, AGAINST_INTERPRETER))
         for position, allowed in zip(self.launch.outputs, self._truth, strict=False):
             truth = Comparison(allowed, observed[position], self.arguments[position])
             if verdicts[position] is not Verdict.FAILED:
                 verdicts[position] = truth.verdict
-                faults += [self._fault(truth, position, _AUTHOR)] if truth.failed else []
+                if truth.failed and not faults:
+                    fault = self._fault(truth, position, self._model(position))
+                    faults.append(replace(fault, stage=AUTHOR, site=f"wrong value in {self.what}"))
         reason = TOO_WIDE if self._truth else _NOT_FIXED
         return Outcome([verdicts[position] for position in self.launch.outputs], faults, reason)
 
-    def _fault(self, comparison: Comparison, position: int, stage: str, detail: str = "") -> Fault:
+    def _fault(
+        self, wrong: Comparison, position: int, model: Model | None, remark: str = ""
+    ) -> Fault:
         launch = self.launch
         _, arrays, _ = self.case()
         labels = [Label(n, x.shape) for n, x in zip(launch.kernel.param_names, arrays, strict=True)]
         read = [each for each in range(len(arrays)) if each not in launch.outputs] or [position]
         inputs, input_labels = [arrays[each] for each in read], [labels[each] for each in read]
         scene = Scene(self.what, None, inputs, input_labels, labels)
-        return comparison.fault(scene, position, stage, detail)
+        return describe(wrong, scene, position, explain(wrong, model), remark)
+
+    def _model(self, position: int) -> Model | None:
+        """The reference of one output, unless that is a function, which cannot be varied."""
+        launch = self.launch
+        if not isinstance(launch.reference, Program):
+            return None
+        graph = part(launch.reference, launch.outputs.index(position))
+        shaped = functools.partial(_reshaped, self.arguments[position].shape)
+        granted = graph.with_math(graph.math | launch.math | self.trial.allow)
+        return Model(granted, lambda variant: self._evaluate(variant)[0].map(shaped))
 
     @functools.cached_property
     def _truth(self) -> list[Enclosure]:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from accy.ir import AccyError, Array, Freedoms, Program
 from properties import Launch
+from properties.transforms import Derivation
 from reports.findings import Mismatch
 from reports.model import Cell, Verdict
 
@@ -18,10 +19,12 @@ from reports.model import Cell, Verdict
 Guard: TypeAlias = Callable[[str, str], AbstractContextManager[object]]
 RUNNING = "running"
 
+AUTHOR = "the kernel itself"
+
 AGAINST_INTERPRETER = "The interpreter gives the expected bits for the same kernel and inputs."
 TOO_WIDE = "the contract allows too wide a range for some elements"
 
-_SANITIZER_CAUSES = {
+_CAUSES = {
     "race": "data race",
     "out_of_bounds": "access out of bounds",
     "misaligned": "misaligned access",
@@ -29,6 +32,8 @@ _SANITIZER_CAUSES = {
     "divergent_barrier": "divergent barrier",
     "assertion": "failed assertion",
     "timeout": "endless loop",
+    "crash": "the process died",
+    "hang": "it did not finish",
 }
 _BACK_ENDS = {"llvm": "cpu back end", "ptx": "ptx back end", "kernel": "interp back end"}
 _FRAMES_SHOWN = 3
@@ -39,7 +44,8 @@ class Trial:
     """A program or launch on one set of inputs.
 
     It is counted under `group`. `cells`, if given, are what each output covers. `allow` and `ulps`
-    are granted to every executor. A user's own program `must_decide` each of its outputs.
+    are granted to every executor. A user's own program `must_decide` each of its outputs,
+    on inputs that can see something. `derivations` are the transforms that led to the program.
     """
 
     function: Program | Launch
@@ -50,6 +56,8 @@ class Trial:
     allow: Freedoms = frozenset()
     ulps: Mapping[str, float] = field(default_factory=dict)
     must_decide: bool = False
+    is_telling: bool = True
+    derivations: tuple[Derivation, ...] = ()
     guard: Guard = lambda executor, phase: nullcontext()
 
 
@@ -63,6 +71,8 @@ class Fault:
     what: str
     detail: str = ""
     mismatch: Mismatch | None = None
+    site: str = ""
+    allowed_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,9 +120,15 @@ def blaming(stage: str, what: str) -> Iterator[None]:
         raise FaultError(_fault(error, stage, what)) from error
 
 
+def stopped(kind: str, stage: str, what: str, detail: str) -> Fault:
+    """The fault of a run that the sanitizer, a crash or the clock put an end to."""
+    return Fault(kind, stage, _CAUSES[kind], what, detail)
+
+
 def _fault(error: Exception, stage: str, what: str) -> Fault:
-    if isinstance(error, AccyError) and error.kind in _SANITIZER_CAUSES:
-        return Fault(error.kind, stage, _SANITIZER_CAUSES[error.kind], what, str(error))
+    if isinstance(error, AccyError) and error.kind in _CAUSES:
+        is_placed = error.source is not None and f" at {error.source}" in error.message
+        return stopped(error.kind, stage, what, error.message if is_placed else str(error))
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name != "require"]
     label = error.kind if isinstance(error, AccyError) else type(error).__name__
     places = [

@@ -6,21 +6,26 @@ The fourth check, on exact inputs, is the first one given small integers.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from accy.ir import Array, Port, Program, Target, Type, as_format
+from accy.ir import Array, Program
 from accy.passes.pipeline import DEFAULT
-from accy.passes.plan import Plan, Slot
-from accy.runtime.executable import POISON, Capture, Executable, Record
+from accy.passes.plan import Plan
+from accy.runtime.executable import Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
 from accy.tensor import dlpack
 from oracle.executors import DeviceExecutor, Executor
-from oracle.judge.interpreter import interpret
-from oracle.judge.mismatches import Comparison, Label, Scene
+from oracle.judge import records
+from oracle.judge.blame import Suspect, place
+from oracle.judge.causes import Model, explain
+from oracle.judge.comparison import Comparison, any_failed, compare
+from oracle.judge.mismatches import Label, Scene, describe
 from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
     RUNNING,
@@ -29,14 +34,19 @@ from oracle.judge.outcomes import (
     FaultError,
     Outcome,
     Trial,
-    back_end,
     blaming,
 )
-from oracle.judge.provenance import cell, cone
-from oracle.judge.stages import first_wrong, unlowered
+from oracle.judge.provenance import cell, cone, part
+from oracle.judge.stages import unlowered
 from oracle.truth import Enclosure, evaluate
 from oracle.truth.enclosure import bits_of, is_nan
+from reports.findings import Cause
 from reports.model import Cell, Verdict
+
+# Each costs experiments, and a program's wrong outputs seldom have so many different causes.
+_MOST_EXPLAINED = 4
+
+_Run: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 class ProgramJudge:
@@ -71,165 +81,198 @@ class ProgramJudge:
         truth = self._truth(executor, self.program, self.trial.inputs)
         if isinstance(executor, DeviceExecutor):
             return self._on_device(executor, truth)
-        with self.trial.guard(executor.name, RUNNING), blaming(executor.name, self.scene.what):
-            returned = executor.run(self.program, self.trial.inputs)
-            outputs = [_as_array(x) for x, _ in zip(returned, truth, strict=True)]
-        self._require_types(executor, outputs)
-        whole = list(map(Comparison, truth, outputs))
-        return Outcome(
-            [each.verdict for each in whole], _faults(whole, self.scene, executor.name), TOO_WIDE
-        )
+        try:
+            with self.trial.guard(executor.name, RUNNING):
+                whole = list(map(Comparison, truth, self._run(executor, self.trial.inputs)))
+        except FaultError as error:
+            fault = replace(error.fault, stage=executor.name, site=error.fault.cause)
+            return Outcome([Verdict.FAILED] * len(truth), [fault])
+        faults = [each.fault for each in self._end_to_end(executor, whole)]
+        # Nothing can be seen inside such an executor, so a fault is known by how it looks.
+        sites = [f.what if f.cause == Cause.UNKNOWN else f.cause for f in faults]
+        faults = [
+            replace(f, stage=executor.name, site=s) for f, s in zip(faults, sites, strict=True)
+        ]
+        return Outcome([each.verdict for each in whole], faults, TOO_WIDE)
+
+    def _run(self, executor: Executor, inputs: Sequence[Array]) -> list[Array]:
+        ports = self.program.outputs
+        with blaming(executor.name, self.scene.what):
+            returned = executor.run(self.program, inputs)
+            outputs = [_as_array(x) for x, _ in zip(returned, ports, strict=True)]
+        for port, x in zip(ports, outputs, strict=True):
+            if (x.dtype, x.shape) != (port.format.dtype, port.shape):
+                cause = "wrong shape" if x.dtype == port.format.dtype else "wrong format"
+                detail = f"The result is {x.dtype}{list(x.shape)}, but must be {port}."
+                raise FaultError(Fault("wrong_type", executor.name, cause, self.scene.what, detail))
+        return outputs
 
     def _on_device(self, executor: DeviceExecutor, truth: list[Enclosure]) -> Outcome:
-        executable = None
+        unexplained = None
         try:
-            with self.trial.guard(executor.name, RUNNING), blaming("", "running"):
-                executable = executor.compile(self.program)
-                capture = executable.capture(self.trial.inputs)
-            outcome = self._checked(executor, truth, executable, capture)
+            with self.trial.guard(executor.name, RUNNING):
+                with blaming("", "compiling"):
+                    executable = executor.compile(self.program)
+                with blaming("", "running"):
+                    capture = executable.capture(self.trial.inputs)
+            whole = compare(truth, capture.outputs)
+            outcome, suspects = self._by_kernel(executor, executable.plan, capture, whole)
+            if not suspects and any_failed(whole):
+                suspects, unexplained = self._end_to_end(executor, whole), whole
         except FaultError as error:
-            outcome = Outcome([Verdict.FAILED] * len(truth), [error.fault])
-            capture = None
-        if not outcome.faults:
+            outcome = Outcome([Verdict.FAILED] * len(truth))
+            suspects = [Suspect(error.fault, self.program)]
+        if not suspects:
             return outcome
-        is_whole = all(fault.stage == "whole" for fault in outcome.faults)
+        is_wrong = partial(self._is_wrong, executor, unexplained)
+        faults = place(executor, self.program, suspects, is_wrong, self.trial.guard)
+        return replace(outcome, faults=faults)
 
-        def is_wrong(value: Program | Plan) -> bool:
-            if isinstance(value, Program):
-                if not (is_whole and capture):
-                    return False
-                allowed = self._truth(executor, value, self.trial.inputs)
-                return not any(each.failed for each in _comparisons(allowed, capture.outputs))
-            device = InterpreterDevice(executor.device.target)
-            seen = Executable(self.program, unlowered(value), device).capture(self.trial.inputs)
-            found = _comparisons(truth, seen.outputs)
-            for record in seen.launches:
-                found += self._against_graph(executor, record)
-            return any(each.failed for each in found)
-
-        stage = first_wrong(executor, self.program, is_wrong, self.trial.guard)
-        return replace(outcome, faults=[replace(each, stage=stage) for each in outcome.faults])
-
-    def _checked(
-        self,
-        executor: DeviceExecutor,
-        truth: list[Enclosure],
-        executable: Executable,
-        capture: Capture,
-    ) -> Outcome:
-        whole = _comparisons(truth, capture.outputs)
+    def _by_kernel(
+        self, executor: DeviceExecutor, plan: Plan, capture: Capture, whole: Sequence[Comparison]
+    ) -> tuple[Outcome, list[Suspect]]:
         verdicts = [each.verdict for each in whole]
         # A lone kernel has just been judged on the inputs that it received.
         is_judged = len(capture.launches) == 1 and set(verdicts) <= {Verdict.PASSED}
-        faults: list[Fault] = []
-        doubtful = []
+        suspects, doubtful = [], []
         for record in capture.launches:
             own = [] if is_judged else self._against_graph(executor, record)
             twin = self._against_interpreter(executor, record)
             if any(each.verdict is not Verdict.PASSED for each in own):
                 doubtful.append(f"{TOO_WIDE} of a {record.launch.schedule} kernel")
-            if any(each.failed for each in (*own, *twin)):
-                found = self._kernel_faults(executor, executable.plan, capture, record, own, twin)
-                faults += [fault for fault, _ in found]
-                for _, output in found:
-                    for position in range(len(verdicts)) if output is None else [output]:
-                        verdicts[position] = Verdict.FAILED
+            if any_failed(own) or any_failed(twin):
+                own = own or self._against_graph(executor, record)
+                scene, outputs = self._scene(plan, capture, record)
+                suspects.append(self._in_kernel(executor, record, scene, own, twin))
+                for at, output in enumerate(outputs):
+                    if any_failed([own[at], *twin[at : at + 1]]):
+                        for position in range(len(verdicts)) if output is None else [output]:
+                            verdicts[position] = Verdict.FAILED
         if capture.launches and not doubtful:
             verdicts = [v if v is Verdict.FAILED else Verdict.PASSED for v in verdicts]
-        faults = faults or _faults(whole, self.scene, "whole")
-        return Outcome(verdicts, faults, next(iter(doubtful), TOO_WIDE))
+        explained = itertools.islice(itertools.chain(*suspects), _MOST_EXPLAINED)
+        return Outcome(verdicts, reason=next(iter(doubtful), TOO_WIDE)), list(explained)
+
+    def _is_wrong(
+        self,
+        executor: DeviceExecutor,
+        unexplained: Sequence[Comparison] | None,
+        value: Program | Plan,
+    ) -> bool:
+        """A graph is wrong if it allows a forbidden result that no kernel accounts for."""
+        inputs = self.trial.inputs
+        if isinstance(value, Program):
+            if unexplained is None:
+                return False
+            pairs = zip(self._truth(executor, value, inputs), unexplained, strict=True)
+            return any(
+                each.failed and not Comparison(allowed, each.observed).failed
+                for allowed, each in pairs
+            )
+        plan = unlowered(value)
+        seen = Executable(self.program, plan, InterpreterDevice(plan.target)).capture(inputs)
+        if any_failed(compare(self._truth(executor, self.program, inputs), seen.outputs)):
+            return True
+        sources = dict(zip(plan.launches, value.launches, strict=True))
+        for record in (replace(each, launch=sources[each.launch]) for each in seen.launches):
+            if any_failed(self._against_graph(executor, record)):
+                return True
+            if record.launch.expanded:
+                _, allowed = records.on_interpreter(record, record.launch.kernel, plan.target)
+                if any_failed(compare(allowed, record.outputs)):
+                    return True
+        return False
 
     def _truth(
         self, executor: Executor, graph: Program, inputs: Sequence[Array]
     ) -> list[Enclosure]:
         allow = self.program.math | self.trial.allow | executor.freedoms
         ulps = {**self.trial.ulps, **executor.ulps}
-        what = None if graph is self.program else (graph, _digest(inputs))
-        key = what, allow, tuple(ulps.items())
+        is_given = graph is self.program and inputs is self.trial.inputs
+        key = None if is_given else (graph, _digest(inputs)), allow, tuple(ulps.items())
         if key not in self._truths:
             self._truths[key] = evaluate(graph, inputs, allow=allow, ulps=ulps)
         return self._truths[key]
 
     def _against_graph(self, executor: Executor, record: Record) -> list[Comparison]:
-        truth = self._truth(executor, record.launch.graph, record.inputs)
-        return _comparisons(truth, record.outputs)
+        return compare(self._truth(executor, record.launch.graph, record.inputs), record.outputs)
 
     def _against_interpreter(self, executor: DeviceExecutor, record: Record) -> list[Comparison]:
         """Nothing, where the record is the interpreter's or plainly the same as it."""
         launch, target = record.launch, executor.device.target
-        key = (
-            launch.kernel,
-            target,
-            launch.grid,
-            launch.block,
-            launch.scalars,
-            _digest(record.inputs),
-        )
+        shape = launch.grid, launch.block, launch.scalars
+        key = launch.kernel, target, shape, _digest(record.inputs)
         if type(executor.device) is InterpreterDevice and executor.pipeline is DEFAULT:
             self._interpreted[key] = record.outputs
         if key in self._interpreted and all(map(_same, self._interpreted[key], record.outputs)):
             return []
         if key not in self._allowed:
-            with blaming("schedule", "running"):
-                self._interpreted[key], self._allowed[key] = _interpret(record, target)
+            with blaming("", "running"):
+                found = records.on_interpreter(record, launch.kernel, target)
+            self._interpreted[key], self._allowed[key] = found
             return self._against_interpreter(executor, record)
-        return _comparisons(self._allowed[key], record.outputs)
+        return compare(self._allowed[key], record.outputs)
 
-    def _kernel_faults(
+    def _scene(
+        self, plan: Plan, capture: Capture, record: Record
+    ) -> tuple[Scene, list[int | None]]:
+        """A launch in the program's own names, and which of its outputs each result is, if any."""
+        launch, graph = record.launch, record.launch.graph
+        inputs = records.positions(launch.reads, record.inputs, plan.inputs, self.trial.inputs)
+        outputs = records.positions(launch.writes, record.outputs, plan.outputs, capture.outputs)
+        labels = (
+            records.labels(launch.name, graph.inputs, inputs, self.scene.input_labels),
+            records.labels(launch.name, graph.outputs, outputs, self.scene.output_labels),
+        )
+        return Scene(f"a {launch.schedule} kernel", graph, record.inputs, *labels), outputs
+
+    def _end_to_end(self, executor: Executor, whole: Sequence[Comparison]) -> list[Suspect]:
+        wrong = [output for output, each in enumerate(whole) if each.failed][:_MOST_EXPLAINED]
+        run = partial(self._run, executor)
+        return [self._suspect(executor, self.scene, i, whole[i], run) for i in wrong]
+
+    def _in_kernel(
         self,
         executor: DeviceExecutor,
-        plan: Plan,
-        capture: Capture,
         record: Record,
+        scene: Scene,
         own: Sequence[Comparison],
         twin: Sequence[Comparison],
-    ) -> list[tuple[Fault, int | None]]:
-        """Each wrong output's fault, and which of the program's outputs it is, if any."""
-        launch, graph = record.launch, record.launch.graph
-        inputs = _positions(launch.reads, record.inputs, plan.inputs, self.trial.inputs)
-        outputs = _positions(launch.writes, record.outputs, plan.outputs, capture.outputs)
-        scene = Scene(
-            f"a {launch.schedule} kernel",
-            graph,
-            record.inputs,
-            _labels(launch.name, graph.inputs, inputs, self.scene.input_labels),
-            _labels(launch.name, graph.outputs, outputs, self.scene.output_labels),
-        )
-        own = own or self._against_graph(executor, record)
-        faults = []
-        for position, truth in enumerate(own):
-            if twin and twin[position].failed:
-                stage = back_end(executor.device.backend.language)
-                shown, detail = (
-                    (truth, "") if truth.failed else (twin[position], AGAINST_INTERPRETER)
-                )
-                faults.append((shown.fault(scene, position, stage, detail), outputs[position]))
-            elif truth.failed:
-                faults.append((truth.fault(scene, position, "kernel"), outputs[position]))
-        return faults
+    ) -> Iterator[Suspect]:
+        def predict(output: int, kernel: Any) -> Enclosure:
+            return records.on_interpreter(record, kernel, executor.device.target)[1][output]
 
-    def _require_types(self, executor: Executor, outputs: Sequence[Array]) -> None:
-        for port, x in zip(self.program.outputs, outputs, strict=True):
-            if (x.dtype, x.shape) != (port.format.dtype, port.shape):
-                cause = "wrong shape" if x.dtype == port.format.dtype else "wrong format"
-                detail = f"The result is {x.dtype}{list(x.shape)}, but must be {port}."
-                raise FaultError(Fault("wrong_type", executor.name, cause, self.scene.what, detail))
+        for output, truth in enumerate(own):
+            if truth.failed:
+                run = partial(records.alone, record, executor.device)
+                yield self._suspect(executor, scene, output, truth, run)
+            elif twin and twin[output].failed:
+                why = explain(twin[output], Model(record.launch.kernel, partial(predict, output)))
+                fault = describe(twin[output], scene, output, why, AGAINST_INTERPRETER)
+                yield Suspect(fault, part(record.launch.graph, output), record.inputs)
+
+    def _suspect(
+        self, executor: Executor, scene: Scene, output: int, wrong: Comparison, run: _Run
+    ) -> Suspect:
+        """For an output outside its enclosure. `run` computes the scene from other inputs."""
+        assert scene.graph is not None
+        graph, ulps = part(scene.graph, output), {**self.trial.ulps, **executor.ulps}
+        granted = graph.with_math(self.program.math | self.trial.allow | executor.freedoms)
+
+        def mirrored() -> Comparison:
+            inputs = [np.array(np.flip(x)) for x in scene.inputs]
+            with self.trial.guard(executor.name, "probing"), blaming("", "running"):
+                observed = run(inputs)[output]
+            return Comparison(evaluate(granted, inputs, ulps=ulps)[0], observed)
+
+        model = Model(granted, lambda variant: evaluate(variant, scene.inputs, ulps=ulps)[0])
+        fault = describe(wrong, scene, output, explain(wrong, model, mirrored))
+        return Suspect(fault, graph, scene.inputs)
 
 
 def _as_array(x: Any) -> Array:
     is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
     return dlpack.view(x) if is_foreign else np.asarray(x)
-
-
-def _comparisons(expected: Sequence[Enclosure], outputs: Sequence[Array]) -> list[Comparison]:
-    return [
-        Comparison(each, x, np.full(x.itemsize, POISON, np.uint8).view(x.dtype).reshape(()))
-        for each, x in zip(expected, outputs, strict=True)
-    ]
-
-
-def _faults(comparisons: Sequence[Comparison], scene: Scene, stage: str) -> list[Fault]:
-    return [each.fault(scene, i, stage) for i, each in enumerate(comparisons) if each.failed]
 
 
 def _digest(arrays: Sequence[Array]) -> bytes:
@@ -241,36 +284,3 @@ def _same(a: Array, b: Array) -> bool:
     if a.tobytes() == b.tobytes():
         return True
     return bool(((bits_of(a) == bits_of(b)) | (is_nan(a) & is_nan(b))).all())
-
-
-def _interpret(record: Record, target: Target) -> tuple[list[Array], list[Enclosure]]:
-    launch = record.launch
-    outputs: list[Array | Type] = [Type(as_format(x.dtype), x.shape) for x in record.outputs]
-    if launch.updates:
-        outputs[0] = record.inputs[0].reshape(outputs[0].shape)
-    workspace = [np.zeros(slot.count, slot.format.dtype) for slot in launch.workspace]
-    args = [*record.inputs, *outputs, *workspace, *launch.scalars]
-    results = interpret(launch.kernel, target, grid=launch.grid, block=launch.block, args=args)
-    written = [results[len(record.inputs) + position] for position in range(len(outputs))]
-    return [values for values, _ in written], [allowed for _, allowed in written]
-
-
-def _positions(
-    slots: Sequence[Slot], held: Sequence[Array], ports: Sequence[Slot], ends: Sequence[Array]
-) -> list[int | None]:
-    """Which port each slot is. A port's buffer may serve for other values too, hence the bytes."""
-    return [
-        ports.index(slot)
-        if slot in ports and x.tobytes() == ends[ports.index(slot)].tobytes()
-        else None
-        for slot, x in zip(slots, held, strict=True)
-    ]
-
-
-def _labels(
-    kernel: str, ports: Sequence[Port], positions: Sequence[int | None], known: Sequence[Label]
-) -> list[Label]:
-    return [
-        Label(f"{kernel}.{port.name}", port.shape) if position is None else known[position]
-        for port, position in zip(ports, positions, strict=True)
-    ]

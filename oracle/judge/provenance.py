@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import ELEMENTWISE, Op, Program, Shape, Var, other_axes
+from accy.ir import ELEMENTWISE, Op, Program, Region, Shape, Var, other_axes
 from reports.model import Cell
 
 Index: TypeAlias = tuple[int, ...]
@@ -22,6 +22,12 @@ def cone(program: Program, output: int) -> list[Op]:
             needed.update(op.operands)
             ops.append(op)
     return ops[::-1]
+
+
+def part(program: Program, output: int) -> Program:
+    """The program of that one output, with all the same inputs."""
+    body = Region(program.body.params, tuple(cone(program, output)), (program.body.yields[output],))
+    return Program.of(program.name, body, program.math)
 
 
 def cell(op: Op) -> Cell:

@@ -17,7 +17,7 @@ from accy.passes.pipeline import Context, Pipeline
 from accy.passes.plan import Plan, map_steps
 from accy.tracing import Trace, inline
 from oracle.executors import DeviceExecutor
-from oracle.judge.outcomes import FaultError, Guard, back_end, blaming
+from oracle.judge.outcomes import Fault, FaultError, Guard, back_end, blaming
 from properties import Launch
 
 _FIRST_FOR_KERNELS = "spend"
@@ -28,8 +28,12 @@ def first_wrong(
     function: Program | Launch,
     is_wrong: Callable[[Program | Plan], bool],
     guard: Guard,
-) -> str:
-    """The first stage that raises, or gives something malformed or wrong; or else the back end."""
+) -> tuple[str, Fault | None]:
+    """The first stage whose output is wrong, or else the back end.
+
+    With it comes what was raised, if the stage did not finish, or its output is malformed, or the
+    sanitizer rejects that.
+    """
     device = executor.device
     context, last = Context(device.target, device.backend), back_end(device.backend.language)
     pipeline, value = _start(executor, function)
@@ -42,21 +46,29 @@ def first_wrong(
                 value = stage(value, context)
                 before, judged = judged, _meaning(value)
                 if not _is_same(before, judged) and is_wrong(judged):
-                    return name
-        except FaultError:
-            return name
-    return last
+                    return name, None
+        except FaultError as error:
+            return name, error.fault
+    return last, None
 
 
 def lowered(executor: DeviceExecutor, launch: Launch) -> steps.Launch:
     """An authored kernel after the executor's last stages."""
-    pipeline, plan = _start(executor, launch)
-    done: Plan = pipeline(plan, Context(executor.device.target, executor.device.backend))
-    return done.launches[0]
+    return kernels(executor, launch, list(executor.pipeline)[-1])[0]
+
+
+def kernels(
+    executor: DeviceExecutor, function: Program | Launch, through: str = "expand"
+) -> list[steps.Launch]:
+    pipeline, start = _start(executor, function)
+    plan: Plan = pipeline.through(through)(
+        start, Context(executor.device.target, executor.device.backend)
+    )
+    return plan.launches
 
 
 def latest(step: steps.Launch) -> Kernel:
-    """The kernel as far as it has been lowered, with no freedom left for the interpreter to take."""
+    """The kernel as far as it has been lowered, with no freedom left to spend."""
     return replace(step.expanded or step.kernel, math=frozenset())
 
 
@@ -64,8 +76,9 @@ def unlowered(plan: Plan) -> Plan:
     """`plan` with its latest kernels in place of any code, so that the interpreter can run it."""
 
     def change(step: steps.Step) -> steps.Step:
-        is_launch = isinstance(step, steps.Launch)
-        return replace(step, kernel=latest(step), lowered=None) if is_launch else step
+        if isinstance(step, steps.Launch):
+            return replace(step, kernel=latest(step), lowered=None)
+        return step
 
     return replace(plan, steps=map_steps(plan.steps, change))
 

@@ -19,7 +19,7 @@ from oracle.truth.enclosure import meet
 from oracle.truth.reals import around, over_reals, true_tangents
 from oracle.truth.rounding import unit_roundoff
 from properties import choose_inputs, values
-from properties.transforms import Derivation
+from properties.transforms import Derivation, Transform
 from reports.model import Verdict
 
 _WHAT = "the transformed program"
@@ -70,9 +70,19 @@ def check(derivation: Derivation, inputs: Sequence[Array]) -> Outcome:
     with np.errstate(all="ignore"):
         for claim in _CLAIMS[name](derivation, program, inputs):
             if claim.is_wrong:
-                return Outcome([Verdict.FAILED], [claim.fault(name)])
+                faults = _forward_faults(derivation, inputs) or [claim.fault(name)]
+                return Outcome([Verdict.FAILED], faults)
             is_decided &= claim.is_decided
     return Outcome([Verdict.PASSED if is_decided else Verdict.INCONCLUSIVE], reason=_UNDECIDED)
+
+
+def _forward_faults(derivation: Derivation, inputs: Sequence[Array]) -> Sequence[Fault]:
+    """A gradient is forward mode and then a transposition, so a wrong `jvp` comes first."""
+    if derivation.transform.name != "grad":
+        return ()
+    return check(
+        Derivation(derivation.source, Transform("jvp", derivation.transform.fixed)), inputs
+    ).faults
 
 
 def _is_narrow(x: Enclosure) -> Array:
@@ -82,6 +92,8 @@ def _is_narrow(x: Enclosure) -> Array:
 
 
 def _shown(x: Enclosure, at: tuple[int, ...]) -> str:
+    if x.format is f64 and x.lo[at] == -x.hi[at] and _is_narrow(x)[at]:
+        return "0"
     lo, hi = (
         f"{end[at].item():.9g}" if x.format.is_float else str(end[at]) for end in (x.lo, x.hi)
     )
@@ -120,13 +132,15 @@ def _vmap(derivation: Derivation, program: Program, inputs: Sequence[Array]) -> 
 def _jvp(derivation: Derivation, program: Program, inputs: Sequence[Array]) -> _Claims:
     source, varying = derivation.source, derivation.varying
     tangents = dict(zip(varying, _directions([source.inputs[i] for i in varying]), strict=True))
-    given = over_reals(program, [*inputs, *tangents.values()])
-    for port, value, true in zip(source.outputs, given, over_reals(source, inputs), strict=False):
+    results = over_reals(program, [*inputs, *tangents.values()])
+    for port, value, true in zip(source.outputs, results, over_reals(source, inputs), strict=False):
         yield _Claim("wrong value beside a derivative", port.name, value, true)
     slopes = true_tangents(source, inputs, [tangents.get(i) for i in range(len(inputs))])
-    for position, tangent in zip(derivation.float_outputs, given[len(slopes) :], strict=True):
+    for position, tangent in zip(derivation.float_outputs, results[len(slopes) :], strict=True):
         subject = f"The tangent of {source.outputs[position].name}"
-        yield _Claim("wrong derivative", subject, tangent, slopes[position])
+        # Zero times an infinite slope is NaN in a program, and zero in dual numbers.
+        given = tangent.or_unknown(tangent.may_be_nan)
+        yield _Claim("wrong derivative", subject, given, slopes[position])
 
 
 def _grad(derivation: Derivation, program: Program, inputs: Sequence[Array]) -> _Claims:

@@ -11,7 +11,7 @@ from properties.ops.operands import inviting
 from properties.programs.grower import Grower, Step
 
 _COMMON = ("add", "sub", "mul", "div", "maximum")
-_FOR_POSITIVES = ("sqrt", "rsqrt", "log", "log2", "log1p", "pow")
+FOR_POSITIVES = ("sqrt", "rsqrt", "log", "log2", "log1p", "pow")
 
 
 def _weight(row: ScalarOp) -> float:
@@ -25,7 +25,7 @@ def _other_operand(grower: Grower, x: Node) -> Operand:
 def scalar_op(grower: Grower, x: Node) -> Node:
     rows = [row for row in SCALAR_OPS.values() if x.format in row.formats and not row.kernel_only]
     row = grower.weighted(rows, list(map(_weight, rows)))
-    if row.name in _FOR_POSITIVES and grower.chance(0.9):
+    if row.name in FOR_POSITIVES and grower.chance(0.9):
         return apply(row.name, abs(x) + 0.5, *[x] * (row.arity - 1))
     operands = [x, *(_other_operand(grower, x) for _ in range(row.arity - 1))]
     is_directed = row.rounds and x.format.is_float and grower.chance(0.05)

@@ -44,6 +44,7 @@ class Recipe:
     steps: tuple[Step, ...]
     math: Freedoms
     transforms: tuple[Name, ...]
+    fixed_share: float
     kinds: tuple[str, ...]
     seed: int
 
@@ -87,6 +88,14 @@ class Grower(Chooser):
         yield
         self._depth -= 1
         self.tensors = outer
+
+    @contextmanager
+    def only(self, x: Node) -> Iterator[None]:
+        """Steps in here see no other tensor. Those that they add stay."""
+        others, self.tensors = self.tensors, [self._use(x)]
+        yield
+        others += self.tensors
+        self.tensors = others
 
     def fits(self, shape: Shape) -> bool:
         """Whether `shape` is small enough, even with its empty axes reduced away."""

@@ -14,8 +14,10 @@ from accy.tensor.positional import Node
 from properties.inputs import INPUT_KINDS
 from properties.programs import movement, sums
 from properties.programs.grower import Grower
+from properties.transforms import Name
 
 Kinds: TypeAlias = tuple[tuple[str, ...], ...]
+Chains: TypeAlias = tuple[tuple[Name, ...], ...]
 
 _SCALED, _EXACT, _SPECIAL = ("scaled",), ("small_integers",), ("one_special", "edges")
 _OTHER = tuple(kind for kind in INPUT_KINDS if kind not in _SCALED + _EXACT + _SPECIAL)
@@ -29,13 +31,16 @@ _FOR_LONG_SUMS = (("positive", "sparse"), _EXACT, _SPECIAL + _OTHER)
 class Opening:
     """At most `most_steps` follow it.
 
-    Its program is also granted one of `freedoms`, and has inputs of one kind from each of `kinds`.
+    Its program is also granted one of `freedoms`, goes through one chain of `transforms`, and has
+    inputs of one kind from each of `kinds`.
     """
 
     start: Callable[[Grower], Node]
     most_steps: int
     kinds: Kinds = _EVERY_SORT
     freedoms: tuple[str, ...] = ("strict",)
+    transforms: Chains = ((),)
+    fixed_share: float = 0.3  # of the inputs, which a transform leaves alone
 
 
 def _input(grower: Grower, *shape: int, format: Format | None = None) -> Node:
@@ -171,7 +176,12 @@ def collisions(grower: Grower) -> Node:
     return grower.builder.scatter(x, indices, updates, op=grower.combiner(format))
 
 
-ANY = Opening(any_tensor, 9)
+_SINGLE: Chains = (("grad",), ("jvp",), ("vmap",))
+_COMPOSED: Chains = (
+    *(("grad", "vmap"), ("vmap", "grad"), ("grad", "jvp"), ("grad", "grad")),
+    *(("jvp", "vmap"), ("vmap", "vmap"), ("jvp", "grad")),
+)
+ANY = Opening(any_tensor, 9, transforms=(*[()] * 32, *_SINGLE * 4, *_COMPOSED))
 _USUAL = (
     Opening(wide, 5),
     Opening(crossed, 4),

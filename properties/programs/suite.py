@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from hypothesis import strategies as st
@@ -16,10 +17,10 @@ from properties.inputs import choose_inputs
 from properties.programs import calls, elementwise, loops, lures, movement, sums
 from properties.programs.grower import Grower, Recipe
 from properties.programs.openings import AIMED, ANY, Opening
+from properties.programs.rules import RULES
 from properties.transforms import Derivation, Name, Transform
 
 BATCHES = 48
-_FREE, _AIMED = 3, 2  # programs in a batch
 
 _SMALL = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17)
 _AROUND_WIDTHS = tuple(width + step for width in (32, 64, 128, 256, 1024) for step in (-1, 0, 1))
@@ -28,12 +29,6 @@ _FORMATS = (*FORMATS.values(), *[f32] * 12, i32, i32, f16, f16, bf16)
 _MOVING_FORMATS = (*FLOATS, *[f32] * 12, f64)
 _MATH = (*["strict"] * 24, *["fast"] * 6, *FREEDOMS, ",".join(FREEDOMS))
 
-_SINGLE: tuple[tuple[Name, ...], ...] = (("grad",), ("grad",), ("jvp",), ("vmap",), ("vmap",))
-_COMPOSED: tuple[tuple[Name, ...], ...] = (
-    *(("grad", "vmap"), ("vmap", "grad"), ("grad", "jvp"), ("grad", "grad")),
-    *(("jvp", "vmap"), ("vmap", "vmap"), ("jvp", "grad")),
-)
-_TRANSFORMS = (*[()] * 28, *_SINGLE * 4, *_COMPOSED)
 _STEPS = mostly(
     elementwise.STEPS, (*lures.STEPS, *movement.STEPS, *sums.STEPS, *loops.STEPS, *calls.STEPS)
 )
@@ -41,12 +36,12 @@ _STEPS = mostly(
 
 @st.composite
 def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
-    transforms = draw(st.sampled_from(_TRANSFORMS)) if opening is ANY else ()
-    is_differentiated = bool({"jvp", "grad"} & {*transforms})
-    first = draw(st.sampled_from(_MOVING_FORMATS if is_differentiated else _FORMATS))
-    math = draw(st.sampled_from(_MATH)), draw(st.sampled_from(opening.freedoms))
+    transforms = draw(st.sampled_from(opening.transforms))
+    needs_floats = opening in RULES or bool({"jvp", "grad"} & {*transforms})
+    first = draw(st.sampled_from(_MOVING_FORMATS if needs_floats else _FORMATS))
+    freedoms = draw(st.sampled_from(_MATH)), draw(st.sampled_from(opening.freedoms))
     # Each transform multiplies the ops, or the elements.
-    most_steps = opening.most_steps // (1 + len(transforms)) + bool(transforms)
+    most_steps = math.ceil(opening.most_steps / (1 + len(transforms)))
     return Recipe(
         opening=opening.start,
         formats=(first, draw(st.sampled_from(_FORMATS))),
@@ -54,8 +49,9 @@ def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
         most_elements=draw(st.sampled_from((40, 200) if transforms else (300, 600, 2_200, 4_400))),
         size=draw(st.sampled_from(range(most_steps // 3, most_steps + 1))),
         steps=draw(_STEPS),
-        math=as_freedoms(",".join(math)),
+        math=as_freedoms(",".join(freedoms)),
         transforms=transforms,
+        fixed_share=opening.fixed_share,
         kinds=draw(st.tuples(*map(st.sampled_from, opening.kinds))),
         seed=draw(seeds),
     )
@@ -70,8 +66,8 @@ def _source(recipe: Recipe) -> Program:
     return prune(grower.builder.finish((*results, *intermediates), math=recipe.math))
 
 
-def _derived(chooser: Chooser, source: Program, name: Name) -> Derivation | None:
-    fixed = [port.name for port in chooser.shuffled(source.inputs)[1:] if chooser.chance(0.3)]
+def _derived(chooser: Chooser, source: Program, name: Name, share: float) -> Derivation | None:
+    fixed = [port.name for port in chooser.shuffled(source.inputs)[1:] if chooser.chance(share)]
     size = chooser.pick((1, 2, 3, 3, 5)) if name == "vmap" else 1
     names: tuple[Name, ...] = (name, "jvp") if name == "grad" else (name,)
     transforms = [Transform(each, kept, size) for each in names for kept in (tuple(fixed), ())]
@@ -85,7 +81,7 @@ def _case(recipe: Recipe) -> Case:
     # A transform that raises leaves its source to be run. The judge meets the same exception.
     with contextlib.suppress(Exception):
         for name in recipe.transforms:
-            if derivation := _derived(chooser, program, name):
+            if derivation := _derived(chooser, program, name, recipe.fixed_share):
                 derivations.append(derivation)
                 program = derivation.program
     inputs = choose_inputs(program, seed=recipe.seed, kinds=recipe.kinds)
@@ -100,7 +96,7 @@ programs = (
 
 
 def cases(seed: int, batch: int) -> Iterator[Case]:
-    turns = range(batch * _AIMED, (batch + 1) * _AIMED)
-    openings = [*[ANY] * _FREE, *(AIMED[turn % len(AIMED)] for turn in turns)]
+    aimed = (AIMED[turn % len(AIMED)] for turn in (2 * batch, 2 * batch + 1))
+    openings = ANY, ANY, ANY, *aimed, RULES[batch % len(RULES)]
     (recipes,) = generate(st.tuples(*map(_recipes, openings)), 1, "programs", seed, batch)
     return map(_case, recipes)

@@ -6,6 +6,8 @@ import pytest
 import accy
 import oracle
 from accy import kernel as k
+from oracle.executors import Panel
+from oracle.judge import Trial, judge
 from reports import write
 from reports.model import Tally
 
@@ -37,15 +39,14 @@ def test_a_launch_with_no_reference_is_judged_against_the_interpreter():
 
 def test_a_race_is_a_finding_and_the_kernel_is_not_run_natively(tmp_path):
     report = oracle.check(reversal(barrier=False), on=EVERYWHERE, inputs=[X, X])
-    assert {(each.kind, each.executor) for each in report.findings} == {
-        ("race", "interp"),
-        ("race", "emu"),
-    }
-    assert all("test_launches.py" in each.detail for each in report.findings)
+    assert [(each.kind, each.executors) for each in report.findings] == [
+        ("race", ("interp", "emu"))
+    ]
+    assert "test_launches.py" in report.findings[0].detail
     assert report.executors["cpu"] == Tally(skipped=1)
     write(report, tmp_path)
     case = tmp_path / "cases" / report.findings[0].signature
-    assert accy.load(case / "program.accy") == reversal(barrier=False).kernel
+    assert accy.load(case / "program.accy") == report.findings[0].program
 
 
 @pytest.mark.parametrize("on", [["cpu"], ["cpu", "interp"]])
@@ -53,7 +54,7 @@ def test_the_sanitizer_guards_native_code_whatever_the_executors(on, monkeypatch
     cpu = accy.device("cpu")
     monkeypatch.setattr(cpu, "run", lambda *args, **options: pytest.fail("it ran natively"))
     launch = reversal(args=[X[:8], X, 40])
-    report = oracle.check(launch, on=[cpu, *on[1:]])
+    report = judge(Trial(launch, (), "tests", "tests"), Panel.of([cpu, *on[1:]]))
     assert [each.kind for each in report.findings] == ["out_of_bounds"]
 
 

@@ -10,7 +10,7 @@ import oracle
 from accy.passes.pipeline import DEFAULT
 from accy.tracing import rewrite
 from oracle import DeviceExecutor
-from oracle.judge import programs
+from oracle.judge import programs, records
 from reports.model import Cell, Tally
 from tests.oracle.damaged import with_code_changed
 
@@ -56,8 +56,8 @@ def test_a_wrong_pass_is_seen_against_the_truth():
         "cpu",
         "simplify",
     )
-    assert finding.program == ADD
-    assert [x.tobytes() for x in finding.inputs] == [A.tobytes(), B.tobytes()]
+    assert [op.name for op in finding.program.body.ops] == ["add"]
+    assert (finding.mismatch.total, [x.size for x in finding.inputs]) == (40, [1, 1])
 
 
 def test_a_back_end_that_stays_inside_the_enclosure_is_seen_against_the_interpreter():
@@ -74,6 +74,12 @@ def test_a_deep_program_is_conclusive_only_kernel_by_kernel():
     report = oracle.check(DEEP, subject=accy.compile(DEEP), inputs=DEEP_INPUTS)
     assert (report.ok, report.findings) == (False, [])
     assert report.executors == {"subject": Tally(inconclusive=1)}
+
+
+def test_passing_on_zeros_alone_is_not_conclusive():
+    report = oracle.check(DEEP, subject=accy.compile(DEEP))
+    assert report.executors["subject"].passed
+    assert (report.ok, report.findings) == (False, [])
 
 
 def test_a_wrong_kernel_deep_in_a_program_is_seen_on_its_own_inputs():
@@ -110,7 +116,7 @@ def test_interp_and_emu_share_the_interpreters_and_the_references_work(monkeypat
         return real(graph, *args, **options)
 
     monkeypatch.setattr(programs, "evaluate", evaluate)
-    monkeypatch.setattr(programs, "interpret", lambda *args, **options: pytest.fail("run again"))
+    monkeypatch.setattr(records, "interpret", lambda *args, **options: pytest.fail("run again"))
     assert oracle.check(DEEP, on=("interp", "emu"), inputs=DEEP_INPUTS).ok
     assert len(evaluated) == 1 + 8
 

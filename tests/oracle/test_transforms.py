@@ -54,7 +54,7 @@ def test_a_rounded_constant_in_a_rule_is_no_fault(format):
     assert not found.faults
 
 
-def test_a_tie_that_is_not_shared_is_found_and_shown():
+def test_a_tie_that_is_not_shared_is_the_fault_of_forward_mode():
     def largest(x):
         return (x * 2).max("i")
 
@@ -64,8 +64,7 @@ def test_a_tie_that_is_not_shared_is_found_and_shown():
     assert outcome("grad", largest, [1, 3, 3]).verdict is Verdict.PASSED
     with mock.patch.dict(TANGENTS, reduce=whole_shares):
         found = fault("grad", largest, [1, 3, 3])
-    assert (found.stage, found.cause) == ("grad", "wrong derivative")
-    assert found.detail.startswith("The gradient in x at [1] is ")
+    assert (found.stage, found.cause) == ("jvp", "wrong derivative")
 
 
 def test_the_lowest_value_of_a_format_without_infinity_keeps_its_gradient():
@@ -84,7 +83,9 @@ def test_a_gradient_that_forgets_clamping_is_found():
     ids = np.array([0, 7], i32.dtype)
     assert outcome("grad", lookup, X, ids).verdict is Verdict.PASSED
     with mock.patch.dict(COTANGENTS, gather=dropping):
-        assert "in x at [2]" in fault("grad", lookup, X, ids).detail
+        found = fault("grad", lookup, X, ids)
+    assert found.stage == "grad"
+    assert found.detail.startswith("The gradient in x at [2] is 0 in the transformed program, but")
 
 
 def test_a_batch_that_is_summed_along_the_wrong_axis_is_found():
@@ -105,6 +106,10 @@ def test_a_rule_that_raises_is_a_fault_of_its_transform():
 
 def test_where_there_is_no_derivative_nothing_is_decided():
     assert outcome("grad", accy.sqrt, [0, 1]).verdict is Verdict.INCONCLUSIVE
+
+
+def test_a_zero_tangent_times_an_infinite_slope_is_no_fault():
+    assert not outcome("jvp", lambda x: accy.sqrt(accy.select(x < 0, x, 0)), X).faults
 
 
 def test_generated_transforms_have_no_fault_and_most_are_decided():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from accy.ir import ELEMENTWISE, FLOATS, FORMATS, ROUNDINGS, SCALAR_OPS, Program, verify
+from oracle.truth import evaluate, is_conclusive
 from properties import SUITES, Cell
 from properties.values import to_bits
 
@@ -67,3 +68,16 @@ def test_small_formats_are_exhaustive(cell, count):
 def test_lengths_fall_on_both_sides_of_the_vector_and_warp_widths():
     lengths = {port.shape[0] for case in all_cases() for port in case.function.inputs}
     assert {1, 15, 16, 17, 31, 32, 33} <= lengths
+
+
+def test_each_cell_under_a_freedom_is_decided_by_some_inputs():
+    decided = {
+        cell
+        for case in all_cases()
+        if case.math
+        for cell, output in zip(
+            case.cells, evaluate(case.function, case.inputs[-1].arrays), strict=True
+        )
+        if is_conclusive(output).all()
+    }
+    assert decided == cells_of(lambda case: case.math)

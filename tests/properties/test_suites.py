@@ -12,6 +12,7 @@ import numpy as np
 
 import accy
 from accy.ir import ELEMENTWISE, FORMATS, FREEDOMS, OPS, WARP, verify
+from accy.tensor.transforms.tangents import TANGENTS
 from properties import SUITES, Launch
 from properties.programs.reach import SCHEDULES, schedules
 
@@ -94,6 +95,16 @@ def test_a_longer_run_of_programs_reaches_every_scalar_op():
         if not wanted:
             break
     assert wanted == set()
+
+
+def test_programs_differentiate_every_op_that_has_a_rule():
+    sources = [
+        each.source
+        for case in default_run("programs")
+        for each in case.derivations
+        if each.transform.name == "grad"
+    ]
+    assert {op.name for each in sources for op in each.body.walk()} >= set(TANGENTS)
 
 
 def test_programs_are_long_and_a_tenth_are_large():

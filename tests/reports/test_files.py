@@ -35,7 +35,7 @@ def test_a_case_holds_its_program_and_inputs(tmp_path):
 
 
 def test_a_second_run_replaces_only_what_accy_wrote(tmp_path):
-    fixed, annotated = flushed(), flushed(executor="emu")
+    fixed, annotated = flushed(), flushed(site="another")
     write(report(fixed, annotated), tmp_path)
     cases = tmp_path / "cases"
     shutil.copytree(cases / fixed.signature, cases / "my-copy")

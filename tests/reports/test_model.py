@@ -28,12 +28,12 @@ def test_a_value_is_spelled_exactly_with_its_bits(format, bits, value, spelled):
 def test_a_signature_depends_on_the_fault_and_not_on_the_case():
     other_case = flushed(inputs=(np.zeros(4096, np.float32),), origin="elsewhere", mismatch=None)
     assert flushed().signature == other_case.signature
-    for field in ("kind", "executor", "stage", "cause", "what"):
+    for field in ("stage", "site"):
         assert flushed(**{field: "other"}).signature != flushed().signature
 
 
 def test_a_signature_is_a_plain_folder_name_whatever_a_kernel_is_called():
-    signature = flushed(what="../<é>" + "x" * 300).signature
+    signature = flushed(site="../<é>" + "x" * 300).signature
     assert set(signature) <= set("abcdefghijklmnopqrstuvwxyz0123456789-")
     assert len(signature) < 64
 

@@ -17,7 +17,7 @@ def test_a_finding_reads_at_a_glance():
         "input file[7] 0x1p-130 (7.34683969e-40) 0x00080000",
         "expected result[7] 0x1p-130 (7.34683969e-40) 0x0008 interp and emu agree",
         "observed result[7] 0x0p+0 (0) 0x0000 8 ULP away",
-        "stage cpu back end",
+        "stage cpu back end (the kernel is right on the interpreter)",
     ]
 
 
@@ -44,6 +44,9 @@ def test_an_empty_cell_is_visible():
     assert "3 passed, 0 inconclusive, 0 skipped, 1 empty, 0 failed" in lines
     assert "add +_" in lines
     assert "+_ f16 add rounding down" in lines
+    sample = words(report(cells=cells, required=frozenset({CELL, missed}), is_sample=True))
+    assert "3 passed, 0 inconclusive, 0 skipped, 1 empty, 0 failed" in sample
+    assert "add +_" not in sample
 
 
 def test_what_did_not_run_is_counted_with_its_reason():

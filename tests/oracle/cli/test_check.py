@@ -48,12 +48,13 @@ def test_damaged_ptx_is_shown_with_its_values_and_bits_and_can_be_replayed(run, 
         "input b[0] 0x1p-2 (0.25) 0x3e800000",
         "expected result[0] 0x1.cp+0 (1.75) 0x3fe00000 interp agrees",
         "observed result[0] 0x1.4p+0 (1.25) 0x3fa00000 4,194,304 ULP away",
-        "stage ptx back end",
+        "stage ptx back end (the kernel is right on the interpreter)",
     ]
     (command,) = (line for line in result.lines if line.startswith("replay accy"))
     replayed = run(*shlex.split(command)[2:])
     assert replayed.status == 1
-    assert replayed.lines[1:3] == result.lines[1:3]
+    assert replayed.lines[0] == "FAIL f32 add on subtracting: wrong value 1 of 1 elements"
+    assert "reduced to 1 op and 2 input elements, from 1 and 202" in result.lines
     assert Path("accy-report", result.report["findings"][0]["case"], "inputs.npz").exists()
 
 

@@ -1,0 +1,67 @@
+"""The arguments of `accy show`, `accy sweep` and `accy doctor`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from oracle.cli.options import JobsOption, MathOption, SeedOption, TargetOption, cores
+
+
+class Stage(StrEnum):
+    GRAPH = "graph"
+    PLAN = "plan"
+    KERNEL = "kernel"
+    LLVM = "llvm"
+    ASM = "asm"
+    PTX = "ptx"
+
+
+def show(
+    path: Annotated[str, Argument(metavar="PATH", help="A .py or .accy file, or FILE::NAME.")],
+    stage: Annotated[Stage, Option(help="What to print.")] = Stage.GRAPH,
+    freedoms: MathOption = None,
+    target: TargetOption = None,
+) -> None:
+    """Print a program or kernel at one stage of compiling."""
+    from oracle.cli.show import text
+
+    print(text(path, stage, freedoms, target).rstrip("\n"))
+
+
+def sweep(
+    op: Annotated[str, Argument(metavar="OP", help="A scalar op, such as exp.")],
+    dtype: Annotated[str, Option(metavar="FORMAT", help="Its operands' format.")] = "f32",
+    on: Annotated[str, Option(metavar="NAME", help="The device.")] = "cpu",
+    cases: Annotated[
+        int | None,
+        Option(
+            "--cases",
+            "--samples",
+            min=1,
+            metavar="N",
+            help="Inputs to try. Default: all, up to 2^32 of them, and else a million.",
+        ),
+    ] = None,
+    rounding: Annotated[str, Option(metavar="MODE", help="The rounding mode.")] = "nearest_even",
+    freedoms: MathOption = None,
+    seed: SeedOption = 0,
+    jobs: JobsOption = None,
+) -> None:
+    """Measure the error of one op over all or many inputs."""
+    from oracle.cli.sweep import run
+
+    raise typer.Exit(
+        run(op, dtype, on, cases, rounding, freedoms or "strict", seed, jobs or cores())
+    )
+
+
+def doctor() -> None:
+    """Say which executors work here, and what to install for the others."""
+    from oracle.cli.doctor import run
+
+    raise typer.Exit(run())
+
+
+COMMANDS = (show, sweep, doctor)

@@ -1,0 +1,48 @@
+"""The arguments of the commands that work on saved cases and reports."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from oracle.cli.options import TIMEOUT, TargetOption, TimeoutOption, names, seconds
+
+CaseArgument = Annotated[Path, Argument(metavar="CASE", help="A folder in a report's cases/.")]
+CaseOnOption = Annotated[
+    list[str] | None, Option("--on", metavar="NAMES", help="Executors. Default: the case's own.")
+]
+
+
+def replay(
+    case: CaseArgument,
+    on: CaseOnOption = None,
+    target: TargetOption = None,
+    timeout: TimeoutOption = None,
+) -> None:
+    """Judge a saved case again."""
+    from oracle.cli.replay import Request, replay
+
+    raise typer.Exit(replay(Request(case, names(on), target, timeout or TIMEOUT)))
+
+
+def reduce(
+    case: CaseArgument,
+    on: CaseOnOption = None,
+    target: TargetOption = None,
+    timeout: TimeoutOption = None,
+    budget: Annotated[
+        float | None, Option(parser=seconds, metavar="TIME", help="How long to try. Default: 2m.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder for it. Default: CASE-reduced.")
+    ] = None,
+) -> None:
+    """Shrink a saved case while it fails in the same way."""
+    from oracle.cli.replay import Request, reduce
+
+    request = Request(case, names(on), target, timeout or TIMEOUT)
+    raise typer.Exit(reduce(request, budget or 120, out))
+
+
+COMMANDS = (replay, reduce)

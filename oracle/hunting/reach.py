@@ -1,0 +1,102 @@
+"""Which of the suites' cases a fault changes. The others need no judging: they are as without it.
+
+A worker keeps the cases of a default run, and what each sound stage makes of them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from accy.ir import Program
+from accy.passes.pipeline import DEFAULT, Context
+from accy.passes.plan import Plan
+from oracle.executors import DeviceExecutor
+from oracle.judge import Trial
+from oracle.judge.stages import lowered
+from oracle.units import SuiteUnit
+from properties import SUITES, Launch
+from properties.faults import PlantedFault
+
+_STAGES = list(DEFAULT)
+_KERNEL_STAGES = _STAGES[_STAGES.index("spend") :]
+
+sound_executor = functools.cache(DeviceExecutor)
+
+
+class Specimen:
+    """A program or launch, with a trial for each of its sets of inputs."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.trials = trials
+        self._sound: dict[tuple[str, int], Any] = {}
+
+    def is_changed(self, fault: PlantedFault, faulty: DeviceExecutor) -> bool:
+        function = self.trials[0].function
+        try:
+            if fault.is_in_transform:
+                return self._is_derived_otherwise(fault)
+            if isinstance(function, Launch):
+                return self._is_lowered_otherwise(function, fault, faulty)
+            position = _STAGES.index(fault.stage)
+            before, after = (self._after(fault.device, n) for n in (position, position + 1))
+            given = faulty.pipeline[fault.stage](before, _context(faulty))
+            return _outline(given) != _outline(after)
+        except Exception:
+            # The judge will meet it again, and say whose it is.
+            return True
+
+    def _is_derived_otherwise(self, fault: PlantedFault) -> bool:
+        sound = [(each, each.program) for each in self.trials[0].derivations]
+        with fault.applied():
+            return any(replace(each).program != program for each, program in sound)
+
+    def _is_lowered_otherwise(
+        self, launch: Launch, fault: PlantedFault, faulty: DeviceExecutor
+    ) -> bool:
+        if fault.stage not in _KERNEL_STAGES:
+            return False
+        key = fault.device, len(_STAGES)
+        if key not in self._sound:
+            self._sound[key] = lowered(sound_executor(fault.device), launch).code
+        return bool(lowered(faulty, launch).code != self._sound[key])
+
+    def _after(self, device: str, count: int) -> Any:
+        """What the first `count` sound stages give."""
+        if count and (device, count) not in self._sound:
+            stage, before = DEFAULT[_STAGES[count - 1]], self._after(device, count - 1)
+            self._sound[device, count] = stage(before, _context(sound_executor(device)))
+        return self._sound[device, count] if count else self.trials[0].function
+
+
+def specimens(unit: SuiteUnit) -> list[Specimen]:
+    return _kept(unit) if is_default(unit) else _made(unit)
+
+
+def is_default(unit: SuiteUnit) -> bool:
+    return unit.batch < SUITES[unit.suite].batches
+
+
+def _made(unit: SuiteUnit) -> list[Specimen]:
+    runs = itertools.groupby(unit.trials(), lambda trial: id(trial.function))
+    return [Specimen(list(trials)) for _, trials in runs]
+
+
+_kept = functools.cache(_made)
+
+
+def _context(executor: DeviceExecutor) -> Context:
+    return Context(executor.device.target, executor.device.backend)
+
+
+def _outline(value: Any) -> object:
+    """Equal for two results of a stage only if the later stages treat them alike."""
+    if isinstance(value, Plan):
+        return str(value), [
+            (step.code if step.lowered else step.expanded or step.kernel, step.scalars)
+            for step in value.launches
+        ]
+    return value if isinstance(value, Program) else str(value)

@@ -1,0 +1,120 @@
+"""Placing a fault: in a stage, and at a site there. The two make its signature."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from accy.ir import Array, Kernel, Op, Program
+from accy.passes.plan import Plan
+from accy.runtime.interp import InterpreterDevice
+from oracle.executors import DeviceExecutor
+from oracle.judge import probes
+from oracle.judge.outcomes import AUTHOR, Fault, FaultError, Guard, back_end, blaming
+from oracle.judge.probes import Probe
+from oracle.judge.provenance import cell
+from oracle.judge.stages import first_wrong, kernels, latest
+from oracle.truth import evaluate
+from properties import Launch
+from reports.findings import Cause
+
+_EXPAND, _SCHEDULE = "expand", "schedule"
+_INTERPRETER = back_end(InterpreterDevice.backend.language)
+# A fault with one of these causes shows in many ops, so the cause is its site.
+_PERVASIVE = frozenset(Cause) - {Cause.UNKNOWN, *Cause.incidental()}
+
+_INSTRUMENTS: weakref.WeakKeyDictionary[DeviceExecutor, DeviceExecutor]
+_INSTRUMENTS = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A fault not yet placed. `part` gave the wrong value from `inputs`, if that is known."""
+
+    fault: Fault
+    part: Program | Launch
+    inputs: Sequence[Array] = ()
+
+
+def place(
+    executor: DeviceExecutor,
+    function: Program | Launch,
+    suspects: Sequence[Suspect],
+    is_wrong: Callable[[Program | Plan], bool],
+    guard: Guard,
+) -> list[Fault]:
+    """Each suspect's fault in the first stage whose output `is_wrong`, if not in its author's."""
+    stage, symptom = AUTHOR, None
+    if any(each.fault.stage != AUTHOR for each in suspects):
+        stage, symptom = first_wrong(executor, function, is_wrong, guard)
+    faults = []
+    for suspect in suspects:
+        fault = suspect.fault
+        if fault.stage != AUTHOR:
+            fault = replace(fault, stage=stage, site=symptom.cause if symptom else "")
+        if fault.kind == "wrong_value":
+            with suppress(FaultError), guard(executor.name, "probing"):
+                fault = _probed(executor, replace(suspect, fault=fault))
+        elif stage == back_end(executor.device.backend.language):
+            fault = replace(fault, site=fault.kind)
+        faults.append(fault)
+    return faults
+
+
+def _probed(executor: DeviceExecutor, suspect: Suspect) -> Fault:
+    fault, own = suspect.fault, back_end(executor.device.backend.language)
+    if fault.stage not in (AUTHOR, _SCHEDULE, _EXPAND, own):
+        return fault
+    with blaming("", "compiling"):
+        steps = kernels(executor, suspect.part)
+    # The search ran kernels on the interpreter, which expands some ops itself, and may be wrong.
+    if executor not in _INSTRUMENTS:
+        _INSTRUMENTS[executor] = DeviceExecutor(InterpreterDevice(executor.device.target))
+    instrument, written = _INSTRUMENTS[executor], _ops([step.kernel for step in steps])
+    found = probes.first_failing(instrument, written)
+    if not found and fault.stage == _SCHEDULE:
+        found = _failing_here(instrument, suspect)
+    if found:
+        stage = _EXPAND if found[0].is_elementary else _INTERPRETER
+        return _at(replace(fault, stage=stage), *found)
+    if fault.stage in (AUTHOR, _SCHEDULE):
+        return fault
+    ops = written if fault.stage == _EXPAND else _ops([latest(step) for step in steps])
+    if found := probes.first_failing(executor, ops):
+        return _at(fault, *found)
+    return replace(fault, site=fault.cause if fault.cause in _PERVASIVE else "")
+
+
+def _ops(kernels: Sequence[Kernel]) -> list[Op]:
+    return [op for kernel in kernels for op in kernel.body.walk()]
+
+
+def _at(fault: Fault, probe: Probe, cause: Cause) -> Fault:
+    if probe == probes.COPY:
+        site, alone = "load and store", "A kernel that only copies"
+    else:
+        site = cause.value if cause in _PERVASIVE else probe.name
+        alone = f"{cell(probe.program(1).body.ops[0])} alone"
+    remarks = (
+        [fault.detail] if alone.startswith(fault.what) else [fault.detail, f"{alone} fails too."]
+    )
+    return replace(fault, site=site, detail="\n".join(filter(None, remarks)))
+
+
+def _failing_here(executor: DeviceExecutor, suspect: Suspect) -> tuple[Probe, Cause] | None:
+    """An expansion may be wrong at only a few operands, so it is given those of this case."""
+    for probe, operands in _elementary_calls(suspect):
+        if operands[0].size and (cause := probes.failure(executor, probe, operands)):
+            return probe, cause
+    return None
+
+
+def _elementary_calls(suspect: Suspect) -> Iterator[tuple[Probe, list[Array]]]:
+    graph = suspect.part
+    if isinstance(graph, Program):
+        for op in graph.body.ops:
+            if probes.is_probed(op) and Probe.of(op).is_elementary:
+                feeding = Program.of(graph.name, replace(graph.body, yields=op.operands))
+                yield Probe.of(op), [x.lo for x in evaluate(feeding, suspect.inputs)]

@@ -1,0 +1,162 @@
+"""Why an output is wrong. A cause is named only if committing it gives what was observed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from accy.ir import FREEDOMS, AccyError, Array, Kernel, Op, Program, Var
+from accy.tracing import Rule, Trace, rewrite
+from oracle.judge import variants
+from oracle.judge.comparison import Comparison
+from oracle.judge.outcomes import FaultError
+from oracle.truth import Enclosure
+from oracle.truth.enclosure import bits_of, is_nan
+from reports.findings import Cause
+
+_FREEDOM_CAUSES = {"flush": Cause.FLUSH, "contract": Cause.CONTRACTION, "excess": Cause.EXCESS}
+
+
+@dataclass(frozen=True)
+class Model:
+    """What says how an output should be: a graph by the reference, or a kernel on the interpreter.
+
+    `predict` gives the output's enclosure for `function`, or for a variant of it.
+    """
+
+    function: Program | Kernel
+    predict: Callable[[Any], Enclosure]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`allowed_by` are the freedoms that together would have allowed the result."""
+
+    cause: Cause
+    allowed_by: tuple[str, ...] = ()
+    detail: str = ""
+
+
+def explain(
+    wrong: Comparison, model: Model | None, mirrored: Callable[[], Comparison] | None = None
+) -> Explanation:
+    """`model` gave what `wrong` expects. `mirrored` runs again with every input reversed."""
+    tail = _tail(wrong.judgement.failed)
+    last, extent = f"the last {tail:,}" if tail > 1 else "the last", wrong.observed.shape[-1:]
+    only_tail = f"Only the tail is wrong: {last} of {extent[0]:,} in a row." if tail else ""
+    if _is_unwritten(wrong):
+        return Explanation(Cause.UNWRITTEN, detail=only_tail)
+    cause = model and _by_variant(wrong, model)
+    freedoms = _allowing(wrong, model, cause) if model else ()
+    if model and not cause:
+        cause = _by_freedom(wrong, model, freedoms)
+    if not cause and tail and _stays_in_tail(wrong, tail, mirrored):
+        return Explanation(Cause.TAIL, freedoms, only_tail)
+    return Explanation(cause or _by_sight(wrong), freedoms)
+
+
+def _is_unwritten(wrong: Comparison) -> bool:
+    if wrong.before is None or wrong.expected.format.bits == 1:
+        return False
+    failed = wrong.judgement.failed
+    before = np.broadcast_to(wrong.before, failed.shape)[failed]
+    return bool((bits_of(wrong.observed[failed]) == bits_of(before)).all())
+
+
+def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
+    """The first variant that allows every element, and settles those that were wrong."""
+    for cause, rule in variants.rules(model.function):
+        # A variant may be ill-typed, or lead a kernel out of bounds.
+        with suppress(AccyError):
+            applied = _Counting(rule)
+            variant = rewrite(model.function, applied)
+            if applied.count:
+                found = Comparison(model.predict(variant), wrong.observed)
+                if not found.failed and found.judgement.passed[wrong.judgement.failed].all():
+                    return cause
+    return None
+
+
+@dataclass
+class _Counting:
+    rule: Rule
+    count: int = 0
+
+    def __call__(self, trace: Trace, op: Op) -> Sequence[Var] | None:
+        results = self.rule(trace, op)
+        self.count += results is not None
+        return results
+
+
+def _granted(wrong: Comparison, model: Model, freedoms: Sequence[str]) -> Comparison:
+    function = model.function
+    return Comparison(
+        model.predict(function.with_math({*function.math, *freedoms})), wrong.observed
+    )
+
+
+def _allowing(wrong: Comparison, model: Model, cause: Cause | None) -> tuple[str, ...]:
+    """Freedoms that allow the result, none of which can be spared. The cause's own goes last."""
+    needed = [name for name in FREEDOMS if name not in model.function.math]
+    if isinstance(model.function, Kernel):
+        return tuple(name for name, its in _FREEDOM_CAUSES.items() if its is cause)
+    with suppress(AccyError):
+        if needed and not _granted(wrong, model, needed).failed:
+            for name in sorted(needed, key=lambda name: _FREEDOM_CAUSES.get(name, "") == cause):
+                rest = [other for other in needed if other != name]
+                needed = needed if _granted(wrong, model, rest).failed else rest
+            return tuple(needed)
+    return ()
+
+
+def _by_freedom(wrong: Comparison, model: Model, freedoms: Sequence[str]) -> Cause | None:
+    """A freedom taken at only some ops: each wrong element is then an end of what it allows."""
+    if len(freedoms) != 1 or freedoms[0] not in _FREEDOM_CAUSES:
+        return None
+    allowed, bits = _granted(wrong, model, freedoms).expected, bits_of(wrong.observed)
+    is_end = (bits == bits_of(allowed.lo)) | (bits == bits_of(allowed.hi)) | is_nan(wrong.observed)
+    return _FREEDOM_CAUSES[freedoms[0]] if is_end[wrong.judgement.failed].all() else None
+
+
+def _tail(failed: Array) -> int:
+    """The length of the shortest partial vector that ends each row and holds all failures; or 0."""
+    if not failed.ndim:
+        return 0
+    extent = failed.shape[-1]
+    tails = sorted({extent % width for width in variants.WIDTHS if width < extent} - {0})
+    return next((tail for tail in tails if not failed[..., :-tail].any()), 0)
+
+
+def _stays_in_tail(wrong: Comparison, tail: int, mirrored: Callable[[], Comparison] | None) -> bool:
+    """Whether it is the place that is wrong, and not the values that happen to be there."""
+    in_tail = wrong.judgement.failed[..., -tail:]
+    if in_tail.size > 1 and in_tail.all():
+        return True
+    if mirrored is None or 2 * tail > wrong.observed.shape[-1]:
+        return False
+    try:
+        return not mirrored().judgement.failed[..., :-tail].any()
+    except (FaultError, AccyError):
+        return False
+
+
+def _by_sight(wrong: Comparison) -> Cause:
+    """What all the wrong elements show, with no experiment but looking."""
+    failed, format = wrong.judgement.failed, wrong.expected.format
+    if not format.is_float:
+        return Cause.UNKNOWN
+    observed, lo = wrong.observed[failed], wrong.expected.lo[failed]
+    with np.errstate(invalid="ignore"):
+        is_zero, size = observed.astype(np.float64) == 0, abs(lo.astype(np.float64))
+    causes = {
+        Cause.NAN_BITS: is_nan(lo) & is_nan(observed),
+        Cause.LOST_NAN: is_nan(lo),
+        Cause.UNEXPECTED_NAN: is_nan(observed),
+        Cause.SIGN_OF_ZERO: is_zero & (size == 0),
+        Cause.FLUSH: is_zero & (size < 2.0**format.min_exponent),
+    }
+    return next((cause for cause, fits in causes.items() if fits.all()), Cause.UNKNOWN)

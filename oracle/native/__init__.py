@@ -1,0 +1,1 @@
+"""Running machine code that may be wrong, so that it harms nothing."""

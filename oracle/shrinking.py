@@ -1,0 +1,90 @@
+"""From a finding back to a trial, and on to the smallest case with the same signature."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from accy.ir import Array, Kernel, Program, Type, as_format, as_freedoms
+from oracle.executors import DeviceExecutor, Executor, Panel, Subject
+from oracle.judge import Trial, judge
+from oracle.reducer import Budget, count_ops, reduce
+from properties import Launch
+from properties.transforms import Derivation, Transform
+from reports import Finding
+from reports.findings import Size
+
+_DEFAULT_BUDGET = Budget()
+
+
+def trial_of(finding: Finding) -> Trial:
+    """The finding's case. A kernel's has no reference, since that is not saved."""
+    function, settings = finding.program, finding.settings
+    if isinstance(function, Kernel):
+        specs = [Type(as_format(x.dtype), x.shape) for x in finding.inputs]
+        shape = {key: settings[key] for key in ("grid", "block", "shared_bytes", "outputs")}
+        return _trial(finding, Launch(function, args=specs, **shape), finding.inputs)
+    return _trial(finding, function, finding.inputs)
+
+
+def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]) -> Trial:
+    settings, derivations = finding.settings, []
+    if isinstance(function, Program) and (saved := settings.get("transform")):
+        transform = Transform(saved["name"], tuple(saved["fixed"]), saved["size"])
+        derivations.append(Derivation(function, transform))
+    return Trial(
+        function,
+        tuple(inputs),
+        function.name,
+        finding.origin,
+        allow=as_freedoms(settings.get("allow", ())),
+        ulps=settings.get("ulps", {}),
+        derivations=tuple(derivations),
+    )
+
+
+def is_reducible(finding: Finding) -> bool:
+    """Each step towards a smaller hang would take the whole timeout."""
+    return finding.kind != "hang" and not finding.settings.get("has_reference")
+
+
+def shrink(
+    finding: Finding, executor: Executor | None, budget: Budget = _DEFAULT_BUDGET
+) -> Finding:
+    """`finding` with a reduced case. `executor` is its own, or None for a transform's finding.
+
+    What is shown of a user's program stays as it was found, in their names and at their indices.
+    """
+    if not is_reducible(finding):
+        return finding
+    is_transform = executor is None or "transform" in finding.settings
+    panel = Panel(() if executor is None or is_transform else (executor,), {})
+    smallest: dict[Program | Launch, Finding] = {}
+
+    def still_fails(function: Program | Launch, inputs: Sequence[Array]) -> bool:
+        found = judge(_trial(finding, function, inputs), panel).findings
+        same = [each for each in found if each.signature == finding.signature]
+        smallest.update(dict.fromkeys([function], *same) if same else {})
+        return bool(same)
+
+    trial = trial_of(finding)
+    reduction = reduce(
+        trial.function,
+        trial.inputs,
+        still_fails,
+        budget=budget,
+        only_inputs=isinstance(executor, Subject),
+        target=executor.device.target if isinstance(executor, DeviceExecutor) else None,
+    )
+    if reduction.function not in smallest:
+        return finding
+    small = smallest[reduction.function]
+    case = {key: getattr(small, key) for key in ("program", "inputs", "settings")}
+    if finding.is_generated:
+        shown = "kind", "cause", "what", "detail", "mismatch", "allowed_by"
+        case |= {key: getattr(small, key) for key in shown}
+    return replace(finding, **case, reduced=(_size(finding), _size(small)))
+
+
+def _size(finding: Finding) -> Size:
+    return Size(count_ops(finding.program), sum(x.size for x in finding.inputs))

@@ -1,0 +1,131 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import accy
+import oracle
+from accy import kernel as k
+from oracle.executors import Panel
+from oracle.judge import Trial, judge
+from oracle.reducer import count_ops
+from reports import files
+from tests.oracle import damaged
+
+SPEC = accy.spec(accy.f32, n=40)
+CASE = Path("a case")
+
+
+@k.define(k.buffer(accy.f32), k.buffer(accy.f32), k.scalar(accy.u32))
+def shift(out, x, by):
+    i = k.thread_id("x")
+    out[i + by] = x[i] * x[i]
+
+
+def save(function, executor, inputs):
+    (finding,) = judge(Trial(function, inputs, "test", "test"), Panel.of(executor)).findings
+    files.write_case(finding, CASE)
+    return finding
+
+
+@pytest.fixture
+def wrong_sum(run, tmp_path, monkeypatch):
+    damaged.install(tmp_path, monkeypatch)
+    program = accy.trace(lambda a, b: abs(a * b + a) * 3, SPEC, SPEC)
+    return save(program, "subtracting", 2 * (np.arange(40, dtype=np.float32),))
+
+
+@pytest.fixture
+def overrun(run):
+    launch = oracle.Launch(shift, grid=1, block=40, args=[SPEC, SPEC, 1])
+    return save(launch, "interp", 2 * (np.ones(40, np.float32),))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_kernel_fails_again_as_it_did(run, overrun):
+    result = run("replay", CASE / "case.json")
+    assert result.status == 1
+    assert "access out of bounds" in result.out
+    assert "another signature" not in result.out
+
+
+def test_a_case_that_passes_has_nothing_to_reduce(run, wrong_sum):
+    result = run("reduce", CASE, "--on", "interp")
+    assert (result.status, result.lines[-1]) == (0, "There is no finding to reduce.")
+    assert not list(Path().glob("*reduced*"))
+
+
+def test_a_reduced_case_goes_beside_the_first_and_replaces_nothing(run, wrong_sum):
+    before = contents(CASE)
+    Path("a case-reduced").write_text("mine")
+    result = run("reduce", CASE)
+    assert result.status == 1
+    assert result.lines[-1].endswith("accy replay 'a case-reduced-2'")
+    assert contents(CASE) == before
+    assert Path("a case-reduced").read_text() == "mine"
+    reduced = Path("a case-reduced-2")
+    assert count_ops(accy.load(reduced / "program.accy")) == 1
+    assert json.loads((reduced / "case.json").read_text())["signature"] == wrong_sum.signature
+
+
+def test_a_case_that_needs_its_reference_is_not_called_passed(run):
+    twice = accy.trace(lambda x: x + x, SPEC)
+    launch = oracle.Launch(
+        shift, grid=1, block=40, args=[SPEC, SPEC, 0], outputs=[0], reference=twice
+    )
+    save(launch, "interp", 2 * (np.ones(40, np.float32),))
+    result = run("replay", CASE)
+    assert (result.status, "--inputs 'a case/inputs.npz'" in result.out) == (3, True)
+
+
+def test_an_existing_folder_is_not_written_to(run, overrun):
+    result = run("reduce", CASE, "--out", CASE)
+    assert (result.status, "a case exists" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["case.json", "program.accy", "inputs.npz"])
+@pytest.mark.parametrize("damage", ["missing", "cut short", "a link"])
+def test_a_damaged_file_is_named(run, overrun, name, damage):
+    whole = (CASE / name).rename(name)
+    if damage == "cut short":
+        (CASE / name).write_bytes(whole.read_bytes()[:-20])
+    elif damage == "a link":
+        (CASE / name).symlink_to(whole.absolute())
+    result = run("replay", CASE)
+    assert (result.status, name in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"format": 2},
+        {"executor": "os:system"},
+        {"stage": None},
+        {"target": "sm_1"},
+        {"grid": [0]},
+        {"block": "40"},
+        {"outputs": [2]},
+        {"shared_bytes": -1},
+        {"allow": ["anything"]},
+        {"ulps": {"tanh": "five"}},
+        {"transform": {"name": "eval", "fixed": [], "size": 1}},
+    ],
+    ids=str,
+)
+def test_a_bad_field_is_refused(run, overrun, change):
+    record = json.loads((CASE / "case.json").read_text())
+    (record if change.keys() <= record.keys() else record["settings"]).update(change)
+    (CASE / "case.json").write_text(json.dumps(record))
+    result = run("replay", CASE)
+    assert (result.status, "case.json" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("x", [np.ones(40), np.array([print], object)], ids=["f64", "pickled"])
+def test_inputs_that_do_not_fit_are_refused(run, overrun, x):
+    np.savez(CASE / "inputs.npz", out=np.ones(40, np.float32), x=x, by=np.uint32(1))
+    result = run("replay", CASE)
+    assert (result.status, "inputs.npz" in result.err) == (2, True)

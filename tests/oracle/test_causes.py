@@ -1,0 +1,112 @@
+"""Each subject here commits one known fault, in NumPy."""
+
+import numpy as np
+import pytest
+
+import accy
+import oracle
+from tests.oracle.damaged import with_code_changed
+
+F32, F64, F16, I8 = (accy.spec(format, n=101) for format in ("f32", "f64", "f16", "i8"))
+MUL_ADD = accy.trace(lambda a, b, c: a * b + c, F32, F32, F32)
+BF16 = accy.bf16.dtype
+
+
+def flush(x):
+    return np.where(abs(x) < 2.0**-126, np.copysign(np.float32(0), x), x)
+
+
+def truncate(x):
+    chopped = (x.view(np.uint32) >> 16).astype(np.uint16).view(BF16)
+    return np.where(np.isnan(x), x.astype(BF16), chopped)
+
+
+def spoil_tail(y):
+    y[96:] = 7
+    return y
+
+
+def through(dtype, function):
+    return lambda *xs: function(*(x.astype(dtype) for x in xs)).astype(xs[0].dtype)
+
+
+FAULTS = {
+    "flush": (
+        accy.trace(lambda a, b: a * b, F32, F32),
+        lambda a, b: flush(flush(a) * flush(b)),
+        "subnormal flushed to zero",
+        ("flush",),
+    ),
+    "fma": (MUL_ADD, through(float, lambda a, b, c: a * b + c), "contraction", ("contract",)),
+    "excess": (
+        accy.trace(lambda a, b: a * b / b, F16, F16),
+        through(np.float32, lambda a, b: a * b / b),
+        "excess precision",
+        ("excess",),
+    ),
+    "truncation": (
+        accy.trace(lambda x: x.astype("bf16"), F32),
+        truncate,
+        "wrong rounding mode",
+        (),
+    ),
+    "ties": (accy.trace(accy.round, F32), np.rint, "wrong rounding mode", ()),
+    "wrap": (
+        accy.trace(lambda a, b: (a * b).astype("i32"), I8, I8),
+        lambda a, b: a.astype(np.int32) * b,
+        "missing wrap",
+        (),
+    ),
+    "nan": (
+        accy.trace(lambda x: abs(x).max(), F32),
+        lambda x: np.fmax.reduce(abs(x)),
+        "lost NaN",
+        (),
+    ),
+    "zero": (accy.trace(lambda x: x + 0, F32), lambda x: x, "sign of zero", ()),
+    "tail": (accy.trace(lambda x: x * 2, F32), lambda x: spoil_tail(x * 2), "tail only", ()),
+    "sum": (
+        accy.trace(lambda x: x.sum(), I8),
+        lambda x: x[:96].sum(dtype=x.dtype),
+        "tail only",
+        (),
+    ),
+    "other": (MUL_ADD, lambda a, b, c: a * b - c, "wrong value", ()),
+}
+
+
+@pytest.mark.parametrize(("program", "subject", "cause", "freedoms"), FAULTS.values(), ids=FAULTS)
+def test_one_fault_is_one_finding_with_its_cause(program, subject, cause, freedoms):
+    (finding,) = oracle.check(program, subject=subject).findings
+    assert (finding.cause, finding.allowed_by) == (cause, freedoms)
+    if freedoms:
+        assert not oracle.check(program, subject=subject, allow=freedoms).findings
+
+
+def test_double_rounding():
+    program = accy.trace(lambda x: x.astype("f16"), accy.spec("f64"))
+    x = np.float64(float.fromhex("0x1.00200004p+0"))
+    report = oracle.check(program, subject=lambda x: np.float16(np.float32(x)), inputs=[x])
+    assert [each.cause for each in report.findings] == ["double rounding"]
+
+
+def test_a_value_that_happens_to_lie_in_the_tail_is_not_a_fault_of_the_tail():
+    x = np.arange(101, dtype=np.float32)
+    program = accy.trace(lambda x: -x, F32)
+    by_value = oracle.check(program, subject=lambda x: np.where(x == 100, 1, -x), inputs=[x])
+    by_place = oracle.check(program, subject=lambda x: np.append(-x[:-1], x[50]), inputs=[x])
+    assert [each.findings[0].cause for each in (by_value, by_place)] == ["wrong value", "tail only"]
+
+
+def test_a_cause_inside_the_enclosure_is_shown_on_the_kernel():
+    total = accy.trace(lambda x: x.sum(), F32)
+    x = np.random.default_rng(0).random(101, np.float32)
+    executor = with_code_changed("emu", r"add\.rn\.f32", "add.rp.f32")
+    (finding,) = oracle.check(total, on=[executor], inputs=[x]).findings
+    assert (finding.stage, finding.cause) == ("ptx back end", "wrong rounding mode")
+
+
+def test_a_freedom_that_would_have_allowed_it_is_shown():
+    program = accy.trace(lambda x: x / 41, F32)
+    report = oracle.check(program, subject=lambda x: x * (1 / np.float32(41)))
+    assert "by the freedom reciprocal" in str(report)
