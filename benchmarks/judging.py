@@ -1,8 +1,9 @@
-"""Generated programs a second through the three executors, and what such a run reaches.
+"""A campaign of generated programs through the three executors: its speed, and what it reached.
 
-python -m benchmarks.judging [BATCHES [SEED]]
+python -m benchmarks.judging [BATCHES [SEED]] [-j JOBS] [--out DIR]
 """
 
+import argparse
 import math
 import os
 import statistics
@@ -10,35 +11,57 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import accy
-from accy.ir import OPS, Program
+from accy.ir import OPS, Program, Target, as_freedoms
 from oracle import runner
 from oracle.environment import new_report
 from oracle.executors import DEFAULT_EXECUTORS, Panel
+from oracle.reducer import Budget
 from oracle.units import SuiteUnit
-from properties import SUITES
+from properties.programs import BATCHES, functions
 from properties.programs.reach import SCHEDULES, schedules
-from reports import Report
+from reports import Report, files, render
 from reports.model import Verdict
 
 _LARGE = 4096
+_PROGRESS_SECONDS = 30
+_MATH_NAMES = {as_freedoms(name): name for name in ("strict", "fast")}
 
 
-def _run(batches: range, seed: int, jobs: int) -> tuple[Report, float]:
-    report = new_report(Panel.of(DEFAULT_EXECUTORS), seed)
-    units = [SuiteUnit("programs", seed, batch) for batch in batches]
-    with tempfile.TemporaryDirectory() as empty_cache:
-        os.environ["ACCY_CACHE_DIR"] = empty_cache
-        start = time.perf_counter()
-        runner.run(units, report, None, runner.Limits(jobs), lambda done: None)
-        return report, time.perf_counter() - start
+@dataclass
+class _Census:
+    """Counts over the programs of a run, none of which is kept."""
 
+    lengths: Counter[int] = field(default_factory=Counter)
+    modes: Counter[str] = field(default_factory=Counter)
+    large: int = 0
+    ops: set[str] = field(default_factory=set)
+    schedules: set[str] = field(default_factory=set)
 
-def _is_large(program: Program) -> bool:
-    vars = (var for op in program.body.walk() for var in (*op.operands, *op.results))
-    return any(math.prod(var.shape) > _LARGE for var in vars)
+    def add(self, program: Program, targets: Iterable[Target]) -> None:
+        ops = list(program.body.walk())
+        self.lengths[len(ops)] += 1
+        self.modes[_MATH_NAMES.get(program.math, "other freedoms")] += 1
+        vars = (var for op in ops for var in (*op.operands, *op.results))
+        self.large += any(math.prod(var.shape) > _LARGE for var in vars)
+        self.ops.update(op.name for op in ops)
+        if not self.schedules >= SCHEDULES:
+            self.schedules.update(*(schedules(program, target) for target in targets))
+
+    def __str__(self) -> str:
+        median, large = statistics.median(self.lengths.elements()), self.large / self.modes.total()
+        graph_ops = {name for name, row in OPS.items() if "graph" in row.dialects}
+        lines = (
+            f"median {median:g} ops; {large:.1%} have a tensor of over {_LARGE:,} elements",
+            ", ".join(f"{count:,} under {name}" for name, count in self.modes.most_common()),
+            _reach("ops", self.ops, graph_ops),
+            _reach("schedules", self.schedules, set(SCHEDULES)),
+        )
+        return "\n".join(lines)
 
 
 def _reach(what: str, reached: set[str], wanted: set[str]) -> str:
@@ -46,42 +69,75 @@ def _reach(what: str, reached: set[str], wanted: set[str]) -> str:
     return f"{len(reached & wanted)} of {len(wanted)} {what}" + (missed and f"; not {missed}")
 
 
-def _describe(programs: Sequence[Program]) -> None:
-    ops = [[op.name for op in program.body.walk()] for program in programs]
-    large = statistics.mean(map(_is_large, programs))
-    print(f"median {statistics.median(map(len, ops)):g} ops; {large:.1%} over {_LARGE:,} elements")
-    graph_ops = {name for name, row in OPS.items() if "graph" in row.dialects}
-    print(_reach("ops", {name for names in ops for name in names}, graph_ops))
-    targets = [accy.device(name).target for name in ("cpu", "emu")]
-    reached: set[str] = set()
-    for program in programs:
-        if not reached >= SCHEDULES:
-            reached.update(*(schedules(program, target) for target in targets))
-    print(_reach("schedules", reached, set(SCHEDULES)))
+def _census(seed: int, batches: int) -> _Census:
+    census, targets = _Census(), [accy.device(name).target for name in ("cpu", "emu")]
+    for batch in range(batches):
+        for program in functions(seed, batch):
+            census.add(program, targets)
+    return census
 
 
-def _tally(report: Report) -> None:
-    groups: dict[str, Counter[Verdict]] = {}
-    for (group, _, verdict), count in report.cases.items():
-        groups.setdefault(group, Counter())[verdict] += count
-    for group, verdicts in groups.items():
-        total, failed = verdicts.total(), verdicts[Verdict.FAILED]
-        inconclusive = verdicts[Verdict.INCONCLUSIVE] / total
-        print(f"{group}: {total:,} verdicts, {failed:,} failed, {inconclusive:.1%} inconclusive")
+def _progress(report: Report, batches: int, out: Path) -> Callable[[int], None]:
+    """Now and then a line, and the report so far, so that a run that is killed loses little."""
+    start = shown = time.monotonic()
+
+    def update(done: int) -> None:
+        nonlocal shown
+        if time.monotonic() - shown >= _PROGRESS_SECONDS:
+            shown = time.monotonic()
+            files.write(report, out)
+            so_far = f"{len(report.findings)} findings, {len(report.errors)} errors"
+            print(f"{shown - start:.0f} s: {done:,} of {batches:,} batches, {so_far}", flush=True)
+
+    return update
 
 
-def main(batches: int = SUITES["programs"].batches, seed: int = 0) -> None:
-    jobs = os.cpu_count() or 1
-    report, seconds = _run(range(batches), seed, jobs)
-    cases = (case for batch in range(batches) for case in SUITES["programs"].cases(seed, batch))
-    programs = [case.function for case in cases if isinstance(case.function, Program)]
-    rate = len(programs) / seconds
-    print(f"{len(programs):,} programs in {seconds:.0f} s on {jobs} cores: {rate:.1f} a second")
-    _tally(report)
-    _describe(programs)
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _verdicts(what: str, verdicts: Counter[Verdict]) -> str:
+    total, failed = verdicts.total(), verdicts[Verdict.FAILED]
+    inconclusive = verdicts[Verdict.INCONCLUSIVE] / max(total, 1)
+    counts = f"{failed:,} failed, {verdicts[Verdict.SKIPPED]:,} skipped"
+    return f"{total:,} verdicts on {what}: {counts}, {inconclusive:.2%} inconclusive"
+
+
+def main(batches: int, seed: int, jobs: int, out: Path) -> None:
+    report = new_report(Panel.of(DEFAULT_EXECUTORS), seed)
+    units = (SuiteUnit("programs", seed, batch) for batch in range(batches))
+    files.claim(out)
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ["ACCY_CACHE_DIR"] = empty_cache
+        limits, start = runner.Limits(jobs, timeout=300), time.perf_counter()
+        done = runner.run(units, report, None, limits, _progress(report, batches, out))
+        seconds, busy = time.perf_counter() - start, _children_seconds()
+        files.write(report, out)
+        runner.reduce(report, None, jobs, Budget())
+    files.write(report, out)
     if report.findings or report.errors:
-        sys.exit(str(report))
+        print(render(report, out).plain)
+    if not done:
+        sys.exit("no batch was finished")
+    census = _census(seed, done)
+    count = census.modes.total()
+    print(f"{count:,} programs in {seconds:.0f} s with {jobs} jobs: {count / seconds:.1f} a second")
+    print(f"{busy / count:.3f} CPU seconds a program")
+    on_executors: Counter[Verdict] = Counter()
+    for (_, _, verdict), cases in report.cases.items():
+        on_executors[verdict] += cases
+    print(
+        _verdicts("executors", on_executors), _verdicts("transforms", report.transforms), sep="\n"
+    )
+    print(census)
+    sys.exit(not report.ok)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("batches", type=int, nargs="?", default=BATCHES, help="of six programs")
+    parser.add_argument("seed", type=int, nargs="?", default=0)
+    parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count() or 1)
+    parser.add_argument("--out", type=Path, default=Path("accy-report"), help="for the findings")
+    main(**vars(parser.parse_args()))

@@ -75,7 +75,7 @@ def _derived(chooser: Chooser, source: Program, name: Name, share: float) -> Der
     return next((each for each in derivations if each.is_defined), None)
 
 
-def _case(recipe: Recipe) -> Case:
+def _program(recipe: Recipe) -> tuple[Program, tuple[Derivation, ...]]:
     chooser, program = Chooser(recipe.seed), _source(recipe)
     derivations = []
     # A transform that raises leaves its source to be run. The judge meets the same exception.
@@ -84,19 +84,33 @@ def _case(recipe: Recipe) -> Case:
             if derivation := _derived(chooser, program, name, recipe.fixed_share):
                 derivations.append(derivation)
                 program = derivation.program
+    return program, tuple(derivations)
+
+
+def _case(recipe: Recipe) -> Case:
+    program, derivations = _program(recipe)
     inputs = choose_inputs(program, seed=recipe.seed, kinds=recipe.kinds)
-    return Case(program.name, program, inputs, derivations=tuple(derivations))
+    return Case(program.name, program, inputs, derivations=derivations)
 
 
 programs = (
     st.one_of(st.just(ANY), st.sampled_from(AIMED))
     .flatmap(_recipes)
-    .map(lambda recipe: _case(recipe).function)
+    .map(lambda recipe: _program(recipe)[0])
 )
 
 
-def cases(seed: int, batch: int) -> Iterator[Case]:
+def _batch(seed: int, batch: int) -> tuple[Recipe, ...]:
     aimed = (AIMED[turn % len(AIMED)] for turn in (2 * batch, 2 * batch + 1))
     openings = ANY, ANY, ANY, *aimed, RULES[batch % len(RULES)]
     (recipes,) = generate(st.tuples(*map(_recipes, openings)), 1, "programs", seed, batch)
-    return map(_case, recipes)
+    return recipes
+
+
+def cases(seed: int, batch: int) -> Iterator[Case]:
+    return map(_case, _batch(seed, batch))
+
+
+def functions(seed: int, batch: int) -> Iterator[Program]:
+    """The programs of `cases`, without the cost of their inputs."""
+    return (_program(recipe)[0] for recipe in _batch(seed, batch))
