@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ def explain(
     only_tail = f"Only the tail is wrong: {last} of {extent[0]:,} in a row." if tail else ""
     if _is_unwritten(wrong):
         return Explanation(Cause.UNWRITTEN, detail=only_tail)
-    cause = model and _by_variant(wrong, model)
+    cause = _by_variant(wrong, model) if model else None
+    if cause is Cause.ROUNDING and _by_sight(wrong) is Cause.SIGN_OF_ZERO:
+        # Rounding down gives -0 for an exact zero sum, but that alone shows no rounding.
+        cause = None
     freedoms = _allowing(wrong, model, cause) if model else ()
     if model and not cause:
         cause = _by_freedom(wrong, model, freedoms)
@@ -100,17 +104,22 @@ def _granted(wrong: Comparison, model: Model, freedoms: Sequence[str]) -> Compar
 
 
 def _allowing(wrong: Comparison, model: Model, cause: Cause | None) -> tuple[str, ...]:
-    """Freedoms that allow the result, none of which can be spared. The cause's own goes last."""
+    """Freedoms that allow the result, none of which can be spared."""
     needed = [name for name in FREEDOMS if name not in model.function.math]
     if isinstance(model.function, Kernel):
         return tuple(name for name, its in _FREEDOM_CAUSES.items() if its is cause)
     with suppress(AccyError):
         if needed and not _granted(wrong, model, needed).failed:
-            for name in sorted(needed, key=lambda name: _FREEDOM_CAUSES.get(name, "") == cause):
+            for name in sorted(needed, key=partial(_plausibility, cause)):
                 rest = [other for other in needed if other != name]
                 needed = needed if _granted(wrong, model, rest).failed else rest
             return tuple(needed)
     return ()
+
+
+def _plausibility(cause: Cause | None, freedom: str) -> tuple[bool, bool]:
+    """`approx` allows so much that it would stand in for a freedom that says more."""
+    return _FREEDOM_CAUSES.get(freedom, "") == cause, freedom != "approx"
 
 
 def _by_freedom(wrong: Comparison, model: Model, freedoms: Sequence[str]) -> Cause | None:

@@ -88,6 +88,8 @@ def _start(executor: DeviceExecutor, function: Program | Launch) -> tuple[Pipeli
     if isinstance(function, Program):
         return pipeline, function
     nothing = Program.of(function.name, Region((), (), ()), function.math)
+    assert function.grid is not None
+    assert function.block is not None
     shape = as_grid(function.grid), as_block(function.block)
     step = steps.Launch(function.kernel, "authored", *shape, nothing, (), ())
     rest = Pipeline(pipeline.stages[list(pipeline).index(_FIRST_FOR_KERNELS) :])

@@ -59,15 +59,14 @@ def rules(function: Function) -> Iterator[tuple[Cause, Rule]]:
     for names in (rounded, *alone):
         yield from ((Cause.ROUNDING, partial(_set_rounding, names, mode)) for mode in ROUNDINGS)
     yield from ((Cause.ROUNDING, partial(_round_to_whole, name)) for name in _WHOLE_NUMBERS)
-    for side in (None, 0, 1):
-        yield Cause.LOST_NAN, partial(_lose_nan, side)
+    yield from ((Cause.LOST_NAN, partial(_lose_nan, side)) for side in (None, 0, 1))
     if isinstance(function, Program):
         lengths = [op.operands[0].shape[axis] for op in ops if (axis := _summed(op)) is not None]
         tails = {length % width for length in lengths for width in WIDTHS if width < length}
         yield from ((Cause.TAIL, partial(_drop_tail, n)) for n in sorted(tails - {0} | {1}))
 
 
-def _again(trace: Trace, op: Op, *operands: Var, **changes: object) -> Sequence[Var]:
+def _again(trace: Trace, op: Op, /, *operands: Var, **changes: object) -> Sequence[Var]:
     return trace.emit(op.name, *(operands or op.operands), **{**op.attrs, **changes})
 
 
@@ -82,7 +81,7 @@ def _flush(
         if not (wanted and var.format in formats):
             return var
         x = Value(trace, var)
-        is_subnormal = apply("lt", abs(x), 2.0**var.format.min_exponent)
+        is_subnormal: Value = apply("lt", abs(x), 2.0**var.format.min_exponent)
         kept: Value = apply("select", is_subnormal, x * 0, x)
         return kept.var
 

@@ -18,7 +18,7 @@ import threading
 from collections.abc import Mapping
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 from accy.backends import Code
 from accy.ir import AccyError, Array
@@ -90,8 +90,7 @@ def _ask(request: object, timeout: float) -> list[Array] | Exception:
         connection.recv()  # the clock starts once the process is up
         if not connection.poll(timeout if math.isfinite(timeout) else None):
             raise AccyError("hang", f"It was stopped after {timeout:g} s.")
-        answer = connection.recv()
-        assert answer is not None
+        answer = cast(list[Array] | Exception, connection.recv())
         return answer
     except (EOFError, ConnectionError):
         raise AccyError("crash", ending(process.wait())) from None

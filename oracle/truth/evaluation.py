@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms
+from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms, bf16, f16
 from oracle.truth import regions, tensors
 from oracle.truth.enclosure import Enclosure, choose, hull
 from oracle.truth.latitude import Latitude
@@ -100,5 +101,20 @@ def evaluate_within(
 ) -> list[Enclosure]:
     arguments = [x if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
     regions.check_inputs(program, [x.lo for x in arguments])
+    body = program.body
+    stored: dict[Var, Value] = {}
+
+    def apply(op: Op, *operands: Value) -> Value | Sequence[Value]:
+        if "excess" in latitude and not latitude.is_real and _is_stored(op, body):
+            stored[op.result] = tensors.one_by_one(op, replace(latitude, is_stored=True), *operands)
+        return RULES[op.name](op, latitude, *operands)
+
     with np.errstate(all="ignore"):
-        return [x.enclosure for x in _run(program.body, latitude, [*map(Value, arguments)])]
+        values = regions.run(body, [*map(Value, arguments)], apply)
+    return [stored.get(var, x).enclosure for var, x in zip(body.yields, values, strict=True)]
+
+
+def _is_stored(op: Op, body: Region) -> bool:
+    """Whether `op` rounds just once, to an output whose every wider format holds f32."""
+    is_single = op.name in ("add", "sub", "mul", "fma", "sqrt", "convert")
+    return is_single and op.result.format in (f16, bf16) and op.result in body.yields

@@ -9,7 +9,7 @@ from numbers import Real
 
 import numpy as np
 
-from accy.ir import OPS, Format, Freedoms, Rounding, require
+from accy.ir import OPS, Format, Freedoms, Rounding, f32, require
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.spans import Span
 
@@ -18,12 +18,14 @@ from oracle.truth.spans import Span
 class Latitude:
     """The freedoms that are granted, and the error in ULP that is allowed to single ops.
 
-    If it `is_real`, any result may go unrounded.
+    If it `is_real`, any result may go unrounded. One that `is_stored` is no intermediate, so even
+    under `excess` it is rounded in the end, though perhaps by way of a wider format.
     """
 
     freedoms: Freedoms = frozenset()
     ulps: Mapping[str, float] = field(default_factory=dict)
     is_real: bool = False
+    is_stored: bool = False
 
     def __post_init__(self) -> None:
         for name, count in self.ulps.items():
@@ -54,7 +56,9 @@ class Latitude:
         """The results that `name` may give. With no `rounding`, it may go either way."""
         if "flush" in self:
             exact = exact.flushed(format)
-        if rounding is None or self.keeps_wide(format):
+        if self.is_stored and rounding == "nearest_even":
+            result = exact.outward(f32).rounded(format)
+        elif rounding is None or self.keeps_wide(format):
             result = exact.outward(format)
         else:
             result = exact.rounded(format, rounding)

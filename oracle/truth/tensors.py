@@ -28,7 +28,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-def _elementwise(op: Op, latitude: Latitude, *operands: Value) -> Value:
+def one_by_one(op: Op, latitude: Latitude, *operands: Value) -> Value:
     shape = np.broadcast_shapes(*(x.enclosure.shape for x in operands))
     flat = [moved(lambda x: np.broadcast_to(x, shape).reshape(-1), x) for x in operands]
     if op.name == "select":
@@ -227,7 +227,7 @@ def _custom_call(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
 
 
 RULES: dict[str, Rule] = {
-    **{name: _elementwise for name in ELEMENTWISE if "graph" in OPS[name].dialects},
+    **{name: one_by_one for name in ELEMENTWISE if "graph" in OPS[name].dialects},
     **dict.fromkeys(movement.MOVES, _move),
     "constant": _constant,
     "iota": _iota,

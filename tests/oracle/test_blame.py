@@ -147,7 +147,7 @@ def test_one_fault_has_one_signature_for_any_program_format_and_inputs():
     functions = [
         PROGRAM,
         LAUNCH,
-        accy.trace(lambda x: x.sum("j"), MATRIX),
+        accy.trace(lambda x: x.cumsum("j"), MATRIX),
         accy.trace(lambda a, b: a + b, *[accy.spec(accy.f64, n=3)] * 2),
     ]
     found = [findings(each, executor, seed=seed) for seed, each in enumerate(functions)]
@@ -174,7 +174,7 @@ def test_a_wrong_derivative_is_found_against_its_source_and_reduced():
         inputs = choose_inputs(derivation.program)[0].arrays
         trial = Trial(derivation.program, inputs, "tests", "tests", derivations=(derivation,))
         (finding,) = judge(trial, Panel.of("interp")).findings
-        assert (finding.stage, finding.program, finding.executor) == ("grad", source, "reference")
+        assert (finding.stage, finding.program, finding.executor) == ("jvp", source, "reference")
         assert [op.name for op in shrink(finding, None).program.body.ops] == ["tanh"]
 
 

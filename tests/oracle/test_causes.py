@@ -50,7 +50,7 @@ FAULTS = {
         "wrong rounding mode",
         (),
     ),
-    "ties": (accy.trace(accy.round, F32), np.rint, "wrong rounding mode", ()),
+    "ties": (accy.trace(accy.round, accy.spec("f32", n=999)), np.rint, "wrong rounding mode", ()),
     "wrap": (
         accy.trace(lambda a, b: (a * b).astype("i32"), I8, I8),
         lambda a, b: a.astype(np.int32) * b,

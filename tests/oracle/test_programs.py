@@ -11,6 +11,7 @@ from accy.passes.pipeline import DEFAULT
 from accy.tracing import rewrite
 from oracle import DeviceExecutor
 from oracle.judge import programs, records
+from properties import INPUT_KINDS
 from reports.model import Cell, Tally
 from tests.oracle.damaged import with_code_changed
 
@@ -43,7 +44,8 @@ def only_finding(report):
 def test_a_right_program_passes_on_every_kind_of_input():
     report = oracle.check(MUL_ADD, on=("interp", "cpu", "emu"), math="strict", seed=7)
     assert report.ok
-    assert report.executors == dict.fromkeys(("interp", "cpu", "emu"), Tally(passed=13))
+    every = Tally(passed=len(INPUT_KINDS))
+    assert report.executors == dict.fromkeys(("interp", "cpu", "emu"), every)
     assert report.coverage.keys() == {Cell("mul", "f32"), Cell("add", "f32")}
 
 
@@ -77,7 +79,8 @@ def test_a_deep_program_is_conclusive_only_kernel_by_kernel():
 
 
 def test_passing_on_zeros_alone_is_not_conclusive():
-    report = oracle.check(DEEP, subject=accy.compile(DEEP))
+    chaotic = accy.trace(lambda x: accy.sin((x / 7).sum() * 1e9), VECTOR)
+    report = oracle.check(chaotic, subject=accy.compile(chaotic))
     assert report.executors["subject"].passed
     assert (report.ok, report.findings) == (False, [])
 

@@ -22,7 +22,7 @@ def test_a_timed_run_goes_on_to_new_batches():
 
 def test_an_executor_that_keeps_dying_is_skipped_for_the_rest_of_its_unit(tmp_path):
     crash = Fault("crash", "compile or run", "the process died", "a case")
-    deaths = tuple((Step(trial, "cpu"), crash) for trial in range(3))
+    deaths = tuple((Step(trial, "cpu", "running"), crash) for trial in range(3))
     unit = SuiteUnit("programs", seed=0, batch=0, limit=5)
     report = work(Task(unit, ("cpu",), None, tmp_path / "trail", deaths))
     assert report.executors == {"cpu": Tally(failed=3, skipped=2)}
