@@ -6,7 +6,7 @@ report counts the user's elements, and half a word can be uninitialised while th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,13 +56,19 @@ def each_piece(
     address: Operand,
     space: str | None,
     access: Callable[[Frame, Access, Piece], None],
+    nbytes: int,
 ) -> Step:
-    """A step that makes `access` once for each region that its lanes point into."""
+    """A step that makes `access` once for each region that its lanes point into.
+
+    It is counted as moving `nbytes` a lane.
+    """
     pointer, site = operands.pointer(address, space), operands.site
 
     def step(frame: Frame) -> None:
-        who = frame.access(site)
-        for piece in frame.context.spaces.pieces(who, space, pointer.read(frame, site)):
+        who, addresses = frame.access(site), pointer.read(frame, site)
+        if frame.context.counts and nbytes:
+            frame.count(operands.instruction, space, addresses, nbytes)
+        for piece in frame.context.spaces.pieces(who, space, addresses):
             if piece.at is None:
                 access(frame, who, piece)
             else:
@@ -78,6 +84,24 @@ def elements(who: Access, piece: Piece, size: int, count: int) -> tuple[Memory, 
     unit = min(size, piece.region.itemsize or size)
     memory, total = piece.region.memory.view(_UNSIGNED[unit]), count * size // unit
     return memory, memory.index_of(who, piece.offsets, total), total
+
+
+def gather(
+    frame: Frame, site: Hashable, space: str | None, addresses: Lanes, nbytes: int
+) -> tuple[Array, Array | None]:
+    """`nbytes` aligned bytes for each lane, and their marks, both of shape (lanes, nbytes)."""
+    data, marks = np.empty((len(frame.lanes), nbytes), np.uint8), None
+    who, size = frame.access(site), min(nbytes, 8)
+    for piece in frame.context.spaces.pieces(who, space, np.broadcast_to(addresses, len(data))):
+        at = slice(None) if piece.at is None else piece.at
+        reader = who if piece.at is None else who._replace(lanes=who.lanes[at])
+        memory, index, total = elements(reader, piece, size, nbytes // size)
+        values, found = memory.load(reader, index, total)
+        data[at] = np.ascontiguousarray(values.T).view(np.uint8)
+        if found is not None:
+            marks = np.zeros(data.shape, np.int64) if marks is None else marks
+            marks[at] = found.T.repeat(memory.dtype.itemsize, axis=1)
+    return data, marks
 
 
 def _shape(modifiers: Modifiers) -> tuple[str, int]:
@@ -132,7 +156,7 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
             frame.write(result, extended(value.view(dtype), result), marks)
         order.after(frame)
 
-    return each_piece(operands, address, space, strong if order else weak)
+    return each_piece(operands, address, space, strong if order else weak, count * dtype.itemsize)
 
 
 def _parameters(operands: Operands, address: Operand, type: str, count: int) -> list[Input]:
@@ -197,7 +221,7 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
                 who, memory.atomic, "exchange", index + i, value, None, frame.marks_of(each.key)
             )
 
-    return each_piece(operands, address, space, strong if order else weak)
+    return each_piece(operands, address, space, strong if order else weak, count * size)
 
 
 def write_only(who: Access, atomic: Callable[..., object], *arguments: object) -> None:

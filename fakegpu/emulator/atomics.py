@@ -63,7 +63,7 @@ def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
             frame.write(result, *memory.atomic(who, *arguments))
         order.after(frame)
 
-    return each_piece(operands, address, space, update)
+    return each_piece(operands, address, space, update, format_of(type).nbytes)
 
 
 def _could_flush(memory: Memory, index: Lanes, value: Lanes) -> bool:
@@ -130,7 +130,19 @@ def _start_copy(operands: Operands, sizes: tuple[int, ...]) -> Step:
             copies = frame.context.copies
             copies.start(part, destination, start, memory, read_from, count, taken[at] // unit)
 
-    return each_piece(operands, source, "global", copy)
+    start, origin = (
+        each_piece(operands, source, "global", copy, 0),
+        operands.pointer(source, "global"),
+    )
+
+    def step(frame: Frame) -> None:
+        start(frame)
+        if frame.context.counts:
+            at = operands.instruction
+            frame.count(at, "global", origin.read(frame, site), nbytes, wanted.read(frame))
+            frame.count(at, "shared", pointer.read(frame, site), nbytes)
+
+    return step
 
 
 ROWS: dict[str, Row] = {

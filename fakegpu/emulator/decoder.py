@@ -10,7 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from accy.ir import AccyError, Array, Source
-from fakegpu.emulator import accesses, atomics, calls, floats, flow, integers, meetings, moves
+from fakegpu.emulator import (
+    accesses,
+    atomics,
+    calls,
+    floats,
+    flow,
+    integers,
+    matrices,
+    meetings,
+    moves,
+)
 from fakegpu.emulator.forms import FormRow, apply_form, read_form
 from fakegpu.emulator.frames import Frame, Step
 from fakegpu.emulator.fusion import fuse
@@ -31,6 +41,7 @@ ROWS: dict[str, Row] = {
     **atomics.ROWS,
     **meetings.ROWS,
     **calls.ROWS,
+    **matrices.ROWS,
 }
 _FORMS = {**floats.FORMS, **integers.FORMS, **moves.FORMS}
 _FLOAT_TYPES = ("f16", "f32", "f64", "f16x2")
@@ -58,10 +69,14 @@ class Control(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """`undefined` may be read before they are written. `written` may be stored through."""
+    """`undefined` may be read before they are written. `written` may be stored through.
+
+    `opcodes` has those of each node, as they were written.
+    """
 
     function: Function
     nodes: Sequence[Straight | Control]
+    opcodes: Sequence[Sequence[str]]
     variables: Sequence[Variable]
     written: frozenset[Variable]
     undefined: Sequence[Register]
@@ -104,7 +119,12 @@ def decode(unit: Unit, function: Function) -> Program:
             nodes.append(Straight([(_guarded(decoded[i]), deaths[i]) for i in run]))
     variables = dict.fromkeys(v for each in decoded for v in each.operands.variables)
     waits = any(cycle.reads_memory for cycle in cycles.values())
-    return Program(function, nodes, [*variables], flow.written(decoded), [*live_at[0]], waits)
+    opcodes = [
+        [each.opcode for each in function.instructions[run.start : run.stop]] for run in runs
+    ]
+    return Program(
+        function, nodes, opcodes, [*variables], flow.written(decoded), [*live_at[0]], waits
+    )
 
 
 @functools.lru_cache(maxsize=4096)

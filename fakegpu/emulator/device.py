@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from accy.ir import TARGETS, AccyError, Format, GpuTarget, Target
 from accy.ir.targets import MAX_STATIC_SHARED_BYTES
 from accy.runtime.device import Buffer, Dispatch, Module, Param
 from accy.runtime.interp import SanitizedDevice
+from fakegpu.emulator.counters import Counts
 from fakegpu.emulator.decoder import decode
 from fakegpu.emulator.launch import Loaded, run
 from fakegpu.emulator.parser import parse
@@ -40,6 +42,19 @@ class EmulatedDevice(SanitizedDevice):
         if not isinstance(target, GpuTarget):
             raise AccyError("unsupported", f"emu runs PTX, and {target.name} is not a GPU")
         self.target = target
+        self._counted: list[Counts] | None = None
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[list[Counts]]:
+        """A list that gains the `Counts` of each launch made inside the `with`."""
+        outer, counted = self._counted, list[Counts]()
+        self._counted = counted
+        try:
+            yield counted
+        finally:
+            self._counted = outer
+            if outer is not None:
+                outer += counted
 
     def _load(self, code: Code) -> tuple[Loaded, Mapping[str, Buffer]]:
         declared = {
@@ -95,4 +110,7 @@ class EmulatedDevice(SanitizedDevice):
         return buffer
 
     def _launch(self, dispatch: Dispatch) -> None:
-        run(dispatch, self.target)
+        counts = None
+        if self._counted is not None:
+            self._counted.append(counts := Counts(dispatch.module.name))
+        run(dispatch, self.target, counts)

@@ -20,8 +20,9 @@ from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import THREAD_SHIFT, Access, Batch
 from accy.ir import WARP, Array
 from accy.ir.targets import TensorCore
-from fakegpu.emulator.spaces import Spaces
-from fakegpu.emulator.syntax import Register, Variable
+from fakegpu.emulator.counters import Counts
+from fakegpu.emulator.spaces import Spaces, is_within
+from fakegpu.emulator.syntax import Instruction, Register, Variable
 
 
 @dataclass(eq=False)
@@ -32,6 +33,7 @@ class Context:
     spaces: Spaces
     arguments: Mapping[Variable, bytes]
     tensor_core: TensorCore
+    counts: Counts | None
     awaited: Array = field(init=False)
 
     def __post_init__(self) -> None:
@@ -153,6 +155,24 @@ class Frame(dict[Key, Lanes]):
     def _warps(self) -> tuple[Array, Array]:
         starts = np.flatnonzero(np.diff(self.pick(self.context.batch.warp_of), prepend=-1))
         return starts, np.diff(starts, append=len(self.lanes))
+
+    @property
+    def warp_count(self) -> int:
+        return len(self._warps[0])
+
+    def count(
+        self, at: Instruction, space: str | None, addresses: Lanes, width: int, sizes: Lanes = None
+    ) -> None:
+        """Note an access of `width` bytes a lane, or of only `sizes`, if this launch is counted."""
+        if (counts := self.context.counts) is None:
+            return
+        seats = self.pick(self.context.batch.warp_of) * WARP + self.lane_ids
+        lanes = np.broadcast_arrays(seats, addresses, width if sizes is None else sizes)
+        for each in ("global", "shared"):
+            is_there = (is_within(each, lanes[1]) if space is None else each == space) & (
+                lanes[2] > 0
+            )
+            counts.access(at, each, width, *(column[is_there] for column in lanes))
 
     def ballot(self, flags: Lanes) -> Array:
         """For each lane, a bit for every lane of its warp that is here and has its flag set."""

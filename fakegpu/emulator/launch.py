@@ -13,6 +13,7 @@ from accy.backends.interp.threads import Batch, Grid
 from accy.backends.ptx.symbols import check_argument_size, user_name
 from accy.ir import AccyError, GpuTarget
 from accy.runtime.device import Buffer, Dispatch
+from fakegpu.emulator.counters import Counts
 from fakegpu.emulator.decoder import Program
 from fakegpu.emulator.frames import Context
 from fakegpu.emulator.machine import Machine
@@ -35,10 +36,10 @@ class Loaded:
     is_structured: bool
 
 
-def run(dispatch: Dispatch, target: GpuTarget) -> None:
+def run(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> None:
     """Run to the end, or raise the first fault."""
     _check_block(dispatch)
-    machines = _machines(dispatch, target)
+    machines = _machines(dispatch, target, counts)
     alive: list[Machine] = []
     with np.errstate(all="ignore"):
         while True:
@@ -63,7 +64,7 @@ def _check_block(dispatch: Dispatch) -> None:
         raise AccyError("bad_launch", f"{dispatch.module.name} takes {rule}, not block={block}")
 
 
-def _machines(dispatch: Dispatch, target: GpuTarget) -> Iterator[Machine]:
+def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> Iterator[Machine]:
     module = dispatch.module
     loaded: Loaded = module.loaded
     program = loaded.program
@@ -82,7 +83,7 @@ def _machines(dispatch: Dispatch, target: GpuTarget) -> Iterator[Machine]:
     for first in range(0, grid.block_count, size):
         batch = Batch(grid, first, min(size, grid.block_count - first))
         spaces = Spaces(batch, space, addresses, program.variables, dispatch.shared_bytes)
-        context = Context(batch, spaces, arguments, target.tensor_core)
+        context = Context(batch, spaces, arguments, target.tensor_core, counts)
         yield Machine(program, context, loaded.is_structured)
 
 

@@ -60,7 +60,7 @@ class Machine:
 
     def __init__(self, program: Program, context: Context, is_structured: bool) -> None:
         self.resting: list[_Rest] = []
-        self._nodes = program.nodes
+        self._nodes, self._opcodes = program.nodes, program.opcodes
         self._context = context
         self._is_structured = self._is_in_step = is_structured
         self._root = root = Frame(context)
@@ -120,9 +120,11 @@ class Machine:
 
     def _advance(self, frame: Frame, place: int) -> None:
         """Run these lanes until they part, stop, or catch up with others."""
-        forget = frame.pop
+        forget, counts = frame.pop, self._context.counts
         while True:
             node = self._nodes[place]
+            if counts and not (isinstance(node, Control) and isinstance(node.action, Meeting)):
+                counts.issue(self._opcodes[place], frame.warp_count)
             if isinstance(node, Straight):
                 for step, dying in node.steps:
                     step(frame)
@@ -177,7 +179,7 @@ class Machine:
     def _meet(self, frame: Frame, place: int, meeting: Meeting) -> int | None:
         absent = meeting.absent(frame)
         if absent is None:
-            meeting.step(frame)
+            self._hold(meeting, frame, place)
             return place + 1
         if self._is_in_step:
             raise self._divergence(place, frame)
@@ -185,10 +187,15 @@ class Machine:
         self._waiting[place] = frame.lanes[absent >= 0]
         if (complete := np.flatnonzero(absent < 0)).size:
             part = frame.part(complete)
-            meeting.step(part)
+            self._hold(meeting, part, place)
             part.close()
             self._queue(place + 1, part.lanes)
         return None
+
+    def _hold(self, meeting: Meeting, frame: Frame, place: int) -> None:
+        meeting.step(frame)
+        if counts := self._context.counts:
+            counts.issue(self._opcodes[place], frame.warp_count)
 
     def _rests(self, frame: Frame, cycle: Cycle, place: int, site: Source) -> bool:
         if cycle not in self._watches:

@@ -181,6 +181,23 @@ def _active_mask(modifiers: Modifiers, operands: Operands) -> Step:
     return lambda frame: frame.write(result, frame.present)
 
 
+def whole_warps(what: str, operands: Operands, step: Step) -> Meeting:
+    """An instruction that all 32 lanes of a warp must execute."""
+
+    def absent(frame: Frame) -> Array | None:
+        if len(frame.lanes) == WARP * frame.warp_count:
+            return None
+        threads = frame.context.batch.grid.block_threads
+        is_short = frame.pick(frame.context.batch.rank_of) >= threads - threads % WARP
+        if is_short.any():
+            who = frame.access(operands.site)
+            deed = f"reaches {what} in a warp of only {threads % WARP} lanes"
+            raise who.fault("divergent_barrier", who.first(is_short)[0], deed)
+        return _first_missing(frame, _ALL_LANES & ~frame.present)
+
+    return Meeting(what, absent, step, is_aligned=True)
+
+
 def _mma(modifiers: Modifiers, operands: Operands) -> Meeting:
     for required in ("sync", "aligned", "row", "col"):
         modifiers.need(required)
@@ -199,16 +216,6 @@ def _mma(modifiers: Modifiers, operands: Operands) -> Meeting:
         for source, count in zip(sources, counts, strict=True)
     ]
     results = [operands.destination(x, "b32") for x in operands.vector(to, counts[2])]
-    site = operands.site
-
-    def absent(frame: Frame) -> Array | None:
-        threads = frame.context.batch.grid.block_threads
-        is_short = frame.pick(frame.context.batch.rank_of) >= threads - threads % WARP
-        if is_short.any():
-            who = frame.access(site)
-            deed = f"reaches an mma in a warp of only {threads % WARP} lanes"
-            raise who.fault("divergent_barrier", who.first(is_short)[0], deed)
-        return _first_missing(frame, _ALL_LANES & ~frame.present)
 
     def step(frame: Frame) -> None:
         a, b, c = (_fragment(frame, *each) for each in zip(fragments, dtypes, strict=True))
@@ -217,7 +224,7 @@ def _mma(modifiers: Modifiers, operands: Operands) -> Meeting:
         for each in zip(results, words, marks, strict=True):
             frame.write(*each)
 
-    return Meeting("an mma", absent, step, is_aligned=True)
+    return whole_warps("an mma", operands, step)
 
 
 def _fragment(frame: Frame, registers: Sequence[Input], dtype: np.dtype[np.generic]) -> Array:

@@ -147,6 +147,7 @@ class Operands:
         params: Sequence[Variable],
         cells: dict[Variable, Register],
     ) -> None:
+        self.instruction = instruction
         self.opcode = instruction.opcode
         self.all = instruction.operands
         self.site = site

@@ -73,6 +73,15 @@ class Space:
         return (((address + (1 << (self._shift - 1))) & self._mask) >> self._shift) - 1
 
 
+def _window(addresses: Lanes) -> Lanes:
+    return (addresses + (1 << _GLOBAL_BITS)) >> 61 << 61
+
+
+def is_within(space: str, addresses: Lanes) -> Lanes:
+    """Which generic addresses lie in the window of `space`."""
+    return _window(addresses) == WINDOWS[space]
+
+
 def global_space(regions: Sequence[Region]) -> Space:
     return Space("global", regions, _GLOBAL_BITS)
 
@@ -123,7 +132,7 @@ class Spaces:
         """Split an access by region. A `space` of None is generic addressing."""
         if space is not None:
             return list(self._spaces[space].pieces(who, addresses))
-        windows = np.broadcast_to((addresses + (1 << _GLOBAL_BITS)) >> 61 << 61, who.lanes.shape)
+        windows = np.broadcast_to(_window(addresses), who.lanes.shape)
         addresses = np.broadcast_to(addresses, windows.shape)
         names = {base: name for name, base in WINDOWS.items() if base}
         pieces = []
