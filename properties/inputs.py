@@ -83,7 +83,10 @@ def _crossed_edges(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
         columns = [table(slot.format) for slot in slots]
         if math.prod(column.size for column in columns) <= room:
             pairs = zip(values.cross(columns), slots, strict=True)
-            return [np.resize(column, slot.count) for column, slot in pairs]
+            return [
+                np.concatenate([column, rng.choice(values.edges(s.format), s.count - column.size)])
+                for column, s in pairs
+            ]
     return [rng.choice(values.specials(slot.format), slot.count) for slot in slots]
 
 
@@ -101,6 +104,7 @@ _FILLERS: dict[str, _Filler] = {
     "huge": _each(values.huge),
     "tiny": _each(values.tiny),
     "cancelling": _each(values.cancelling),
+    "midpoints": _each(values.midpoints),
 }
 INPUT_KINDS = tuple(_FILLERS)
 _WITH_STRAY_INDICES = ("random", "one_special", "edges", "huge")

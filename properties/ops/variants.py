@@ -11,8 +11,13 @@ from accy.ir import FLOATS, FORMATS, ROUNDINGS, SCALAR_OPS, Format, Var, i1
 from accy.tracing import Trace
 from properties.cases import Cell
 
-# Two ops that `contract` may fuse, and that nothing else may.
-_AFTER_MUL = {"mul then add": "add", "mul then sub": "sub"}
+# Two ops that `contract` may fuse, and that nothing else may. A product with two uses is never
+# fused, so each leaves a different operand out of its own: (op, that operand, the product's side).
+_AFTER_MUL = {
+    "mul then add": ("add", 2, 1),
+    "mul then sub": ("sub", 0, 0),
+    "mul then sub from": ("sub", 1, 1),
+}
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,10 @@ class Variant:
 
     def emit(self, trace: Trace, operands: Sequence[Var]) -> Var:
         if self.op in _AFTER_MUL:
-            product = trace.emit("mul", *operands[:2], **self.attrs)
-            return trace.emit(_AFTER_MUL[self.op], operands[2], *product, **self.attrs)[0]
+            (name, left_out, side), factors = _AFTER_MUL[self.op], list(operands)
+            terms = [factors.pop(left_out)]
+            terms.insert(side, trace.emit("mul", *factors, **self.attrs)[0])
+            return trace.emit(name, *terms, **self.attrs)[0]
         return trace.emit(self.op, *operands, **self.attrs)[0]
 
 
@@ -77,8 +84,7 @@ def _variants(format: Format) -> Iterator[Variant]:
             yield Variant("bitcast", (format,), {"to": to})
     yield Variant("select", (i1, format, format))
     if format in FLOATS:
-        yield Variant("mul then add", (format,) * 3)
-        yield Variant("mul then sub", (format,) * 3)
+        yield from (Variant(name, (format,) * 3) for name in _AFTER_MUL)
         yield Variant("mul then add", (format,) * 3, {"rounding": "down"})
 
 

@@ -71,7 +71,9 @@ def product_then_sum(grower: Grower, x: Node) -> Node | None:
     if grower.chance(0.3):
         wider = [each for each in FORMATS.values() if each.holds(x.format)]
         return (x * factor).astype(grower.pick(wider))
-    return x * factor + (-x * factor if grower.chance(0.4) else grower.tensor(x.type))
+    if grower.chance(0.4):
+        return x * factor + -x * factor
+    return apply(grower.pick(("add", "sub")), *grower.shuffled([x * factor, grower.tensor(x.type)]))
 
 
 def identity_matrix(grower: Grower, x: Node) -> Node | None:
