@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import accy
-from accy.ir import Array, Port, Program, flatten, require
+from accy.ir import Array, Port, Program, Type, flatten, require
 from accy.tensor import as_function
 
 Name: TypeAlias = Literal["jvp", "grad", "vmap"]
@@ -52,6 +52,19 @@ class Derivation:
     @property
     def float_outputs(self) -> list[int]:
         return [i for i, port in enumerate(self.source.outputs) if port.format.is_float]
+
+    @property
+    def output_types(self) -> list[Type]:
+        """What `program` must give."""
+        body = self.source.body
+        outputs = [var.type for var in body.yields]
+        match self.transform.name:
+            case "jvp":
+                return [*outputs, *(outputs[position] for position in self.float_outputs)]
+            case "grad":
+                return [body.params[position].type for position in self.varying]
+            case "vmap":
+                return [Type(each.format, (self.transform.size, *each.shape)) for each in outputs]
 
     @property
     def is_defined(self) -> bool:
