@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from accy.backends.ptx.entries import read_entry
 from accy.ir import (
     AccyError,
     Array,
@@ -24,6 +26,7 @@ from accy.ir import (
     as_format,
     require,
 )
+from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
 from accy.runtime.device import Device
 from accy.tracing import as_number, step
@@ -52,9 +55,11 @@ class Launch:
 
     A `reference` says what the outputs must be. A function takes every argument, and returns an
     array for each output. A `Program` takes the arguments that are not outputs.
+
+    A kernel from another compiler is a `PtxKernel`, or the text of a module with one entry.
     """
 
-    kernel: Kernel
+    kernel: Kernel | PtxKernel
     _: KW_ONLY
     grid: Extents | None = None
     block: Extents | None = None
@@ -65,8 +70,9 @@ class Launch:
 
     @step
     def __post_init__(self) -> None:
-        kernel = self.kernel
-        if not isinstance(kernel, Kernel):
+        kernel = read_entry(self.kernel) if isinstance(self.kernel, str) else self.kernel  # type: ignore[unreachable]
+        object.__setattr__(self, "kernel", kernel)
+        if not isinstance(kernel, Kernel | PtxKernel):
             raise AccyError(
                 "no_kernel", f"a {type(kernel).__name__} is not a kernel. Use k.define."
             )
@@ -75,12 +81,12 @@ class Launch:
         if grid is None or block is None:
             missing = "grid" if grid is None else "block"
             raise AccyError("bad_launch", f"{self.name} has no default {missing}; pass {missing}=")
-        _check_arguments(kernel, self.args)
+        args = _checked(kernel, self.args)
         settled = {
             "grid": as_grid(grid),
             "block": as_block(block),
-            "args": tuple(self.args),
-            "outputs": _outputs(kernel, self.outputs),
+            "args": args,
+            "outputs": _outputs(_types(kernel, args), self.outputs),
         }
         for field, value in settled.items():
             object.__setattr__(self, field, value)
@@ -99,6 +105,11 @@ class Launch:
     def with_math(self, math: Math) -> Launch:
         return replace(self, kernel=self.kernel.with_math(math))
 
+    @functools.cached_property
+    def types(self) -> list[Type | BufferType]:
+        """Of each parameter."""
+        return _types(self.kernel, self.args)
+
     @property
     def input_positions(self) -> tuple[int, ...]:
         """Where the specs are among the arguments."""
@@ -111,7 +122,7 @@ class Launch:
     def port(self, position: int) -> Port:
         """The name, format and shape of an argument."""
         shape = getattr(self.args[position], "shape", ())
-        format = self.kernel.body.params[position].format
+        format = self.types[position].format
         axes = tuple(map(str, range(len(shape))))
         return Port(self.kernel.param_names[position], format, axes, shape)
 
@@ -121,8 +132,8 @@ class Launch:
         for position, array in zip(self.input_positions, inputs, strict=True):
             given[position] = array
         return [
-            np.array(arg, order="C") if isinstance(param.type, BufferType) else _scalar(arg)
-            for param, arg in zip(self.kernel.body.params, given, strict=True)
+            np.array(arg, order="C") if isinstance(type, BufferType) else _scalar(arg)
+            for type, arg in zip(self.types, given, strict=True)
         ]
 
     def run(self, device: Device, inputs: Sequence[Array] = ()) -> list[Array]:
@@ -138,19 +149,40 @@ def _scalar(arg: Any) -> Any:
     return arg[()] if isinstance(arg, np.ndarray) else arg
 
 
-def _check_arguments(kernel: Kernel, args: Sequence[Argument]) -> None:
+def _types(kernel: Kernel | PtxKernel, args: Sequence[Any]) -> list[Type | BufferType]:
+    """PTX says little of its parameters, so theirs are the types of the arguments."""
+    if isinstance(kernel, Kernel):
+        return [param.type for param in kernel.body.params]
+    types: list[Type | BufferType] = []
+    for param, arg in zip(kernel.params, args, strict=True):
+        if not isinstance(arg, np.ndarray | np.generic | Spec):
+            raise AccyError(
+                "bad_operand",
+                f"argument {param.name!r} of {kernel.name} must be a spec, an array or a NumPy "
+                f"scalar, not {type(arg).__name__}",
+            )
+        format = arg.format if isinstance(arg, Spec) else as_format(arg.dtype)
+        is_buffer = arg.shape or (param.is_pointer and isinstance(arg, np.ndarray | Spec))
+        types.append(BufferType(format, None) if is_buffer else Type(format))
+    return types
+
+
+def _checked(kernel: Kernel | PtxKernel, args: Sequence[Argument]) -> tuple[Argument, ...]:
     names = kernel.param_names
     if len(args) != len(names):
         raise AccyError(
             "bad_arity",
             f"{kernel.name} takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
         )
+    if isinstance(kernel, PtxKernel):
+        return tuple(kernel.typed(args))
     for name, param, arg in zip(names, kernel.body.params, args, strict=True):
         try:
             _check_argument(param.type, arg)
         except AccyError as error:
             where = f"argument {name!r} of {kernel.name}"
             raise AccyError(error.kind, f"{where}: {error.message}") from None
+    return tuple(args)
 
 
 def _check_argument(wanted: Type | BufferType, arg: Argument) -> None:
@@ -168,9 +200,8 @@ def _check_argument(wanted: Type | BufferType, arg: Argument) -> None:
         wanted.format.encode(as_number(arg))
 
 
-def _outputs(kernel: Kernel, outputs: Sequence[int]) -> tuple[int, ...]:
-    params = kernel.body.params
-    buffers = [i for i, param in enumerate(params) if isinstance(param.type, BufferType)]
+def _outputs(types: Sequence[Type | BufferType], outputs: Sequence[int]) -> tuple[int, ...]:
+    buffers = [i for i, type in enumerate(types) if isinstance(type, BufferType)]
     if not isinstance(outputs, tuple | list) or any(each not in buffers for each in outputs):
         raise AccyError(
             "bad_operand", f"outputs={outputs!r} must list positions of buffers, from {buffers}"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from accy.ir import BufferType, Op, Program, Region, Var
+from accy.ir.foreign import PtxKernel
 from properties.launches import Launch
 
 _VIEWS = frozenset({"transpose", "reshape", "broadcast", "slice", "convert", "stop_gradient"})
@@ -25,6 +26,8 @@ class Role:
 def roles(function: Program | Launch) -> list[Role]:
     """The role of each input."""
     if isinstance(function, Launch):
+        if isinstance(function.kernel, PtxKernel):
+            return [Role() for _ in function.input_positions]
         body = function.kernel.body
         inputs = [body.params[position] for position in function.input_positions]
         sizes = {var: math.prod(function.port(i).shape) for i, var in enumerate(body.params)}

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from accy.ir import AccyError, Array, Format, Kernel, Port, Program, Shape, Target, Type, as_format
+from accy.ir.foreign import PtxKernel
 from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Plan
+from accy.runtime.device import Device
 from accy.runtime.interp import InterpreterDevice, SanitizedDevice
 from accy.tracing import as_number
+from fakegpu import EmulatedDevice
 from oracle.executors import DeviceExecutor, Executor
 from oracle.judge.blame import Suspect, place
 from oracle.judge.causes import Model, explain
@@ -41,6 +44,8 @@ from properties import Launch
 from reports.model import Cell, Verdict
 
 _NOT_FIXED = "it has no reference, and some of its bits may differ from one executor to the next"
+_NOT_COMPARED = "it has no reference, and a GPU need not give the emulator's bits"
+_USAGE = ("bad_ptx", "bad_launch", "bad_arity", "format_mismatch", "no_kernel", "limit")
 
 # By position, what a buffer holds on the interpreter, and what it may hold elsewhere.
 _Results: TypeAlias = Mapping[int, tuple[Array, Enclosure]]
@@ -54,16 +59,16 @@ class LaunchJudge:
         self.arguments = launch.arguments(trial.inputs)
         self.output_names = [launch.kernel.param_names[position] for position in launch.outputs]
         self._interpreted: dict[Target, _Results | FaultError] = {}
-        devices = (each.device for each in executors if isinstance(each, DeviceExecutor))
+        devices = [each.device for each in executors if isinstance(each, DeviceExecutor)]
+        self._has_emulator = any(isinstance(each, EmulatedDevice) for each in devices)
         self._sanitized = [each.target for each in devices if isinstance(each, SanitizedDevice)]
 
     def cells(self) -> list[set[Cell]]:
         return [set() for _ in self.output_names]
 
-    def case(self) -> tuple[Kernel, tuple[Array, ...], dict[str, Any]]:
+    def case(self) -> tuple[Kernel | PtxKernel, tuple[Array, ...], dict[str, Any]]:
         launch = self.launch
-        params = launch.kernel.body.params
-        inputs = tuple(map(_as_array, self.arguments, (param.format for param in params)))
+        inputs = tuple(map(_as_array, self.arguments, (type.format for type in launch.types)))
         names = "grid", "block", "shared_bytes", "outputs"
         return launch.kernel, inputs, {name: getattr(launch, name) for name in names}
 
@@ -76,6 +81,8 @@ class LaunchJudge:
         if not isinstance(executor, DeviceExecutor):
             raise SkipError("it runs programs, not kernels")
         device, kernel = executor.device, self.launch.kernel
+        if isinstance(kernel, PtxKernel):
+            return self._foreign(executor)
         interpreted = self._sanitize(device.target)
         if isinstance(interpreted, FaultError):
             fault = self._rejection(executor, interpreted)
@@ -99,6 +106,40 @@ class LaunchJudge:
         is_wrong = functools.partial(self._is_wrong, interpreted)
         faults = place(executor, self.launch, suspects, is_wrong, self.trial.guard)
         return replace(outcome, faults=faults)
+
+    def _foreign(self, executor: DeviceExecutor) -> Outcome:
+        """There is no kernel IR to interpret, so the emulator is the sanitizer."""
+        device = executor.device
+        if device.backend.language != "ptx":
+            raise SkipError("it does not run PTX")
+        is_emulated = isinstance(device, SanitizedDevice)
+        if not is_emulated:
+            try:
+                with suppress(SkipError):
+                    self._run_text(EmulatedDevice(device.target), executor.name)
+            except FaultError:
+                if self._has_emulator:
+                    raise SkipError("the sanitizer rejects the kernel") from None
+                raise
+        observed = self._run_text(device, executor.name)
+        verdict = Verdict.PASSED if is_emulated else Verdict.INCONCLUSIVE
+        outcome = self._against_reference(observed, dict.fromkeys(observed, verdict), [])
+        return outcome if self._truth else replace(outcome, reason=_NOT_COMPARED)
+
+    def _run_text(self, device: Device, name: str) -> dict[int, Array]:
+        launch = self.launch
+        try:
+            with (
+                self.trial.guard(name, RUNNING),
+                blaming(AUTHOR, self.what),
+                _skipping_unsupported(),
+            ):
+                return dict(zip(launch.outputs, launch.run(device, self.trial.inputs), strict=True))
+        except FaultError as error:
+            if getattr(error.__cause__, "kind", None) in _USAGE:
+                raise cast(AccyError, error.__cause__) from None
+            site = f"{error.fault.cause} in {self.what}"
+            raise FaultError(replace(error.fault, site=site)) from None
 
     def _is_wrong(self, interpreted: _Results, plan: Program | Plan) -> bool:
         assert isinstance(plan, Plan)
@@ -167,6 +208,11 @@ class LaunchJudge:
             if twin.failed and not faults:
                 model = Model(kernel, functools.partial(predict, position))
                 faults.append(self._fault(twin, position, model, AGAINST_INTERPRETER))
+        return self._against_reference(observed, verdicts, faults)
+
+    def _against_reference(
+        self, observed: dict[int, Array], verdicts: dict[int, Verdict], faults: list[Fault]
+    ) -> Outcome:
         for position, allowed in zip(self.launch.outputs, self._truth, strict=False):
             truth = Comparison(allowed, observed[position], self.arguments[position])
             if verdicts[position] is not Verdict.FAILED:

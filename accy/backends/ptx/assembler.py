@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from accy.ir import AccyError, Target, as_target
+from accy.ir.extras import EXTRAS
 
 _USAGE = re.compile(
     r"Compiling entry function '([^']+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.S
@@ -31,9 +32,8 @@ def assemble(ptx: str, target: Target | str) -> Assembled:
 
         linker = nvjitlink.create(len(options), options)
     except (ImportError, RuntimeError):
-        raise AccyError(
-            "unsupported", "assembling PTX needs NVIDIA's nvJitLink: pip install 'accy[cuda]'"
-        ) from None
+        advice = EXTRAS["cuda"].advice
+        raise AccyError("unsupported", f"assembling PTX needs nvJitLink: {advice}.") from None
     try:
         text = ptx.encode() + b"\0"
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "module.ptx")

@@ -12,9 +12,10 @@ from urllib.parse import quote, unquote
 
 from accy.ir import FORMATS, AccyError, Format, u8
 
-_UNSAFE = re.compile(r"^(?!_?[A-Za-z]).|[^A-Za-z0-9_]", re.S)
+_UNSAFE = re.compile(r"^(?!_?[A-Za-z]).|^_(?=Z)|[^A-Za-z0-9_]", re.S)
 _RESERVED = frozenset({"WARP_SZ", "function_name", "inlined_at", "vprintf", "malloc", "free"})
 _ERRORS = "surrogatepass"
+_LOCAL = re.compile(r"E([1-9]\d{0,3})(?=(\w+))")
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -33,11 +34,33 @@ def global_identifier(entry: str, name: str) -> str:
 
 
 def user_name(symbol: str) -> str:
-    """The name that `identifier` was given. Other compilers' symbols stay as they are."""
+    """The name that `identifier` was given. Of a C++ symbol, its last name."""
+    if symbol.startswith("_Z") and "$$" not in symbol:
+        return _demangled(symbol)
     escaped = symbol.partition("$$")[0]
     if not re.fullmatch(r"(\w|\$[0-9A-F]{2})*", escaped):
         return symbol
     return unquoted(escaped.replace("$", "%"))
+
+
+def _demangled(symbol: str) -> str:
+    """The unqualified name in an Itanium symbol, or in that of a function's static variable."""
+    if symbol.startswith("_ZZ"):
+        local = [m[2][: int(m[1])] for m in _LOCAL.finditer(symbol) if _ends(m)]
+        return local[-1] if local else symbol
+    name, rest = symbol, symbol[2:].removeprefix("N").removeprefix("L")
+    while match := re.match(r"[1-9]\d{0,3}", rest):
+        end = match.end() + int(match[0])
+        name, rest = rest[match.end() : end], rest[end:]
+        if not symbol.startswith("_ZN"):
+            break
+    return symbol if re.search(r"_param_\d+$", symbol) else name
+
+
+def _ends(match: re.Match[str]) -> bool:
+    """Whether nothing but a number that tells namesakes apart follows the name."""
+    length = int(match[1])
+    return length <= len(match[2]) and bool(re.fullmatch(r"(_+\d+_?)?", match[2][length:]))
 
 
 def quoted(path: str) -> str:
@@ -56,10 +79,11 @@ def choose_entry(entries: Sequence[str], wanted: str | None) -> str:
     """The entry that a caller means. A module with only one needs no name."""
     if wanted is None and len(entries) == 1:
         return entries[0]
-    for entry in (*(each for each in entries if each == wanted), *entries):
-        if wanted in (entry, user_name(entry)):
-            return entry
-    problem = "say which entry= to run" if wanted is None else f"there is no entry {wanted!r}"
+    named = [each for each in entries if user_name(each) == wanted]
+    if wanted is not None and (wanted in entries or len(named) == 1):
+        return wanted if wanted in entries else named[0]
+    is_ambiguous = wanted is None or named
+    problem = "say which entry= to run" if is_ambiguous else f"there is no entry {wanted!r}"
     raise AccyError("no_kernel", f"{problem}; the PTX has {', '.join(entries) or 'none'}")
 
 
