@@ -73,12 +73,22 @@ def load(
     return b.compare("ne", loaded, 0) if buffer.format is i1 else loaded
 
 
+def _opaque(b: Builder, mask: Value) -> Value:
+    """`mask`, hidden from LLVM 22. If it finds that an AVX-512 store which narrows its lanes has
+    only one enabled, it stores that lane at its old width, over the elements after it."""
+    one = b.emit('call i32 asm "", "=r,0"(i32 1) memory(none)', i32)
+    return b.both(mask, b.splat(b.compare("ne", one, 0), mask.shape))
+
+
 def store(b: Builder, buffer: Value, index: Value, value: Value, mask: Value | None = None) -> None:
     pointer = address(b, buffer, index)
     value = b.resize(value, u8) if value.format is i1 else value
     alignment = value.format.nbytes
 
     def masked(flags: Value) -> Values:
+        may_narrow = value.format.is_integer or value.format.is_narrow
+        if has_mask_registers(b.target) and may_narrow and not pointer.shape:
+            flags = _opaque(b, flags)
         name = _masked_name("scatter" if pointer.shape else "store", pointer, value.shape)
         b.perform(b.call_text("void", name, (value, pointer, constant(i32, alignment), flags)))
         return ()

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import accy
@@ -93,3 +94,13 @@ def test_a_machine_that_cannot_run_the_code_is_refused(system, lack):
     with pytest.raises(accy.AccyError, match=lack) as refusal:
         toolchain.targets_for(f"x86_64-pc-{system}", frozenset({"avx", "sse4.2"}))
     assert refusal.value.kind == "no_device"
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("i32", "i8"), ("i32", "i16"), ("i64", "i32")])
+def test_a_narrowing_store_of_one_lane_is_not_as_wide_as_its_source(wide, narrow):
+    @k.define(k.buffer(narrow), k.buffer(wide))
+    def tail(out, x):
+        is_inside = k.constant(i64, np.arange(8)) + 1024 < 1025
+        out.store(0, x.load(0, lanes=8).astype(narrow), mask=is_inside)
+
+    assert re.search(r"vpmov[dq][bwd]\s.*\) \{%k", assembly(tail, "avx512"))
