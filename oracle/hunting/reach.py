@@ -19,7 +19,7 @@ from oracle.judge import Trial
 from oracle.judge.stages import lowered
 from oracle.units import SuiteUnit
 from properties import SUITES, Launch
-from properties.faults import PlantedFault
+from properties.faults import Edit, PlantedFault
 
 _STAGES = list(DEFAULT)
 _KERNEL_STAGES = _STAGES[_STAGES.index("spend") :]
@@ -43,7 +43,10 @@ class Specimen:
                 return self._is_lowered_otherwise(function, fault, faulty)
             position = _STAGES.index(fault.stage)
             before, after = (self._after(fault.device, n) for n in (position, position + 1))
-            given = faulty.pipeline[fault.stage](before, _context(faulty))
+            if isinstance(fault.change, Edit):
+                given = faulty.pipeline[fault.stage](before, _context(faulty))
+            else:
+                given = fault.rewritten(after)
             return _outline(given) != _outline(after)
         except Exception:
             # The judge will meet it again, and say whose it is.

@@ -8,13 +8,14 @@ import pkgutil
 import textwrap
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from types import CodeType, FunctionType
 from typing import Any
 
 from accy.ir import AccyError, require
 from accy.passes.pipeline import DEFAULT, Context, Pipeline
+from accy.passes.plan import Launch, Plan, Step, map_steps
 from accy.tracing import prune, rewrite
 from accy.tracing.rewrite import Rule
 
@@ -90,7 +91,8 @@ class PlantedFault:
     """`change` is an edit that holds while `stage` runs, or a rule that rewrites what it gives.
 
     `stage` is one of the pipeline's, or a transform. It is hunted on `device`, unless it is in a
-    transform, whose wrong program every device would run faithfully.
+    transform, whose wrong program every device would run faithfully. Where the stage gives a plan,
+    a rule rewrites the kernels of one `schedule`, or of all.
     """
 
     name: str
@@ -98,6 +100,7 @@ class PlantedFault:
     kind: Kind
     change: Edit | Rule
     device: str = "cpu"
+    schedule: str | None = None
 
     @property
     def is_in_transform(self) -> bool:
@@ -110,7 +113,20 @@ class PlantedFault:
         """Hold the edit, if there is one. It is an error if accy no longer has what it edits."""
         return self.change.applied() if isinstance(self.change, Edit) else nullcontext()
 
+    def rewritten(self, result: Any) -> Any:
+        """The stage's `result` after the rule, if there is one."""
+        if isinstance(rule := self.change, Edit):
+            return result
+        if not isinstance(result, Plan):
+            return prune(rewrite(result, rule))
+
+        def spoilt(step: Step) -> Step:
+            if isinstance(step, Launch) and self.schedule in (None, step.schedule):
+                return replace(step, kernel=self.rewritten(step.kernel))
+            return step
+
+        return replace(result, steps=map_steps(result.steps, spoilt))
+
     def _stage(self, value: Any, context: Context) -> Any:
         with self.applied():
-            result = DEFAULT[self.stage](value, context)
-        return result if isinstance(self.change, Edit) else prune(rewrite(result, self.change))
+            return self.rewritten(DEFAULT[self.stage](value, context))

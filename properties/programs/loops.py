@@ -38,7 +38,7 @@ def _last(grower: Grower, results: Sequence[Node]) -> Node:
 
 
 def scan(grower: Grower, x: Node) -> Node | None:
-    is_sliced = x.rank > 0 and x.shape[0] <= 2 * _MOST_TRIPS and grower.chance(0.7)
+    is_sliced = x.rank > 0 and x.shape[0] <= 2 * _MOST_TRIPS and grower.chance(0.8)
     if not is_sliced:
 
         def trip(carried: list[Node]) -> list[Node]:
@@ -53,7 +53,7 @@ def scan(grower: Grower, x: Node) -> Node | None:
             return _next_carries(grower, carried), _result(grower, row.type)
 
     init = _carries(grower, grower.tensor(Type(x.format, x.shape[1:])))
-    carries, stacked = grower.builder.scan(step, init, x, reverse=grower.chance(0.3))
+    carries, stacked = grower.builder.scan(step, init, x, reverse=grower.chance(0.5))
     return _last(grower, [*carries, stacked])
 
 

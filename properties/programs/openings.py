@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from typing import TypeAlias
 
 import accy
 from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32
-from accy.ir.graph_ops import identity
+from accy.ir.graph_ops import Combiner, identity
 from accy.tensor.positional import Node
 from properties.inputs import INPUT_KINDS
 from properties.programs import movement, sums
@@ -25,6 +26,7 @@ _EVERY_SORT = (_SCALED, _EXACT, _SPECIAL, _OTHER)
 _FOR_COSTLY = (_SCALED, _EXACT, _SPECIAL + _OTHER)
 # A long sum of both signs cancels, and leaves a bound that is as large as its value.
 _FOR_LONG_SUMS = (("positive", "sparse"), _EXACT, _SPECIAL + _OTHER)
+_EXTREMES: tuple[Combiner, ...] = ("maximum", "minimum")
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,19 @@ def long_rows(grower: Grower, lengths: Shape) -> Node:
     if length < 5000 and grower.chance(0.3):
         return x - grower.spread(grower.keep(reduced), shape, range(x.rank)[1 - axis :][: rows > 1])
     return reduced
+
+
+def extremes(grower: Grower) -> Node:
+    """The ends of long rows: with one NaN among many numbers, and with nothing but infinities."""
+    builder, format = grower.builder, grower.pick((f32, f32, f32, f16, bf16, f64))
+    shape, axis = _either_way(grower, grower.pick((2, 3, 5)), _around(grower, 512, 1024))
+    x = _input(grower, *shape, format=format)
+    is_odd_one = builder.iota(i32, shape, axis) == grower.between(0, shape[axis] - 1)
+    first, second = grower.shuffled(_EXTREMES)
+    with_nan = accy.select(is_odd_one & (x > 0), math.nan, x)
+    grower.tensors.append(builder.reduce(with_nan, first, identity(first, format), (axis,)))
+    rows = sums.masked(grower, x, second, (axis,))
+    return builder.reduce(rows, second, identity(second, format), (axis,))
 
 
 def long_scan(grower: Grower, lengths: Shape) -> Node:
@@ -195,10 +210,12 @@ AIMED = (
     Opening(product, 3, _FOR_COSTLY, freedoms=("strict", "strict", "tf32")),
     Opening(partial(long_scan, lengths=(32, 128, 512, 1024)), 3),
     Opening(relay, 2),
+    Opening(extremes, 1),
     Opening(partial(attention, lengths=(8, 32, 64, 160)), 1, _FOR_COSTLY),
     *_USUAL,
     Opening(partial(long_scan, lengths=(8194, 12_288)), 1, _FOR_LONG_SUMS),
     Opening(far, 3),
+    Opening(extremes, 1),
     Opening(product, 3, _FOR_COSTLY),
     *_USUAL,
     Opening(partial(attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),

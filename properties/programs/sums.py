@@ -46,6 +46,20 @@ def reduce(grower: Grower, x: Node) -> Node | None:
     return _reduced(grower, x, grower.combiner(x.format), _some_axes(grower, x)) if x.rank else None
 
 
+def masked(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
+    """`x` with some whole rows, or some elements, set to what `op` ignores."""
+    kept = other_axes(x.rank, axes) if grower.chance(0.7) else tuple(range(x.rank))
+    flags = grower.tensor(Type(i1, tuple(x.shape[axis] for axis in kept)))
+    return accy.select(grower.spread(flags, x.shape, kept), x, identity(op, x.format))
+
+
+def reduce_masked(grower: Grower, x: Node) -> Node | None:
+    if not x.rank:
+        return None
+    op, axes = grower.combiner(x.format), _some_axes(grower, x)
+    return _reduced(grower, masked(grower, x, op, axes), op, axes)
+
+
 def centre(grower: Grower, x: Node) -> Node | None:
     """Uses a tensor both before and after its reduction."""
     if not x.rank or x.format is i1:
@@ -107,7 +121,8 @@ def dot(grower: Grower, x: Node) -> Node | None:
 
 
 STEPS = (
-    Step(reduce, 2.5),
+    Step(reduce, 2.2),
+    Step(reduce_masked, 0.4),
     Step(centre, 1),
     Step(softmax, 0.5),
     Step(normalize, 0.4),

@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 
 from accy.ir import AccyError
+from accy.passes.pipeline import Context
 from oracle import DeviceExecutor
 from oracle.hunting import hunt, hunt_all, hunts
+from oracle.hunting.reach import specimens
 from oracle.units import SuiteUnit
 from properties import SUITES
 from properties.faults import FAULTS, Edit, Kind, PlantedFault
@@ -24,6 +26,21 @@ def test_a_fault_is_caught_blamed_and_reduced(name, stage):
     catch = hunt(FAULTS[name], 0, PATIENT).catch
     assert (catch.finding.stage, catch.is_blamed_rightly) == (stage, True)
     assert catch.ops <= catch.finding.reduced[0].ops
+
+
+@pytest.mark.parametrize("name", [n for n, f in FAULTS.items() if not isinstance(f.change, Edit)])
+def test_a_rule_still_changes_some_generated_program(name):
+    """If this fails after a change to accy, bring the rule up to date in properties/faults."""
+    fault = FAULTS[name]
+    faulty = DeviceExecutor(fault.device, pipeline=fault.pipeline())
+    units = (SuiteUnit("programs", 0, batch) for batch in range(SUITES["programs"].batches))
+    every = (specimen for unit in units for specimen in specimens(unit))
+    changed = next((each for each in every if each.is_changed(fault, faulty)), None)
+    assert changed
+    # A rule that only raises would count as a change too.
+    context = Context(faulty.device.target, faulty.device.backend)
+    stages = faulty.pipeline.through(fault.stage)
+    assert stages(changed.trials[0].function, context)
 
 
 def test_a_finding_that_also_comes_with_no_fault_planted_is_no_catch(monkeypatch):
