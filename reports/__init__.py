@@ -1,8 +1,21 @@
-"""A run's result as data, and its terminal and JSON forms."""
+"""A run's result as data, and its terminal, HTML, JUnit and JSON forms."""
 
-from reports.files import write
+from reports.files import Checkpoints, write
 from reports.findings import Finding
-from reports.model import Report
+from reports.known import read_known
+from reports.merging import merge
+from reports.model import Report, Shard
+from reports.stored import read
 from reports.terminal import render
 
-__all__ = ["Finding", "Report", "render", "write"]
+__all__ = [
+    "Checkpoints",
+    "Finding",
+    "Report",
+    "Shard",
+    "merge",
+    "read",
+    "read_known",
+    "render",
+    "write",
+]

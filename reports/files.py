@@ -1,176 +1,243 @@
-"""A run's folder: report.json, and a folder for each finding's case."""
+"""Writing a run's folder, so that at every moment it holds one whole report.
+
+Nothing is replaced or deleted unless it bears accy's mark, or is listed by a case that does.
+"""
 
 from __future__ import annotations
 
-import io
-import json
+import fcntl
 import os
+import re
+import secrets
+import shutil
 import tempfile
-import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TypeAlias
 
-import numpy as np
+from accy.ir import AccyError, require
+from reports import records
+from reports.cases import CASES, case_files, case_folder, written_files
+from reports.findings import Finding
+from reports.junit import as_junit
+from reports.model import Report
+from reports.page import as_page
+from reports.stored import REPORT, as_json
 
-from accy.ir import AccyError, Array, as_format
-from reports.findings import Element, Finding, Mismatch
-from reports.model import Report, Tally, Verdict
+PAGE, JUNIT, LAST_FINISHED = "report.html", "junit.xml", "last-finished"
 
-REPORT, CASE, PROGRAM, INPUTS = "report.json", "case.json", "program.accy", "inputs.npz"
+_Step: TypeAlias = tuple[Path, bytes]
 
-_HEADER = {"format": 1, "tool": "accy"}
-
-
-def case_folder(finding: Finding) -> PurePosixPath:
-    return PurePosixPath("cases", finding.signature)
+_MARKS = {
+    REPORT: rb'"tool":\s*"accy"',
+    PAGE: rb'<meta name="generator" content="accy">',
+    JUNIT: rb"<!-- written by accy -->",
+}
+_STAGING, _SPARE = ".accy-staging-", ".next-"
+_CHECKPOINT_SECONDS = 10
+_QUICK_SECONDS = 0.5
 
 
 def claim(folder: Path) -> None:
     """Make sure that a report can go to `folder` without replacing anyone else's file."""
-    try:
+    with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise _unwritable(folder, error) from None
-    report, cases = folder / REPORT, folder / "cases"
-    if report.exists() and not _is_ours(report):
-        raise AccyError("bad_file", f"{report} is not accy's. Move it, or choose another --out.")
-    if cases.exists() and not cases.is_dir():
-        raise AccyError("bad_file", f"{cases} is not a folder. Move it, or choose another --out.")
+        _require_vacant(folder)
 
 
-def write(report: Report, folder: Path) -> None:
-    """Replace the report in `folder`. A reader finds the old one or the new one, with its cases."""
+def write(report: Report, folder: str | Path) -> None:
+    """Replace the report in `folder`, or if that fails leave it as it was."""
+    folder = Path(folder)
     claim(folder)
-    try:
-        for finding in report.findings:
-            write_case(finding, folder / case_folder(finding))
-        _replace(folder / REPORT, _json(as_json(report)))
-        current = {finding.signature for finding in report.findings}
-        for marker in folder.glob(f"cases/*/{CASE}"):
-            if marker.parent.name not in current and _is_ours(marker, marker.parent.name):
-                _remove_case(marker.parent)
-    except OSError as error:
-        raise _unwritable(folder, error) from None
-
-
-def as_json(report: Report) -> dict[str, Any]:
-    """What report.json holds."""
-    return {
-        **_HEADER,
-        "seed": report.seed,
-        "ok": report.ok,
-        "summary": report.summary,
-        "environment": report.environment,
-        "executors": _tallies(report.executors),
-        "groups": {group: _tallies(row) for group, row in report.groups.items()},
-        "transforms": {verdict: report.transforms[verdict] for verdict in Verdict},
-        "findings": [
-            {**_finding(finding), "status": "new", "case": str(case_folder(finding))}
-            for finding in report.findings
-        ],
-        "reasons": [
-            {"executor": executor, "reason": reason, "cases": count}
-            for (executor, reason), count in sorted(report.reasons.items())
-        ],
-        "undecided": report.undecided,
-        "unavailable": report.unavailable,
-        "notes": report.notes,
-        "errors": report.errors,
-        "coverage": [
-            {**cell._asdict(), "executors": _tallies(row)} for cell, row in report.coverage.items()
-        ],
-    }
-
-
-def _tallies(row: Mapping[str, Tally]) -> dict[str, dict[str, int]]:
-    return {executor: tally._asdict() for executor, tally in row.items()}
-
-
-def _finding(finding: Finding) -> dict[str, Any]:
-    plain = "signature kind executor executors stage site cause allowed_by what origin detail"
-    plain += " occurrences agreeing settings"
-    sizes = zip(("from", "to"), finding.reduced or (), strict=False)
-    mismatch = finding.mismatch and _mismatch(finding.mismatch)
-    return {
-        **{key: getattr(finding, key) for key in plain.split()},
-        "mismatch": mismatch,
-        "reduced": {end: size._asdict() for end, size in sizes} or None,
-    }
-
-
-def _mismatch(wrong: Mismatch) -> dict[str, Any]:
-    lo, hi = map(_element, wrong.expected) if wrong.expected else (None, None)
-    return {
-        "output": wrong.output,
-        "index": wrong.index,
-        "inputs": [
-            {"name": each.name, "index": each.index, **_element(each.element)}
-            for each in wrong.operands
-        ],
-        "expected": {"lo": lo, "hi": hi, "may_be_nan": wrong.may_be_nan},
-        "observed": _element(wrong.observed),
-        "ulps": wrong.ulps,
-        "count": wrong.count,
-        "total": wrong.total,
-    }
-
-
-def _element(element: Element) -> dict[str, str]:
-    return {"format": element.format.name, "value": element.value, "bits": element.hex}
+    with _writing(folder), _locked(folder):
+        for leftover in folder.glob(f"{_STAGING}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        _commit(folder, _steps(report, folder))
+        _remove_cases(folder, but={entry.finding.signature for entry in report.entries})
+        if not report.interrupted:
+            _remove_report(folder / LAST_FINISHED)
 
 
 def write_case(finding: Finding, case: Path) -> None:
-    case.mkdir(parents=True, exist_ok=True)
-    # The marker goes first, so that a later run can clear a case that was cut short.
-    _replace(case / CASE, _json({**_HEADER, **_finding(finding)}))
-    _replace(case / PROGRAM, str(finding.program).encode())
-    _replace(case / INPUTS, _npz(finding.named_inputs))
+    with _writing(case):
+        case.mkdir(parents=True, exist_ok=True)
+        _commit(case, _case_steps(finding, case))
 
 
-def _remove_case(case: Path) -> None:
-    for name in (PROGRAM, INPUTS, CASE):
-        (case / name).unlink(missing_ok=True)
-    with suppress(OSError):  # someone has put files of their own there
-        case.rmdir()
+class Checkpoints:
+    """Keeps what a run has found so far in its folder, in case it is killed."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        claim(self.folder)
+        self._has_earlier = (self.folder / REPORT).exists()
+        self._signatures: set[str] = set()
+        self._ended, self._cost = time.monotonic(), 0.0
+
+    def save(self, report: Report) -> None:
+        """Write it if it has a further finding, or if it is time. Call it as often as you like."""
+        signatures = {finding.signature for finding in report.findings}
+        if self._has_earlier and not signatures:
+            return
+        started = time.monotonic()
+        if signatures != self._signatures:
+            pause = 0 if self._cost < _QUICK_SECONDS else 2 * self._cost
+        else:
+            pause = max(_CHECKPOINT_SECONDS, 50 * self._cost)
+        if started - self._ended >= pause:
+            # The disk may have room again later, and the last write says so if it has not.
+            with suppress(AccyError):
+                write(replace(report, interrupted=True, is_sample=True), self.folder)
+            self._signatures, self._ended = signatures, time.monotonic()
+            self._cost = self._ended - started
 
 
-def _is_ours(path: Path, signature: str | None = None) -> bool:
-    """Whether accy wrote this JSON file. A case that was copied to another name is a user's."""
+def _steps(report: Report, folder: Path) -> Iterator[_Step]:
+    """The files to put in place. After each, report.json names only cases that are whole."""
+    if report.interrupted and _is_finished(folder):
+        yield from _copy(folder, folder / LAST_FINISHED)
+    changed = [entry.finding for entry in report.entries if not _is_saved(entry.finding, folder)]
+    # A case's files cannot be replaced all at once, so meanwhile the report points at a spare.
+    spares = {
+        finding.signature: PurePosixPath(f"{case_folder(finding)}{_SPARE}{secrets.token_hex(4)}")
+        for finding in changed
+        if (folder / case_folder(finding)).exists()
+    }
+    for finding in changed:
+        yield from _case_steps(
+            finding, folder / spares.get(finding.signature, case_folder(finding))
+        )
+    if spares:
+        yield folder / REPORT, as_json(report, spares)
+    for finding in changed:
+        if finding.signature in spares:
+            yield from _case_steps(finding, folder / case_folder(finding))
+    yield folder / REPORT, as_json(report)
+    yield folder / JUNIT, as_junit(report)
+    yield folder / PAGE, as_page(report)
+
+
+def _is_saved(finding: Finding, folder: Path) -> bool:
+    case = folder / case_folder(finding)
+    files = case_files(finding, case.name).items()
+    return all((case / name).is_file() and (case / name).read_bytes() == new for name, new in files)
+
+
+def _case_steps(finding: Finding, case: Path) -> Iterator[_Step]:
+    _require_folder(case)
+    _, ours = written_files(case)
+    for name, contents in case_files(finding, case.name).items():
+        _require_ours(case / name, case / name in ours)
+        yield case / name, contents
+
+
+def _is_finished(folder: Path) -> bool:
+    with suppress(AccyError):
+        return not records.read_file(folder / REPORT).get("interrupted")
+    return False
+
+
+def _copy(folder: Path, copy: Path) -> Iterator[_Step]:
+    _require_folder(copy)
+    _require_vacant(copy)
+    for file in [*(file for _, files in _cases(folder) for file in files), *_marked(folder)]:
+        target = copy / file.relative_to(folder)
+        if file.parent != folder:
+            _require_folder(target.parent)
+            _require_ours(target, target in written_files(target.parent)[1])
+        yield target, file.read_bytes()
+
+
+def _commit(folder: Path, steps: Iterable[_Step]) -> None:
+    """Write every file aside, which is where a full disk shows, and only then move them in."""
+    made: list[Path] = []
+    with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
+        moves: list[tuple[Path, Path]] = []
+        try:
+            for path, contents in steps:
+                moves.append((Path(staging, str(len(moves))), path))
+                moves[-1][0].write_bytes(contents)
+            for _, path in moves:
+                made += reversed([parent for parent in path.parents if not parent.exists()])
+                path.parent.mkdir(parents=True, exist_ok=True)
+        except BaseException:
+            _remove([], reversed(made))
+            raise
+        for staged, path in moves:
+            staged.replace(path)
+
+
+def _marked(folder: Path) -> list[Path]:
+    """Those of the report's three files that are there and are accy's."""
+    plain = (folder / name for name in _MARKS if not (folder / name).is_symlink())
+    return [f for f in plain if f.is_file() and re.search(_MARKS[f.name], f.read_bytes())]
+
+
+def _cases(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Each case that a run wrote, with its files. One copied to another name is a user's."""
+    if not (folder / CASES).is_symlink():
+        for case in sorted(folder.glob(f"{CASES}/*")):
+            signature, files = written_files(case)
+            if files and case.name.partition(_SPARE)[0] == signature:
+                yield case, files
+
+
+def _remove_cases(folder: Path, but: set[str]) -> None:
+    for case, files in _cases(folder):
+        if case.name not in but:
+            _remove(files, [case])
+
+
+def _remove_report(folder: Path) -> None:
+    if not folder.is_symlink() and (files := _marked(folder)):
+        _remove(files, [])
+        _remove_cases(folder, but=set())
+        _remove([], [folder / CASES, folder])
+
+
+def _remove(files: Iterable[Path], folders: Iterable[Path]) -> None:
+    for file in files:
+        file.unlink(missing_ok=True)
+    for folder in folders:
+        with suppress(OSError):  # someone has put files of their own there
+            folder.rmdir()
+
+
+def _require_vacant(folder: Path) -> None:
+    ours = _marked(folder)
+    for name in _MARKS:
+        _require_ours(folder / name, folder / name in ours)
+    _require_folder(folder / CASES)
+
+
+def _require_folder(path: Path) -> None:
+    _require_ours(path, path.is_dir() and not path.is_symlink())
+
+
+def _require_ours(path: Path, is_ours: bool) -> None:
+    message = f"{path} is not accy's. Move it, or choose another --out."
+    require(is_ours or not os.path.lexists(path), "bad_file", message)
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
     try:
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return False
-    is_marked = isinstance(stored, dict) and stored.get("tool") == _HEADER["tool"]
-    return is_marked and stored.get("signature") == signature
+        yield
+    except OSError as error:
+        raise AccyError("bad_file", f"cannot write to {folder}: {error.strerror}") from None
 
 
-def _json(value: object) -> bytes:
-    return json.dumps(value, indent=1).encode() + b"\n"
-
-
-def _npz(arrays: Mapping[str, Array]) -> bytes:
-    # numpy.savez takes names as keywords, so it cannot store an input that is called "file".
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            format = as_format(array.dtype)
-            is_foreign = format.is_narrow and format.dtype != np.float16
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.view(f"V{format.nbytes}") if is_foreign else array)
-    return stream.getvalue()
-
-
-def _replace(path: Path, contents: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Two runs with one --out take turns, where the file system can lock a folder."""
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        partial.write_bytes(contents)
-        partial.replace(path)
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        partial.unlink(missing_ok=True)
-
-
-def _unwritable(folder: Path, error: OSError) -> AccyError:
-    return AccyError("bad_file", f"cannot write a report to {folder}: {error.strerror}")
+        os.close(descriptor)

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-import numpy as np
+from accy.ir import Array, Kernel, Program
+from accy.ir.foreign import PtxKernel
+from reports.evidence import Answer, Element, Listing, Mismatch, Operand
 
-from accy.ir import Array, Format, Kernel, Program, as_format
+__all__ = ["Cause", "Element", "Finding", "Mismatch", "Operand", "Size"]
 
 
 class Cause(StrEnum):
@@ -44,69 +46,6 @@ class Size(NamedTuple):
     elements: int
 
 
-@dataclass(frozen=True)
-class Element:
-    """One value, with every bit."""
-
-    format: Format
-    bits: int
-
-    @staticmethod
-    def at(array: Array, index: tuple[int, ...]) -> Element:
-        format = as_format(array.dtype)
-        return Element(format, int(array.view(format.unsigned.dtype)[index]))
-
-    @property
-    def value(self) -> str:
-        """The exact value: a float in hexadecimal, anything else in decimal."""
-        number = self._number()
-        return re.sub(r"\.?0*p", "p", number.hex()) if isinstance(number, float) else str(number)
-
-    @property
-    def decimal(self) -> str:
-        """Enough digits to tell it from its neighbours."""
-        number = self._number()
-        return f"{number:.9g}" if self.format.is_float and self.format.bits < 64 else str(number)
-
-    @property
-    def hex(self) -> str:
-        return f"0x{self.bits:0{2 * self.format.nbytes}x}"
-
-    def _number(self) -> int | float:
-        scalar = np.array(self.bits, self.format.unsigned.dtype).view(self.format.dtype)
-        with np.errstate(invalid="ignore"):
-            return float(scalar.astype(np.float64)) if self.format.is_float else int(scalar)
-
-
-@dataclass(frozen=True)
-class Operand:
-    """An input's element that a wrong element depends on, alone or `among_others`."""
-
-    name: str
-    index: tuple[int, ...]
-    element: Element
-    among_others: bool = False
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """The first of an output's `count` wrong elements, out of `total`.
-
-    `expected` is the least and the greatest value allowed, or None if only a NaN is. `ulps` is the
-    distance to the nearer of them, and None if a NaN is on one side only.
-    """
-
-    output: str
-    index: tuple[int, ...]
-    operands: tuple[Operand, ...]
-    expected: tuple[Element, Element] | None
-    may_be_nan: bool
-    observed: Element
-    ulps: int | None
-    count: int
-    total: int
-
-
 @dataclass(frozen=True, eq=False)
 class Finding:
     """`what` is the op or kind of kernel at fault, and `origin` where the case came from.
@@ -115,6 +54,10 @@ class Finding:
     `settings` has the rest: the target, a kernel's grid. `agreeing` executors got it right, and
     it was seen `also_on` others. `site` tells it from other faults of its stage. The freedoms in
     `allowed_by` would together have allowed it. `reduced` is its case's size before and after.
+
+    `reference` is a launch's, and `reproducer` a script that shows the fault without accy. Of
+    findings with one signature, the lowest `rank` is kept; it is fixed before any reducing, so
+    that shards agree with a whole run. One that was read from a file keeps its `saved_signature`.
     """
 
     kind: str
@@ -122,7 +65,7 @@ class Finding:
     stage: str
     cause: str
     what: str
-    program: Program | Kernel
+    program: Program | Kernel | PtxKernel
     inputs: tuple[Array, ...] = field(repr=False)
     origin: str = ""
     detail: str = ""
@@ -135,6 +78,12 @@ class Finding:
     also_on: frozenset[str] = frozenset()
     is_generated: bool = False
     reduced: tuple[Size, Size] | None = None
+    answers: tuple[Answer, ...] = ()
+    code: tuple[Listing, ...] = field(default=(), repr=False)
+    reference: Program | None = None
+    reproducer: str = field(default="", repr=False)
+    rank: tuple[int, ...] = ()
+    saved_signature: str = ""
 
     @property
     def executors(self) -> tuple[str, ...]:
@@ -144,17 +93,24 @@ class Finding:
     @property
     def signature(self) -> str:
         """A name that is safe as a folder's, and is the same for any case and machine."""
+        if self.saved_signature:
+            return self.saved_signature
         identity = f"{self.stage}\n{self.site}"
         words = re.findall("[a-z0-9]+", identity.lower())
         digest = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()
         return f"{'-'.join(words)[:48].strip('-')}-{digest[:8]}"
 
     @property
+    def preference(self) -> tuple[tuple[int, ...], str, str]:
+        """A total order on the cases of one signature."""
+        return self.rank, self.origin, self.executor
+
+    @property
     def named_inputs(self) -> dict[str, Array]:
-        program = self.program
-        names = (
-            program.param_names
-            if isinstance(program, Kernel)
-            else [port.name for port in program.inputs]
-        )
-        return dict(zip(names, self.inputs, strict=True))
+        return dict(zip(input_names(self.program), self.inputs, strict=True))
+
+
+def input_names(function: Program | Kernel | PtxKernel) -> tuple[str, ...]:
+    if isinstance(function, Program):
+        return tuple(port.name for port in function.inputs)
+    return function.param_names

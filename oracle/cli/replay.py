@@ -1,4 +1,4 @@
-"""`accy replay` and `accy reduce`: a saved case judged again, and made smaller."""
+"""Saved cases judged again: by `accy replay`, by `accy reduce`, and for a baseline."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ from pathlib import Path
 from rich.text import Text
 
 from accy.ir import AccyError, Target, as_target
-from oracle import runner
-from oracle.cli.cases import read_case
-from oracle.cli.check import status
+from oracle.cli.cases import open_case, require_runnable
 from oracle.cli.options import Status
 from oracle.cli.screen import show
 from oracle.environment import new_report
-from oracle.executors import Panel
+from oracle.executors import Panel, executor_names, require_known
 from oracle.judge import REFERENCE, Trial
 from oracle.reducer import Budget
+from oracle.runner import Runner
 from oracle.shrinking import is_reducible, trial_of
-from reports import Finding, Report, files, render
-from reports.model import Verdict
+from oracle.worker import Task
+from reports import Finding, Report, cases, files, render
+from reports.model import Entry, Standing, Verdict
 from reports.terminal import printable
+from reports.wording import commands
 
 _MOST_ATTEMPTS = 10_000
 
@@ -51,32 +52,97 @@ class _CaseUnit:
 
 
 def replay(request: Request) -> Status:
-    saved = read_case(request.case)
+    saved = open_case(request.case)
     if saved.settings.get("has_reference"):
         return _without_reference(saved)
-    report = _judged(saved, request)
+    with Runner.local(1, request.timeout) as runner:
+        report = _judged(saved, request, runner)
     show(render(report))
-    return status(report)
+    if not report.is_complete and _is_fixed(saved, report):
+        show(Text("The saved fault no longer shows, which is all that this case can tell."))
+        return Status.OK
+    return Status(report.exit_status)
 
 
 def reduce(request: Request, seconds: float, out: Path | None) -> Status:
-    saved = read_case(request.case)
+    saved = open_case(request.case)
     if out is not None and os.path.lexists(out):
         raise AccyError("bad_file", f"{out} exists. Choose another --out.")
     if saved.settings.get("has_reference"):
         return _without_reference(saved)
-    report = _judged(saved, request)
-    # A case that now fails in another way is still worth reducing.
-    same = [each for each in report.findings if each.signature == saved.signature]
-    report.findings = (same or report.findings)[:1]
-    runner.reduce(report, _target(saved, request), 1, Budget(_MOST_ATTEMPTS, seconds))
+    with Runner.local(1, request.timeout) as runner:
+        report = _judged(saved, request, runner)
+        # A case that now fails in another way is still worth reducing.
+        same = [each for each in report.findings if each.signature == saved.signature]
+        report.findings = (same or report.findings)[:1]
+        budget = Budget(_MOST_ATTEMPTS, seconds)
+        runner.reduce(report, _target(saved, request.target), budget, lambda done: None)
     show(render(report))
     show(Text(printable(_save(report.findings, Path(saved.origin), out))))
-    return status(report)
+    return Status(report.exit_status)
+
+
+def compare(report: Report, baseline: Report, runner: Runner) -> None:
+    """Mark the findings that `baseline` has too as known, and replay the cases of its others."""
+    unmet = baseline.outstanding
+    report.baseline = frozenset(unmet)
+    for finding in report.findings:
+        unmet.pop(finding.signature, None)
+    # A run that is being merged may have replayed some, on a machine that could.
+    entries = [
+        entry
+        for entry in report.earlier
+        if entry.status is not Standing.NOT_RERUN and unmet.pop(entry.finding.signature, None)
+    ]
+    tasks = {}
+    for saved in unmet.values():
+        if obstacle := _obstacle(saved, report):
+            entries.append(Entry(saved, Standing.NOT_RERUN, obstacle))
+        else:
+            tasks[saved] = Task(_CaseUnit(saved), (_own(saved),), _target(saved), runner.timeout)
+    report.earlier = [*entries, *map(_replayed, tasks, runner.each(list(tasks.values())))]
+
+
+def _obstacle(saved: Finding, report: Report) -> str:
+    if saved.settings.get("has_reference"):
+        return "its case does not hold the launch's reference"
+    available = {REFERENCE, *report.executor_names} - report.unavailable.keys()
+    if saved.executor not in available:
+        return f"this run did not use {saved.executor}"
+    try:
+        require_known(_own(saved), executor_names())
+        require_runnable(saved)
+    except AccyError as error:
+        return f"its case cannot run here: {error}"
+    return ""
+
+
+def _replayed(saved: Finding, part: Report | None) -> Entry:
+    if part is None:
+        return Entry(saved, Standing.NOT_RERUN, "the run ended before its turn")
+    if part.findings:
+        signatures = [each.signature for each in part.findings]
+        now = "" if saved.signature in signatures else f", now as {signatures[0]}"
+        return Entry(saved, Standing.KNOWN, f"its case in the baseline still fails{now}")
+    if _is_fixed(saved, part):
+        return Entry(saved, Standing.FIXED, "its case was replayed, and passed")
+    whys = *part.errors, *part.unavailable.values(), *(why for _, why in part.reasons)
+    why = next(iter(whys), "its replay was not conclusive").partition("\n")[0]
+    return Entry(saved, Standing.NOT_RERUN, why)
+
+
+def _is_fixed(saved: Finding, replayed: Report) -> bool:
+    """The checks that failed now hold. The case may be inconclusive even so, as it always was."""
+    if replayed.findings or replayed.errors or replayed.interrupted or replayed.unavailable:
+        return False
+    if saved.executor == REFERENCE:
+        return replayed.transforms[Verdict.PASSED] > 0
+    tally = replayed.executors.get(saved.executor)
+    return tally is not None and tally.passed + tally.inconclusive > 0
 
 
 def _without_reference(saved: Finding) -> Status:
-    inputs = shlex.quote(str(Path(saved.origin, files.INPUTS)))
+    inputs = shlex.quote(str(Path(saved.origin, cases.INPUTS)))
     message = (
         f"Only the reference of {saved.what} shows this failure, and a case does not hold it. "
         f"Check the launch's own file with --inputs {inputs}"
@@ -85,17 +151,19 @@ def _without_reference(saved: Finding) -> Status:
     return Status.INCOMPLETE
 
 
-def _target(saved: Finding, request: Request) -> Target | None:
-    name = request.target or saved.settings.get("target")
+def _own(saved: Finding) -> str:
+    return "interp" if saved.executor == REFERENCE else saved.executor
+
+
+def _target(saved: Finding, chosen: str | None = None) -> Target | None:
+    name = chosen or saved.settings.get("target")
     return None if name is None else as_target(name)
 
 
-def _judged(saved: Finding, request: Request) -> Report:
-    target = _target(saved, request)
-    panel = _panel(saved, request, target)
-    report = new_report(panel, seed=0)
-    limits = runner.Limits(timeout=request.timeout)
-    runner.run([_CaseUnit(saved)], report, target, limits, lambda done: None)
+def _judged(saved: Finding, request: Request, runner: Runner) -> Report:
+    target = _target(saved, request.target)
+    report = new_report(_panel(saved, request, target), seed=0)
+    runner.check([_CaseUnit(saved)], report, target, lambda done: None)
     if report.findings:
         if saved.signature not in (each.signature for each in report.findings):
             report.notes.append(f"the case was saved with another signature, {saved.signature}")
@@ -109,9 +177,9 @@ def _panel(saved: Finding, request: Request, target: Target | None) -> Panel:
     if request.on is not None:
         return Panel.of(request.on, target)
     try:
-        return Panel.of(["interp" if saved.executor == REFERENCE else saved.executor], target)
+        return Panel.of([_own(saved)], target)
     except AccyError as error:
-        message = f"{Path(saved.origin, files.CASE)}: {error}. Choose an executor with --on."
+        message = f"{Path(saved.origin, cases.CASE)}: {error}. Choose an executor with --on."
         raise AccyError(error.kind, message) from None
 
 
@@ -121,16 +189,14 @@ def _save(findings: Sequence[Finding], case: Path, out: Path | None) -> str:
         return "There is no finding to reduce."
     (finding,) = findings
     if not is_reducible(finding):
-        return "A hang is not reduced, since each step would take the whole timeout."
+        if finding.kind == "hang":
+            return "A hang is not reduced, since each step would take the whole timeout."
+        return "Only a program or a kernel in accy's own IR can be reduced."
     if finding.reduced is None:
         return "No smaller case was found."
     folder = out or _beside(case)
-    try:
-        folder.mkdir(parents=True)
-        files.write_case(finding, folder)
-    except OSError as error:
-        raise AccyError("bad_file", f"cannot write {folder}: {error.strerror}") from None
-    return f"The reduced case is in {folder}: {shlex.join(['accy', 'replay', str(folder)])}"
+    files.write_case(finding, folder)
+    return f"The reduced case is in {folder}: {next(commands(finding, folder))}"
 
 
 def _beside(case: Path) -> Path:

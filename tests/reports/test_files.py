@@ -23,7 +23,7 @@ def test_report_json_has_the_public_fields(tmp_path):
     (finding,) = data["findings"]
     assert {"signature", "kind", "executor", "stage", "cause"} <= finding.keys()
     assert (finding["status"], finding["case"]) == ("new", f"cases/{finding['signature']}")
-    assert finding["mismatch"]["expected"]["lo"]["bits"] == "0x0008"
+    assert finding["mismatch"]["expected"][0]["bits"] == "0x0008"
 
 
 def test_a_case_holds_its_program_and_inputs(tmp_path):
@@ -44,8 +44,9 @@ def test_a_second_run_replaces_only_what_accy_wrote(tmp_path):
         file.write_text("mine")
     write(report(), tmp_path)
     left = {path for path in tmp_path.rglob("*") if path.is_file()}
-    assert left == {*mine, *(cases / "my-copy").iterdir(), tmp_path / "report.json"}
-    assert len(left) == 6
+    reported = [tmp_path / name for name in ("report.json", "report.html", "junit.xml")]
+    assert left == {*mine, *(cases / "my-copy").iterdir(), *reported}
+    assert len(left) == 9
     assert stored(tmp_path)["findings"] == []
 
 

@@ -24,7 +24,7 @@ def test_a_finding_reads_at_a_glance():
 def test_the_replay_command_survives_a_shell():
     folder = Path("my runs; $HOME")
     (line,) = (line for line in words(report(flushed()), folder) if line.startswith("replay"))
-    assert shlex.split(line)[3] == str(folder / "cases" / flushed().signature / "program.accy")
+    assert shlex.split(line)[1:] == ["accy", "replay", str(folder / "cases" / flushed().signature)]
 
 
 def test_users_text_is_neither_markup_nor_a_control():

@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from oracle.cli.options import TIMEOUT, TargetOption, TimeoutOption, names, seconds
+from oracle.cli.options import (
+    OUT,
+    TIMEOUT,
+    BaselineOption,
+    JobsOption,
+    KnownOption,
+    OutOption,
+    TargetOption,
+    TimeoutOption,
+    names,
+    seconds,
+)
 
 CaseArgument = Annotated[Path, Argument(metavar="CASE", help="A folder in a report's cases/.")]
 CaseOnOption = Annotated[
@@ -45,4 +56,20 @@ def reduce(
     raise typer.Exit(reduce(request, budget or 120, out))
 
 
-COMMANDS = (replay, reduce)
+def report(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="Runs' folders: whole runs, or shards.")
+    ],
+    known: KnownOption = None,
+    baseline: BaselineOption = None,
+    timeout: TimeoutOption = None,
+    jobs: JobsOption = None,
+    out: OutOption = OUT,
+) -> None:
+    """Merge runs, and compare them with a baseline."""
+    from oracle.cli.report import Request, run
+
+    raise typer.Exit(run(Request(folders, known, baseline, jobs, timeout or TIMEOUT), out))
+
+
+COMMANDS = (replay, reduce, report)

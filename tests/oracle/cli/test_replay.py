@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,12 +73,19 @@ def test_a_reduced_case_goes_beside_the_first_and_replaces_nothing(run, wrong_su
     assert json.loads((reduced / "case.json").read_text())["signature"] == wrong_sum.signature
 
 
-def test_a_case_that_needs_its_reference_is_not_called_passed(run):
+def test_a_case_holds_the_reference_that_shows_its_fault(run):
     twice = accy.trace(lambda x: x + x, SPEC)
     launch = oracle.Launch(
         shift, grid=1, block=40, args=[SPEC, SPEC, 0], outputs=[0], reference=twice
     )
     save(launch, "interp", 2 * (np.ones(40, np.float32),))
+    assert accy.load(CASE / "reference.accy") == twice
+    assert run("replay", CASE).status == 1
+
+
+def test_a_case_that_lacks_its_reference_is_not_called_passed(run, overrun):
+    settings = {**overrun.settings, "has_reference": True}
+    files.write_case(replace(overrun, settings=settings), CASE)
     result = run("replay", CASE)
     assert (result.status, "--inputs 'a case/inputs.npz'" in result.out) == (3, True)
 

@@ -1,0 +1,190 @@
+"""report.json, and reading a run's folder back into the report that was written there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, TypeVar
+
+from accy.ir import require
+from reports import records
+from reports.cases import CASE, CASES, as_record, case_folder, from_record, read_case
+from reports.model import Cell, Entry, Report, Standing, Tally, Verdict
+from reports.records import decode, naming
+
+REPORT = "report.json"
+
+_Key = TypeVar("_Key")
+
+# The fields of a report that are stored in another shape than they are held in.
+_RESHAPED = (
+    "executor_names",
+    "cases",
+    "cells",
+    "required",
+    "reasons",
+    "cell_reasons",
+    "by_design",
+    "decided",
+    "transforms",
+    "findings",
+    "earlier",
+)
+
+
+class _Reason(NamedTuple):
+    executor: str
+    reason: str
+    cases: int
+
+
+class _Decided(NamedTuple):
+    output: str
+    executor: str
+    cases: int
+
+
+class _Row(NamedTuple):
+    op: str
+    format: str
+    rounding: str
+    required: bool
+    executors: dict[str, Tally]
+    reasons: list[_Reason]
+
+
+class _Counts(NamedTuple):
+    executors: dict[str, Tally]
+    groups: dict[str, dict[str, Tally]]
+    transforms: Tally
+    reasons: list[_Reason]
+    by_design: list[_Reason]
+    decided: list[_Decided]
+    coverage: list[_Row]
+
+
+class _Standing(NamedTuple):
+    """What a run says of a finding, beyond what its case holds. `met` is by this run."""
+
+    status: Standing
+    case: str
+    reason: str = ""
+    met: bool = True
+    executors: tuple[str, ...] = ()
+
+
+def as_json(report: Report, moved: Mapping[str, PurePosixPath] = {}) -> bytes:
+    """`moved` has the cases that are not in their usual folders, by signature."""
+    met = {finding.signature for finding in report.findings}
+    findings = []
+    for finding, status, reason in report.entries:
+        case = str(moved.get(finding.signature, case_folder(finding)))
+        standing = _Standing(status, case, reason, finding.signature in met, finding.executors)
+        head = {"signature": finding.signature, **standing._asdict()}
+        findings.append(head | as_record(finding, but="code"))
+    return records.as_file(
+        {
+            "ok": report.ok,
+            "summary": report.summary,
+            "exit_status": report.exit_status,
+            **{name: value for name, value in vars(report).items() if name not in _RESHAPED},
+            "errors": sorted(report.errors),
+            "undecided": report.undecided,
+            "findings": findings,
+            **_counts(report)._asdict(),
+        }
+    )
+
+
+def _counts(report: Report) -> _Counts:
+    def reasons(counts: Counter[tuple[str, str]]) -> list[_Reason]:
+        return [_Reason(*key, count) for key, count in sorted(counts.items())]
+
+    why = report.reasons_by_cell
+    return _Counts(
+        report.executors,
+        report.groups,
+        report.transform_tally,
+        reasons(report.reasons),
+        reasons(report.by_design),
+        [_Decided(*key, count) for key, count in sorted(report.decided.items())],
+        [
+            _Row(*cell, cell in report.required, row, reasons(why[cell]))
+            for cell, row in report.coverage.items()
+        ],
+    )
+
+
+def read(folder: str | Path) -> Report:
+    """The report in a run's folder, with every case's program and inputs."""
+    file = Path(folder) if Path(folder).is_file() else Path(folder, REPORT)
+    require(Path(folder).exists(), "bad_file", f"{folder} does not exist. Name a run's folder.")
+    record = records.read_file(file)
+    with naming(file):
+        report = _counted(decode(_Counts, record, ""))
+        decode(int, record.get("seed"), "seed")
+        report = replace(report, **records.decode_fields(Report, record, "", but=_RESHAPED))
+        for shard in report.shards:
+            require(1 <= shard.number <= shard.of, "bad_file", f"there is no shard {shard}")
+        listed = decode(list[dict], record.get("findings"), "findings")  # type: ignore[type-arg]
+    findings = []
+    for position, each in enumerate(listed):
+        place = f"findings[{position}]"
+        with naming(file):
+            standing, found = decode(_Standing, each, place), from_record(each, place)
+            case = _inside(file.parent, standing.case, f"{place}.case")
+        finding = replace(read_case(case), **found, also_on=frozenset(standing.executors))
+        if standing.met:
+            findings.append(finding)
+        else:
+            report.earlier.append(Entry(finding, standing.status, standing.reason))
+    report.add_findings(findings)
+    return report
+
+
+def _inside(folder: Path, case: str, place: str) -> Path:
+    parts = PurePosixPath(case).parts
+    is_plain = len(parts) == 2 and parts[0] == CASES and parts[1] != ".." and "\\" not in case
+    require(is_plain, "bad_file", f"{place} is {case!r}, which is not a folder in {CASES}/")
+    for path in (folder / CASES, folder / case):
+        require(
+            not path.is_symlink(), "bad_file", f"{path} is a link. Put the folder itself there."
+        )
+    require((folder / case / CASE).exists(), "bad_file", f"{place}: {case}/{CASE} is missing")
+    return folder / case
+
+
+def _counted(counts: _Counts) -> Report:
+    rows = {Cell(row.op, row.format, row.rounding): row for row in counts.coverage}
+    report = Report(
+        executor_names=tuple(counts.executors),
+        cases=_flat(counts.groups),
+        cells=_flat({cell: row.executors for cell, row in rows.items()}),
+        required=frozenset(cell for cell, row in rows.items() if row.required),
+        reasons=_keyed(counts.reasons),
+        cell_reasons=_keyed([(cell, *each) for cell, row in rows.items() for each in row.reasons]),
+        by_design=_keyed(counts.by_design),
+        decided=_keyed(counts.decided),
+        transforms=+Counter(dict(zip(Verdict, counts.transforms, strict=True))),
+    )
+    message = "the counts in executors are not the sums of those in groups"
+    require(report.executors == counts.executors, "bad_file", message)
+    return report
+
+
+def _flat(table: Mapping[_Key, Mapping[str, Tally]]) -> Counter[tuple[_Key, str, Verdict]]:
+    return Counter(
+        {
+            (key, executor, verdict): count
+            for key, row in table.items()
+            for executor, tally in row.items()
+            for verdict, count in zip(Verdict, tally, strict=True)
+            if count
+        }
+    )
+
+
+def _keyed(rows: list[Any]) -> Counter[Any]:
+    return Counter({tuple(row[:-1]): row[-1] for row in rows})

@@ -1,0 +1,146 @@
+"""The words that the terminal and the page share. They are plain text, which each form escapes."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from reports.cases import REPRODUCER, SUBJECT
+from reports.evidence import Element, Mismatch
+from reports.findings import Finding
+from reports.model import Report, Tally, Verdict
+
+# From worst to best: where cells are shown together, the worst one's mark stands for them.
+MARKS = {"F": "failed", "_": "empty", "s": "skipped", "?": "inconclusive", "+": "passed"}
+
+
+class ValueRow(NamedTuple):
+    """An `element` of None is any NaN."""
+
+    label: str
+    place: str
+    element: Element | None
+    remark: str = ""
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def verdict(report: Report) -> str:
+    """PASS, FAIL, or OPEN if there is nothing new but the run does not settle the question."""
+    if report.new_findings:
+        return "FAIL"
+    return "PASS" if report.is_complete and not report.undecided else "OPEN"
+
+
+def scope(report: Report) -> str:
+    """Which run this is."""
+    seeds = list(map(str, (report.seed, *report.other_seeds)))
+    words = f"seed{'s' * (len(seeds) > 1)} {listing(seeds)}"
+    if shards := report.shards:
+        numbers = listing([str(shard.number) for shard in shards])
+        words += f", shard{'s' * (len(shards) > 1)} {numbers} of {shards[0].of}"
+    return words
+
+
+def title(finding: Finding) -> str:
+    return f"{finding.what} on {listing(finding.executors)}: {finding.cause}"
+
+
+def extent(wrong: Mismatch) -> str:
+    return f"{wrong.count:,} of {many(wrong.total, 'element')}"
+
+
+def value_rows(wrong: Mismatch, agreeing: Sequence[str]) -> Iterator[ValueRow]:
+    for each in wrong.operands:
+        remark = "and others" * each.among_others
+        yield ValueRow("input", _place(each.name, each.index), each.element, remark)
+    place = _place(wrong.output, wrong.index)
+    agree = f"{listing(agreeing)} agree{'s' * (len(agreeing) == 1)}" if agreeing else ""
+    lo, hi = wrong.expected or (None, None)
+    yield ValueRow("expected", place, lo, agree)
+    if hi != lo:
+        yield ValueRow("", "up to", hi)
+    if wrong.expected and wrong.may_be_nan:
+        yield ValueRow("", "or", None)
+    unit = " ULP" * wrong.observed.format.is_float
+    distance = "" if wrong.ulps is None else f"{wrong.ulps:,}{unit} away"
+    yield ValueRow("observed", place, wrong.observed, distance)
+
+
+def _place(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}{list(index) if index else ''}"
+
+
+def facts(finding: Finding) -> Iterator[tuple[str, str]]:
+    """Labelled lines on where the fault lies, and where its case came from."""
+    if finding.agreeing and not finding.mismatch:
+        yield "right on", listing(finding.agreeing)
+    is_native = finding.stage.endswith("back end") and not finding.stage.startswith("interp")
+    is_vouched = is_native and finding.mismatch is not None
+    yield "stage", finding.stage + " (the kernel is right on the interpreter)" * is_vouched
+    if freedoms := finding.allowed_by:
+        named = f"freedom{'s' * (len(freedoms) > 1)} {listing(freedoms)}"
+        yield "allowed", f"by the {named}, which it was not granted"
+    repeats = f", and {finding.occurrences - 1:,} more" if finding.occurrences > 1 else ""
+    yield "found in", finding.origin + repeats
+    if finding.reduced and finding.reduced[0] != finding.reduced[1]:
+        before, after = finding.reduced
+        sizes = f"{many(after.ops, 'op')} and {many(after.elements, 'input element')}"
+        yield "reduced", f"to {sizes}, from {before.ops:,} and {before.elements:,}"
+
+
+class Command(NamedTuple):
+    label: str
+    program: str
+    path: PurePath
+
+    def __str__(self) -> str:
+        path = str(self.path)
+        return f"{self.program} {shlex.quote('./' * path.startswith('-') + path)}"
+
+
+def commands(finding: Finding, case: PurePath) -> Iterator[Command]:
+    """What shows the fault again. A subject is not in its case, so only a test can supply it."""
+    yield Command("replay", "pytest" if finding.executor == SUBJECT else "accy replay", case)
+    if finding.reproducer:
+        yield Command("script", "python", case / REPRODUCER)
+
+
+def counts(tally: Tally) -> str:
+    words = [f"{n:,} {verdict}" for verdict, n in zip(Verdict, tally, strict=True) if n]
+    return ", ".join(words) or "nothing ran"
+
+
+def mark(tally: Tally) -> str:
+    order = tally.failed, tally.passed, tally.inconclusive, tally.skipped
+    return next((mark for mark, count in zip("F+?s", order, strict=True) if count), "_")
+
+
+def reasons(report: Report) -> Iterator[str]:
+    """Why cases were skipped or inconclusive, and which differ by design."""
+    by_design = {
+        (name, f"differs by design: {why}"): n for (name, why), n in report.by_design.items()
+    }
+    executors: dict[tuple[str, int], list[str]] = {}
+    for (executor, why), count in sorted((report.reasons + Counter(by_design)).items()):
+        executors.setdefault((why, count), []).append(executor)
+    for (why, count), names in executors.items():
+        yield f"{count:,} on {', '.join(names)} {why}"
+
+
+def notes(report: Report) -> Iterator[str]:
+    yield from (f"{name} did not run: {why}" for name, why in report.unavailable.items())
+    yield from (f"note: {note}" for note in report.notes)
+    unmet = sorted(report.known.keys() - {finding.signature for finding in report.findings})
+    if unmet and not report.shards:
+        named = listing([*unmet[:3], f"{len(unmet) - 3:,} more" * (len(unmet) > 3)][: len(unmet)])
+        yield f"note: the known file also lists {named}, which this run did not meet"
