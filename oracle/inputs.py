@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +10,7 @@ import numpy as np
 from accy.ir import AccyError, Array, Port, Program, Tree
 from accy.runtime.transfer import as_argument
 from properties import INPUT_KINDS, Launch
+from reports.arrays import read_npz as read_npz
 
 _TELLING = ("scaled", "positive", "random", "small_integers", "positive_integers")
 
@@ -20,28 +18,6 @@ _TELLING = ("scaled", "positive", "random", "small_integers", "positive_integers
 def is_telling(kind: str) -> bool:
     """Whether passing on such inputs means much. Zeros, fills and extremes leave most ops idle."""
     return kind in _TELLING or kind not in INPUT_KINDS
-
-
-def read_npz(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not a whole .npz file. Write it with numpy.savez.")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
-    except OSError as error:
-        raise AccyError("bad_file", f"cannot read {path}: {error.strerror or error}") from None
-    except (
-        ValueError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        advice = '. Save f8e5m2 as x.view("V1").' * ("'<f1'" in str(error))
-        raise AccyError("bad_file", f"cannot read {path}: {error}{advice}") from None
 
 
 def by_name(function: Program | Launch, arrays: Mapping[str, Any]) -> tuple[Array, ...]:
@@ -64,9 +40,14 @@ def by_position(function: Program | Launch, arguments: Sequence[Any]) -> tuple[A
     return tuple(map(_checked, ports, tree.leaves(arguments, "arguments")))
 
 
+def detached(value: Any) -> Any:
+    """PyTorch does not export a tensor that takes part in a gradient."""
+    return value.detach() if getattr(value, "requires_grad", False) else value
+
+
 def _checked(port: Port, value: Any) -> Array:
     format = port.format
     if format.is_narrow and isinstance(value, np.ndarray) and value.dtype == f"V{format.nbytes}":
         # This is how numpy.savez stores the formats that NumPy itself lacks.
         value = value.view(format.dtype)
-    return np.array(as_argument(value, port), format.dtype, order="C")
+    return np.array(as_argument(detached(value), port), format.dtype, order="C")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,13 @@ from oracle.environment import new_report
 from oracle.executors import Choice, Panel, Subject, isolated
 from oracle.inputs import by_name, by_position, is_telling
 from oracle.judge import Trial, judge
+from oracle.judge.opaque import without_accidents
+from oracle.listening import listener
 from oracle.reducer import Budget
 from oracle.shrinking import shrink
 from oracle.truth import Enclosure, evaluate
 from properties import InputSet, Launch, choose_inputs
-from reports import Finding, Report, files
-from reports.findings import Cause
+from reports import Report, files
 
 # For each finding. A library call should stay quick; `accy reduce` goes further.
 _BUDGET = Budget(attempts=60, seconds=2.0)
@@ -30,7 +31,7 @@ def check(
     on: Choice | Iterable[Choice] | None = None,
     math: Math | None = None,
     inputs: Any = None,
-    seed: int = 0,
+    seed: int | None = None,
     target: Target | str | None = None,
     subject: Callable[..., Any] | None = None,
     allow: Math = (),
@@ -44,11 +45,16 @@ def check(
     every kind is generated from `seed`. `math` replaces the freedoms that the program records.
     `allow` grants further ones, and `ulps` gives ops an error of their own. A kernel on `cpu`
     has hung after `timeout` seconds. The report and its cases are saved in the folder `out`.
+    Under pytest, `on` and `seed` default to --accy-on and --accy-seed; else the seed is 0.
     """
     _require(program, Program | Launch)
     is_time = isinstance(timeout, Real) and timeout > 0
     require(is_time, "bad_number", f"timeout={timeout!r} is not a positive number of seconds")
+    caller = listener()
+    seed = caller.seed if seed is None else seed
+    require(isinstance(seed, Integral), "bad_number", f"seed={seed!r} is not a whole number")
     if subject is None:
+        on = caller.on if on is None else on
         panel = Panel.of(on, None if target is None else as_target(target))
         panel = replace(panel, executors=tuple(isolated(each, timeout) for each in panel.executors))
     elif callable(subject) and on is None and isinstance(program, Program):
@@ -68,20 +74,15 @@ def check(
             report.notes.append("no further inputs were tried after the hang")
             break
     if subject is not None:
-        report.findings = _without_incidental(report.findings)
+        report.findings = without_accidents(report.findings)
     # A subject may be right to know only the inputs that it was given.
     if subject is None or inputs is None:
         executors = {each.name: each for each in panel.executors}
         report.findings = [shrink(f, executors[f.executor], _BUDGET) for f in report.findings]
     if out is not None:
         files.write(report, Path(out))
+    caller.heard.append(report)
     return report
-
-
-def _without_incidental(findings: list[Finding]) -> list[Finding]:
-    """A subject that is plainly wrong will also lose a NaN or a zero's sign on some inputs."""
-    plain = {finding.what for finding in findings if finding.cause == Cause.UNKNOWN}
-    return [f for f in findings if not (f.what in plain and f.cause in Cause.incidental())]
 
 
 def assert_conforms(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from accy.ir import Array, Kernel, Program, Type, as_format, as_freedoms
+from accy.ir.foreign import PtxKernel
 from oracle.executors import DeviceExecutor, Executor, Panel, Subject
 from oracle.judge import Trial, judge
 from oracle.reducer import Budget, count_ops, reduce
@@ -18,13 +19,25 @@ _DEFAULT_BUDGET = Budget()
 
 
 def trial_of(finding: Finding) -> Trial:
-    """The finding's case. A kernel's has no reference, since that is not saved."""
+    """The finding's case. A kernel's has its reference only if that is a program."""
     function, settings = finding.program, finding.settings
-    if isinstance(function, Kernel):
-        specs = [Type(as_format(x.dtype), x.shape) for x in finding.inputs]
+    if isinstance(function, Kernel | PtxKernel):
+        args = [_argument(finding, position) for position in range(len(finding.inputs))]
         shape = {key: settings[key] for key in ("grid", "block", "shared_bytes", "outputs")}
-        return _trial(finding, Launch(function, args=specs, **shape), finding.inputs)
+        launch = Launch(function, args=args, reference=finding.reference, **shape)
+        return _trial(finding, launch, [finding.inputs[at] for at in launch.input_positions])
     return _trial(finding, function, finding.inputs)
+
+
+def _argument(finding: Finding, position: int) -> Array | Type:
+    """A spec, where other values may be tried.
+
+    A kernel may meet its reference only with the sizes, indices and first contents that it had.
+    """
+    x = finding.inputs[position]
+    format = as_format(x.dtype)
+    is_data = format.is_float and x.ndim > 0 and position not in finding.settings["outputs"]
+    return Type(format, x.shape) if is_data or finding.reference is None else x
 
 
 def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]) -> Trial:
@@ -44,8 +57,12 @@ def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]
 
 
 def is_reducible(finding: Finding) -> bool:
-    """Each step towards a smaller hang would take the whole timeout."""
-    return finding.kind != "hang" and not finding.settings.get("has_reference")
+    """Each step towards a smaller hang would take the whole timeout.
+
+    PTX is not edited, and a reference that is a function is known only for the inputs that it had.
+    """
+    is_fixed = isinstance(finding.program, PtxKernel) or finding.settings.get("has_reference")
+    return finding.kind != "hang" and not is_fixed
 
 
 def shrink(
@@ -79,9 +96,12 @@ def shrink(
     if reduction.function not in smallest:
         return finding
     small = smallest[reduction.function]
-    case = {key: getattr(small, key) for key in ("program", "inputs", "settings")}
+    case = {
+        key: getattr(small, key)
+        for key in ("program", "inputs", "settings", "reference", "code", "reproducer")
+    }
     if finding.is_generated:
-        shown = "kind", "cause", "what", "detail", "mismatch", "allowed_by"
+        shown = "kind", "cause", "what", "detail", "mismatch", "allowed_by", "answers"
         case |= {key: getattr(small, key) for key in shown}
     return replace(finding, **case, reduced=(_size(finding), _size(small)))
 

@@ -96,6 +96,7 @@ def sweep(
     format: FormatLike,
     *,
     device: str = "cpu",
+    target: str | None = None,
     samples: int | None = None,
     rounding: Rounding = "nearest_even",
     math: Math = "strict",
@@ -103,7 +104,7 @@ def sweep(
     processes: int = 1,
     progress: Callable[[int, int], None] | None = None,
 ) -> Sweep:
-    """Run `op` on the device of that name, and judge every result.
+    """Run `op` on the device of that name and target, and judge every result.
 
     Without `samples`, that is every input if the operands have 32 bits or fewer between them,
     and a million samples if not. `progress` gets the number judged so far, and the total.
@@ -118,11 +119,12 @@ def sweep(
     bits = format.bits * SCALAR_OPS[op].arity
     is_exhaustive = samples is None and bits <= _MOST_BITS
     total = 1 << bits if is_exhaustive else samples or DEFAULT_SAMPLES
-    job = _Job(op, format, rounding, as_freedoms(math), device, total, is_exhaustive, seed)
+    job = _Job(op, format, rounding, as_freedoms(math), device, total, is_exhaustive, seed, target)
     try:
         job.program(1)
     except AccyError as error:  # a format or a rounding mode that the op does not take
         raise AccyError(error.kind, error.message.partition(" Convert ")[0]) from None
+    accy.device(device, target=target)  # so that a wrong pair is refused here, and not in a worker
     for so_far in _accumulated(job, processes):
         if progress:
             progress(so_far.count, total)
@@ -170,6 +172,7 @@ class _Job:
     total: int
     is_exhaustive: bool
     seed: int
+    target: str | None = None
 
     @property
     def arity(self) -> int:
@@ -229,7 +232,7 @@ def _merged(first: Sweep, second: Sweep) -> Sweep:
 @functools.lru_cache(maxsize=1)
 def _runner(job: _Job) -> Callable[[list[Array]], Array]:
     """Runs the op in vectors on a CPU and in threads on a GPU, as generated kernels do."""
-    device, result = accy.device(job.device), job.program(1).outputs[0].format
+    device, result = accy.device(job.device, target=job.target), job.program(1).outputs[0].format
     is_cpu = isinstance(device.target, CpuTarget)
     lanes = device.target.vector_bytes // 4 if isinstance(device.target, CpuTarget) else None
 

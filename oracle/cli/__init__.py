@@ -15,14 +15,32 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with its status."""
     try:
-        app(arguments, prog_name="accy")
+        status = app(arguments, prog_name="accy", standalone_mode=False)
     except Exception as error:
-        from accy.ir import AccyError
-        from reports.terminal import printable
+        status = _report(error)
+    sys.exit(status or Status.OK)
 
-        if isinstance(error, AccyError):
-            print(f"accy: {printable(str(error).replace(chr(10), ' '))}", file=sys.stderr)
-            sys.exit(Status.INCOMPLETE if error.kind == "no_device" else Status.BAD_INPUT)
-        traceback.print_exc()
-        print("accy: an internal error; the traceback above is accy's own", file=sys.stderr)
-        sys.exit(Status.INTERNAL_ERROR)
+
+def _report(error: Exception) -> Status:
+    from accy.ir import AccyError
+
+    if isinstance(error, AccyError):
+        _say(str(error))
+        return Status.INCOMPLETE if error.kind == "no_device" else Status.BAD_INPUT
+    # Typer's errors are Click's, or those of its own copy of Click, according to its version.
+    if hasattr(error, "format_message"):
+        context, message = getattr(error, "ctx", None), error.format_message()
+        if context and message == context.get_help():
+            print(message, file=sys.stderr)
+        else:
+            _say(f"{message} (see `{context.command_path if context else 'accy'} --help`)")
+        return Status.BAD_INPUT
+    traceback.print_exception(error)
+    _say("an internal error; the traceback above is accy's own")
+    return Status.INTERNAL_ERROR
+
+
+def _say(message: str) -> None:
+    from reports.terminal import printable
+
+    print(f"accy: {printable(message.replace(chr(10), ' '))}", file=sys.stderr)

@@ -13,7 +13,16 @@ from oracle.sweep import sweep
 
 
 def run(
-    op: str, format: str, on: str, cases: int | None, rounding: str, math: str, seed: int, jobs: int
+    op: str,
+    format: str,
+    on: str,
+    cases: int | None,
+    rounding: str,
+    math: str,
+    seed: int,
+    jobs: int,
+    *,
+    target: str | None = None,
 ) -> Status:
     require_known(on, device_names())
     with progress_bar("sweeping") as update:
@@ -21,6 +30,7 @@ def run(
             op,
             format,
             device=on,
+            target=target,
             samples=cases,
             rounding=cast(Rounding, rounding),
             math=math,

@@ -12,12 +12,14 @@ from oracle.judge.launches import LaunchJudge
 from oracle.judge.outcomes import Fault, FaultError, Outcome, SkipError, Trial, back_end
 from oracle.judge.programs import ProgramJudge
 from reports import Finding, Report
+from reports.evidence import Answer, Element
 from reports.model import Verdict
 
 __all__ = ["REFERENCE", "Fault", "FaultError", "SkipError", "Trial", "judge"]
 
 # What stands for the executor in check 5, which runs none.
 REFERENCE = "reference"
+_UNSETTLED = Verdict.SKIPPED, Verdict.INCONCLUSIVE
 
 
 def judge(trial: Trial, panel: Panel) -> Report:
@@ -58,15 +60,16 @@ def _count(
 ) -> None:
     verdict = outcome.verdict
     report.cases[trial.group, name, verdict] += 1
-    if verdict in (Verdict.SKIPPED, Verdict.INCONCLUSIVE):
+    if verdict in _UNSETTLED:
         report.reasons[name, f"{verdict}: {outcome.reason}"] += 1
+    if outcome.by_design:
+        report.by_design[name, outcome.by_design] += 1
     covered = [{cell} for cell in trial.cells] or bench.cells()
-    report.cells.update(
-        {
-            (cell, name, v)
-            for cells, v in zip(covered, outcome.verdicts, strict=True)
-            for cell in cells
-        }
+    pairs = zip(covered, outcome.verdicts, strict=True)
+    marks = {(cell, name, each) for cells, each in pairs for cell in cells}
+    report.cells.update(marks)
+    report.cell_reasons.update(
+        (cell, name, f"{each}: {outcome.reason}") for cell, _, each in marks if each in _UNSETTLED
     )
     if trial.must_decide:
         for output, each in zip(bench.output_names, outcome.verdicts, strict=True):
@@ -86,8 +89,11 @@ def _finding(
         if fault.stage == back_end(executor.device.backend.language):
             # The emulator and a GPU share a back end, but either may itself be at fault.
             fault = replace(fault, site=f"{fault.site} on {executor.device.name.partition(':')[0]}")
+    reference = None
     if isinstance(bench, LaunchJudge) and bench.needs_reference(fault):
-        settings["has_reference"] = True
+        reference = bench.saved_reference()
+        if not isinstance(bench.launch.reference, Program):
+            settings["has_reference"] = True
     return Finding(
         **vars(fault),
         executor=executor.name,
@@ -97,7 +103,21 @@ def _finding(
         settings=settings,
         agreeing=tuple(name for name, each in outcomes.items() if each.verdict is Verdict.PASSED),
         is_generated=not bench.trial.must_decide,
+        answers=tuple(_answer(name, each, fault) for name, each in outcomes.items()),
+        reference=reference,
     )
+
+
+def _answer(executor: str, outcome: Outcome, fault: Fault) -> Answer:
+    wrong, element = fault.mismatch, None
+    if wrong and wrong.output in outcome.outputs:
+        element = Element.at(outcome.outputs[wrong.output], wrong.index)
+    for own in (each.mismatch for each in outcome.faults):
+        if wrong and own and (own.output, own.index) == (wrong.output, wrong.index):
+            element = own.observed
+    remarks = dict.fromkeys(each.cause for each in outcome.faults) or [outcome.reason]
+    remark = "" if outcome.verdict is Verdict.PASSED else "; ".join(remarks)
+    return Answer(executor, outcome.verdict.value, element, remark)
 
 
 def _against_sources(trial: Trial, report: Report) -> Iterator[Finding]:

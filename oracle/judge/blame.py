@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from accy.ir import Array, Kernel, Op, Program
+from accy.passes import plan as steps
 from accy.passes.plan import Plan
 from accy.runtime.interp import InterpreterDevice
 from oracle.executors import DeviceExecutor
@@ -15,15 +16,18 @@ from oracle.judge import probes
 from oracle.judge.outcomes import AUTHOR, Fault, FaultError, Guard, back_end, blaming
 from oracle.judge.probes import Probe
 from oracle.judge.provenance import cell
-from oracle.judge.stages import first_wrong, kernels, latest
-from oracle.truth import evaluate
+from oracle.judge.stages import first_wrong, kernels, latest, lowered
+from oracle.truth.stepwise import values_in
 from properties import Launch
+from reports.evidence import Listing
 from reports.findings import Cause
 
 _EXPAND, _SCHEDULE = "expand", "schedule"
 _INTERPRETER = back_end(InterpreterDevice.backend.language)
 # A fault with one of these causes shows in many ops, so the cause is its site.
 _PERVASIVE = frozenset(Cause) - {Cause.UNKNOWN, *Cause.incidental()}
+_LANGUAGES = {"llvm": "LLVM IR", "ptx": "PTX"}
+_MOST_LISTED = 3
 
 _INSTRUMENTS: weakref.WeakKeyDictionary[DeviceExecutor, DeviceExecutor]
 _INSTRUMENTS = weakref.WeakKeyDictionary()
@@ -31,11 +35,15 @@ _INSTRUMENTS = weakref.WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Suspect:
-    """A fault not yet placed. `part` gave the wrong value from `inputs`, if that is known."""
+    """A fault not yet placed. `part` gave the wrong value from `inputs`, if that is known.
+
+    `launches` are those that ran for it.
+    """
 
     fault: Fault
     part: Program | Launch
     inputs: Sequence[Array] = ()
+    launches: Sequence[steps.Launch] = ()
 
 
 def place(
@@ -59,8 +67,19 @@ def place(
                 fault = _probed(executor, replace(suspect, fault=fault))
         elif stage == back_end(executor.device.backend.language):
             fault = replace(fault, site=fault.kind)
-        faults.append(fault)
+        faults.append(replace(fault, code=tuple(_listings(executor, suspect))))
     return faults
+
+
+def _listings(executor: DeviceExecutor, suspect: Suspect) -> Iterator[Listing]:
+    launches = suspect.launches
+    if isinstance(suspect.part, Launch):
+        with suppress(FaultError), blaming("", "compiling"):
+            launches = [lowered(executor, suspect.part)]
+    for launch in launches[:_MOST_LISTED]:
+        yield Listing.of(f"kernel IR of {launch.name}", str(launch.kernel))
+        if (code := launch.lowered) and code.language in _LANGUAGES:
+            yield Listing.of(f"{_LANGUAGES[code.language]} of {launch.name}", code.text)
 
 
 def _probed(executor: DeviceExecutor, suspect: Suspect) -> Fault:
@@ -68,11 +87,11 @@ def _probed(executor: DeviceExecutor, suspect: Suspect) -> Fault:
     if fault.stage not in (AUTHOR, _SCHEDULE, _EXPAND, own):
         return fault
     with blaming("", "compiling"):
-        steps = kernels(executor, suspect.part)
+        launches = kernels(executor, suspect.part)
     # The search ran kernels on the interpreter, which expands some ops itself, and may be wrong.
     if executor not in _INSTRUMENTS:
         _INSTRUMENTS[executor] = DeviceExecutor(InterpreterDevice(executor.device.target))
-    instrument, written = _INSTRUMENTS[executor], _ops([step.kernel for step in steps])
+    instrument, written = _INSTRUMENTS[executor], _ops([step.kernel for step in launches])
     found = probes.first_failing(instrument, written)
     if not found and fault.stage == _SCHEDULE:
         found = _failing_here(instrument, suspect)
@@ -81,7 +100,7 @@ def _probed(executor: DeviceExecutor, suspect: Suspect) -> Fault:
         return _at(replace(fault, stage=stage), *found)
     if fault.stage in (AUTHOR, _SCHEDULE):
         return fault
-    ops = written if fault.stage == _EXPAND else _ops([latest(step) for step in steps])
+    ops = written if fault.stage == _EXPAND else _ops([latest(step) for step in launches])
     if found := probes.first_failing(executor, ops):
         return _at(fault, *found)
     return replace(fault, site=fault.cause if fault.cause in _PERVASIVE else "")
@@ -114,7 +133,7 @@ def _failing_here(executor: DeviceExecutor, suspect: Suspect) -> tuple[Probe, Ca
 def _elementary_calls(suspect: Suspect) -> Iterator[tuple[Probe, list[Array]]]:
     graph = suspect.part
     if isinstance(graph, Program):
+        values = values_in(graph, suspect.inputs)
         for op in graph.body.ops:
             if probes.is_probed(op) and Probe.of(op).is_elementary:
-                feeding = Program.of(graph.name, replace(graph.body, yields=op.operands))
-                yield Probe.of(op), [x.lo for x in evaluate(feeding, suspect.inputs)]
+                yield Probe.of(op), [values[var] for var in op.operands]

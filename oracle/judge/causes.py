@@ -15,11 +15,12 @@ from accy.tracing import Rule, Trace, rewrite
 from oracle.judge import variants
 from oracle.judge.comparison import Comparison
 from oracle.judge.outcomes import FaultError
+from oracle.judge.terms import Terms
 from oracle.truth import Enclosure
 from oracle.truth.enclosure import bits_of, is_nan
 from reports.findings import Cause
 
-_FREEDOM_CAUSES = {"flush": Cause.FLUSH, "contract": Cause.CONTRACTION, "excess": Cause.EXCESS}
+FREEDOM_CAUSES = {"flush": Cause.FLUSH, "contract": Cause.CONTRACTION, "excess": Cause.EXCESS}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Model:
 
     function: Program | Kernel
     predict: Callable[[Any], Enclosure]
+
+    @staticmethod
+    def of(graph: Program, inputs: Sequence[Array], terms: Terms) -> Model:
+        """For a graph of one output."""
+        granted = graph.with_math(graph.math | terms.freedoms)
+        return Model(granted, lambda variant: terms.evaluate(variant, inputs)[0])
 
 
 @dataclass(frozen=True)
@@ -107,7 +114,7 @@ def _allowing(wrong: Comparison, model: Model, cause: Cause | None) -> tuple[str
     """Freedoms that allow the result, none of which can be spared."""
     needed = [name for name in FREEDOMS if name not in model.function.math]
     if isinstance(model.function, Kernel):
-        return tuple(name for name, its in _FREEDOM_CAUSES.items() if its is cause)
+        return tuple(name for name, its in FREEDOM_CAUSES.items() if its is cause)
     with suppress(AccyError):
         if needed and not _granted(wrong, model, needed).failed:
             for name in sorted(needed, key=partial(_plausibility, cause)):
@@ -119,16 +126,16 @@ def _allowing(wrong: Comparison, model: Model, cause: Cause | None) -> tuple[str
 
 def _plausibility(cause: Cause | None, freedom: str) -> tuple[bool, bool]:
     """`approx` allows so much that it would stand in for a freedom that says more."""
-    return _FREEDOM_CAUSES.get(freedom, "") == cause, freedom != "approx"
+    return FREEDOM_CAUSES.get(freedom, "") == cause, freedom != "approx"
 
 
 def _by_freedom(wrong: Comparison, model: Model, freedoms: Sequence[str]) -> Cause | None:
     """A freedom taken at only some ops: each wrong element is then an end of what it allows."""
-    if len(freedoms) != 1 or freedoms[0] not in _FREEDOM_CAUSES:
+    if len(freedoms) != 1 or freedoms[0] not in FREEDOM_CAUSES:
         return None
     allowed, bits = _granted(wrong, model, freedoms).expected, bits_of(wrong.observed)
     is_end = (bits == bits_of(allowed.lo)) | (bits == bits_of(allowed.hi)) | is_nan(wrong.observed)
-    return _FREEDOM_CAUSES[freedoms[0]] if is_end[wrong.judgement.failed].all() else None
+    return FREEDOM_CAUSES[freedoms[0]] if is_end[wrong.judgement.failed].all() else None
 
 
 def _tail(failed: Array) -> int:

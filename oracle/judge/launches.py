@@ -16,6 +16,7 @@ from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Plan
 from accy.runtime.device import Device
 from accy.runtime.interp import InterpreterDevice, SanitizedDevice
+from accy.tensor import Builder
 from accy.tracing import as_number
 from fakegpu import EmulatedDevice
 from oracle.executors import DeviceExecutor, Executor
@@ -46,6 +47,7 @@ from reports.model import Cell, Verdict
 _NOT_FIXED = "it has no reference, and some of its bits may differ from one executor to the next"
 _NOT_COMPARED = "it has no reference, and a GPU need not give the emulator's bits"
 _USAGE = ("bad_ptx", "bad_launch", "bad_arity", "format_mismatch", "no_kernel", "limit")
+_MOST_SAVED = 2**16
 
 # By position, what a buffer holds on the interpreter, and what it may hold elsewhere.
 _Results: TypeAlias = Mapping[int, tuple[Array, Enclosure]]
@@ -72,8 +74,23 @@ class LaunchJudge:
         names = "grid", "block", "shared_bytes", "outputs"
         return launch.kernel, inputs, {name: getattr(launch, name) for name in names}
 
+    def saved_reference(self) -> Program | None:
+        """The reference as data. A function becomes its results here, if they are not too many."""
+        launch = self.launch
+        if launch.reference is None or isinstance(launch.reference, Program):
+            return launch.reference
+        if sum(each.lo.size for each in self._truth) > _MOST_SAVED:
+            return None
+        builder = Builder("reference")
+        for position, x in enumerate(self.case()[1]):
+            if position not in launch.outputs:
+                builder.input(as_format(x.dtype), x.shape)
+        results = [builder.constant(each.lo) for each in self._truth]
+        # A NaN that is computed may have any bits, as one from the function may.
+        return builder.finish([x * 1 if x.format.is_float else x for x in results])
+
     def needs_reference(self, fault: Fault) -> bool:
-        """Whether the fault would not show without the reference, which no case can hold."""
+        """Whether the fault would not show without the reference."""
         is_compared = fault.kind == "wrong_value" and self.launch.reference is not None
         return is_compared and AGAINST_INTERPRETER not in fault.detail
 
@@ -221,7 +238,8 @@ class LaunchJudge:
                     fault = self._fault(truth, position, self._model(position))
                     faults.append(replace(fault, stage=AUTHOR, site=f"wrong value in {self.what}"))
         reason = TOO_WIDE if self._truth else _NOT_FIXED
-        return Outcome([verdicts[position] for position in self.launch.outputs], faults, reason)
+        named = {self.launch.kernel.param_names[at]: x for at, x in observed.items()}
+        return Outcome([verdicts[at] for at in self.launch.outputs], faults, reason, outputs=named)
 
     def _fault(
         self, wrong: Comparison, position: int, model: Model | None, remark: str = ""

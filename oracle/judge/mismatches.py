@@ -14,7 +14,8 @@ from oracle.judge.causes import Explanation
 from oracle.judge.comparison import Comparison
 from oracle.judge.outcomes import Fault
 from oracle.judge.provenance import Index, cell, cone, origins, reindex
-from reports.findings import Cause, Element, Mismatch, Operand
+from reports.evidence import Element, Mismatch, Operand, Spread
+from reports.findings import Cause
 
 _MOST_OPERANDS = 6
 _MOST_OPS_NAMED = 2
@@ -67,6 +68,7 @@ def _mismatch(wrong: Comparison, scene: Scene, output: int) -> Mismatch:
         ulps=int(distance) if math.isfinite(distance) else None,
         count=int(failed.sum()),
         total=failed.size,
+        spread=Spread.of(*(x.reshape(label.shape) for x in (failed, wrong.judgement.distance))),
     )
 
 

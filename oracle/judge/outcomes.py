@@ -12,7 +12,7 @@ from typing import TypeAlias
 from accy.ir import AccyError, Array, Freedoms, Program
 from properties import Launch
 from properties.transforms import Derivation
-from reports.findings import Mismatch
+from reports.evidence import Listing, Mismatch
 from reports.model import Cell, Verdict
 
 # Entered with an executor's name and what it is about to do, so that a crash can be placed.
@@ -37,6 +37,7 @@ _CAUSES = {
 }
 _BACK_ENDS = {"llvm": "cpu back end", "ptx": "ptx back end", "kernel": "interp back end"}
 _FRAMES_SHOWN = 3
+_HARNESS = PurePath(__file__).parents[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +74,22 @@ class Fault:
     mismatch: Mismatch | None = None
     site: str = ""
     allowed_by: tuple[str, ...] = ()
+    code: tuple[Listing, ...] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A verdict for each output. `reason` says why they were skipped or inconclusive."""
+    """A verdict for each output. `reason` says why they were skipped or inconclusive.
+
+    `outputs` are what the executor gave, by name. `by_design` is what it declares and needed.
+    """
 
     verdicts: Sequence[Verdict]
     faults: Sequence[Fault] = ()
     reason: str = ""
     is_skipped: bool = False
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+    by_design: str = ""
 
     @property
     def verdict(self) -> Verdict:
@@ -130,6 +137,7 @@ def _fault(error: Exception, stage: str, what: str) -> Fault:
         is_placed = error.source is not None and f" at {error.source}" in error.message
         return stopped(error.kind, stage, what, error.message if is_placed else str(error))
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name != "require"]
+    frames = [each for each in frames if _HARNESS not in PurePath(each.filename).parents] or frames
     label = error.kind if isinstance(error, AccyError) else type(error).__name__
     places = [
         f"in {frame.name}, {PurePath(frame.filename).name}:{frame.lineno}"

@@ -18,7 +18,7 @@ from oracle.judge.causes import Model, explain
 from oracle.judge.comparison import Comparison
 from oracle.judge.outcomes import FaultError, blaming
 from oracle.judge.stages import lowered
-from oracle.truth import evaluate
+from oracle.judge.terms import Terms
 from properties import Launch, choose_inputs
 from reports.findings import Cause
 
@@ -79,7 +79,7 @@ def failure(executor: DeviceExecutor, probe: Probe, operands: Sequence[Array]) -
     count = -(-operands[0].size // _BLOCK) * _BLOCK
     inputs = [np.resize(x, count) for x in operands]
     program = probe.program(count)
-    model = Model(program, lambda variant: evaluate(variant, inputs)[0])
+    model = Model.of(program, inputs, Terms())
     out = np.zeros(count, program.outputs[0].format.dtype)
     try:
         with blaming("", "a probe"):

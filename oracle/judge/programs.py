@@ -16,12 +16,11 @@ import numpy as np
 
 from accy.ir import Array, Program
 from accy.passes.pipeline import DEFAULT
-from accy.passes.plan import Plan
+from accy.passes.plan import Launch, Plan
 from accy.runtime.executable import Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
-from accy.tensor import dlpack
 from oracle.executors import DeviceExecutor, Executor
-from oracle.judge import records
+from oracle.judge import opaque, records
 from oracle.judge.blame import Suspect, place
 from oracle.judge.causes import Model, explain
 from oracle.judge.comparison import Comparison, any_failed, compare
@@ -30,7 +29,6 @@ from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
     RUNNING,
     TOO_WIDE,
-    Fault,
     FaultError,
     Outcome,
     Trial,
@@ -38,9 +36,9 @@ from oracle.judge.outcomes import (
 )
 from oracle.judge.provenance import cell, cone, part
 from oracle.judge.stages import unlowered
-from oracle.truth import Enclosure, evaluate
+from oracle.judge.terms import Terms
+from oracle.truth import Enclosure
 from oracle.truth.enclosure import bits_of, is_nan
-from reports.findings import Cause
 from reports.model import Cell, Verdict
 
 # Each costs experiments, and a program's wrong outputs seldom have so many different causes.
@@ -63,6 +61,7 @@ class ProgramJudge:
             [Label(port.name, port.shape) for port in program.inputs],
             [Label(port.name, port.shape) for port in program.outputs],
         )
+        self._granted = Terms(program.math | trial.allow, trial.ulps)
         self._truths: dict[Hashable, list[Enclosure]] = {}
         self._interpreted: dict[Hashable, list[Array]] = {}
         self._allowed: dict[Hashable, list[Enclosure]] = {}
@@ -78,45 +77,48 @@ class ProgramJudge:
         return self.program, self.trial.inputs, {key: v for key, v in granted.items() if v}
 
     def outcome(self, executor: Executor) -> Outcome:
-        truth = self._truth(executor, self.program, self.trial.inputs)
+        truth = self._truth(self._terms(executor), self.program, self.trial.inputs)
         if isinstance(executor, DeviceExecutor):
             return self._on_device(executor, truth)
+        return self._on_opaque(executor, truth)
+
+    def _on_opaque(self, executor: Executor, truth: list[Enclosure]) -> Outcome:
+        trial, terms = self.trial, self._terms(executor)
         try:
-            with self.trial.guard(executor.name, RUNNING):
-                whole = list(map(Comparison, truth, self._run(executor, self.trial.inputs)))
+            with trial.guard(executor.name, RUNNING):
+                outputs = opaque.run(executor, self.program, trial.inputs)
         except FaultError as error:
             fault = replace(error.fault, stage=executor.name, site=error.fault.cause)
             return Outcome([Verdict.FAILED] * len(truth), [fault])
-        faults = [each.fault for each in self._end_to_end(executor, whole)]
-        # Nothing can be seen inside such an executor, so a fault is known by how it looks.
-        sites = [f.what if f.cause == Cause.UNKNOWN else f.cause for f in faults]
-        faults = [
-            replace(f, stage=executor.name, site=s) for f, s in zip(faults, sites, strict=True)
-        ]
-        return Outcome([each.verdict for each in whole], faults, TOO_WIDE)
 
-    def _run(self, executor: Executor, inputs: Sequence[Array]) -> list[Array]:
-        ports = self.program.outputs
-        with blaming(executor.name, self.scene.what):
-            returned = executor.run(self.program, inputs)
-            outputs = [_as_array(x) for x, _ in zip(returned, ports, strict=True)]
-        for port, x in zip(ports, outputs, strict=True):
-            if (x.dtype, x.shape) != (port.format.dtype, port.shape):
-                cause = "wrong shape" if x.dtype == port.format.dtype else "wrong format"
-                detail = f"The result is {x.dtype}{list(x.shape)}, but must be {port}."
-                raise FaultError(Fault("wrong_type", executor.name, cause, self.scene.what, detail))
-        return outputs
+        def granting(more: Terms) -> list[Comparison]:
+            allowed = self._truth(self._granted | more, self.program, trial.inputs)
+            return list(map(Comparison, allowed, outputs))
+
+        whole = list(map(Comparison, truth, outputs))
+        pairs = zip(self._end_to_end(executor, whole), (x for x in whole if x.failed), strict=False)
+        faults = [opaque.place(executor, terms, *pair, trial.guard) for pair in pairs]
+        return Outcome(
+            [each.verdict for each in whole],
+            faults,
+            TOO_WIDE,
+            outputs=self._named(outputs),
+            by_design="" if faults else opaque.by_design(_declared(executor), granting),
+        )
 
     def _on_device(self, executor: DeviceExecutor, truth: list[Enclosure]) -> Outcome:
         unexplained = None
+        launches: Sequence[Launch] = ()
         try:
             with self.trial.guard(executor.name, RUNNING):
                 with blaming("", "compiling"):
                     executable = executor.compile(self.program)
+                launches = executable.kernels
                 with blaming("", "running"):
                     capture = executable.capture(self.trial.inputs)
             whole = compare(truth, capture.outputs)
             outcome, suspects = self._by_kernel(executor, executable.plan, capture, whole)
+            outcome = replace(outcome, outputs=self._named(capture.outputs))
             if not suspects and any_failed(whole):
                 suspects, unexplained = self._end_to_end(executor, whole), whole
         except FaultError as error:
@@ -124,9 +126,13 @@ class ProgramJudge:
             suspects = [Suspect(error.fault, self.program)]
         if not suspects:
             return outcome
+        suspects = [replace(each, launches=each.launches or launches) for each in suspects]
         is_wrong = partial(self._is_wrong, executor, unexplained)
         faults = place(executor, self.program, suspects, is_wrong, self.trial.guard)
         return replace(outcome, faults=faults)
+
+    def _named(self, outputs: Sequence[Array]) -> dict[str, Array]:
+        return dict(zip(self.output_names, outputs, strict=True))
 
     def _by_kernel(
         self, executor: DeviceExecutor, plan: Plan, capture: Capture, whole: Sequence[Comparison]
@@ -160,18 +166,18 @@ class ProgramJudge:
         value: Program | Plan,
     ) -> bool:
         """A graph is wrong if it allows a forbidden result that no kernel accounts for."""
-        inputs = self.trial.inputs
+        inputs, terms = self.trial.inputs, self._terms(executor)
         if isinstance(value, Program):
             if unexplained is None:
                 return False
-            pairs = zip(self._truth(executor, value, inputs), unexplained, strict=True)
+            pairs = zip(self._truth(terms, value, inputs), unexplained, strict=True)
             return any(
                 each.failed and not Comparison(allowed, each.observed).failed
                 for allowed, each in pairs
             )
         plan = unlowered(value)
         seen = Executable(self.program, plan, InterpreterDevice(plan.target)).capture(inputs)
-        if any_failed(compare(self._truth(executor, self.program, inputs), seen.outputs)):
+        if any_failed(compare(self._truth(terms, self.program, inputs), seen.outputs)):
             return True
         sources = dict(zip(plan.launches, value.launches, strict=True))
         for record in (replace(each, launch=sources[each.launch]) for each in seen.launches):
@@ -183,19 +189,19 @@ class ProgramJudge:
                     return True
         return False
 
-    def _truth(
-        self, executor: Executor, graph: Program, inputs: Sequence[Array]
-    ) -> list[Enclosure]:
-        allow = self.program.math | self.trial.allow | executor.freedoms
-        ulps = {**self.trial.ulps, **executor.ulps}
+    def _terms(self, executor: Executor) -> Terms:
+        return self._granted | _declared(executor)
+
+    def _truth(self, terms: Terms, graph: Program, inputs: Sequence[Array]) -> list[Enclosure]:
         is_given = graph is self.program and inputs is self.trial.inputs
-        key = None if is_given else (graph, _digest(inputs)), allow, tuple(ulps.items())
+        key = None if is_given else (graph, _digest(inputs)), terms
         if key not in self._truths:
-            self._truths[key] = evaluate(graph, inputs, allow=allow, ulps=ulps)
+            self._truths[key] = terms.evaluate(graph, inputs)
         return self._truths[key]
 
     def _against_graph(self, executor: Executor, record: Record) -> list[Comparison]:
-        return compare(self._truth(executor, record.launch.graph, record.inputs), record.outputs)
+        truth = self._truth(self._terms(executor), record.launch.graph, record.inputs)
+        return compare(truth, record.outputs)
 
     def _against_interpreter(self, executor: DeviceExecutor, record: Record) -> list[Comparison]:
         """Nothing, where the record is the interpreter's or plainly the same as it."""
@@ -228,7 +234,7 @@ class ProgramJudge:
 
     def _end_to_end(self, executor: Executor, whole: Sequence[Comparison]) -> list[Suspect]:
         wrong = [output for output, each in enumerate(whole) if each.failed][:_MOST_EXPLAINED]
-        run = partial(self._run, executor)
+        run = partial(opaque.run, executor, self.program)
         return [self._suspect(executor, self.scene, i, whole[i], run) for i in wrong]
 
     def _in_kernel(
@@ -245,34 +251,35 @@ class ProgramJudge:
         for output, truth in enumerate(own):
             if truth.failed:
                 run = partial(records.alone, record, executor.device)
-                yield self._suspect(executor, scene, output, truth, run)
+                suspect = self._suspect(executor, scene, output, truth, run)
+                yield replace(suspect, launches=[record.launch])
             elif twin and twin[output].failed:
                 why = explain(twin[output], Model(record.launch.kernel, partial(predict, output)))
                 fault = describe(twin[output], scene, output, why, AGAINST_INTERPRETER)
-                yield Suspect(fault, part(record.launch.graph, output), record.inputs)
+                yield Suspect(
+                    fault, part(record.launch.graph, output), record.inputs, [record.launch]
+                )
 
     def _suspect(
         self, executor: Executor, scene: Scene, output: int, wrong: Comparison, run: _Run
     ) -> Suspect:
         """For an output outside its enclosure. `run` computes the scene from other inputs."""
         assert scene.graph is not None
-        graph, ulps = part(scene.graph, output), {**self.trial.ulps, **executor.ulps}
-        granted = graph.with_math(self.program.math | self.trial.allow | executor.freedoms)
+        graph, terms = part(scene.graph, output), self._terms(executor)
 
         def mirrored() -> Comparison:
             inputs = [np.array(np.flip(x)) for x in scene.inputs]
             with self.trial.guard(executor.name, "probing"), blaming("", "running"):
                 observed = run(inputs)[output]
-            return Comparison(evaluate(granted, inputs, ulps=ulps)[0], observed)
+            return Comparison(terms.evaluate(graph, inputs)[0], observed)
 
-        model = Model(granted, lambda variant: evaluate(variant, scene.inputs, ulps=ulps)[0])
+        model = Model.of(graph, scene.inputs, terms)
         fault = describe(wrong, scene, output, explain(wrong, model, mirrored))
         return Suspect(fault, graph, scene.inputs)
 
 
-def _as_array(x: Any) -> Array:
-    is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
-    return dlpack.view(x) if is_foreign else np.asarray(x)
+def _declared(executor: Executor) -> Terms:
+    return Terms(executor.freedoms, executor.ulps, getattr(executor, "open_cases", {}))
 
 
 def _digest(arrays: Sequence[Array]) -> bytes:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import Array, Port, Program, f32, f64
+from accy.ir import Array, Port, Program, Type, f32, f64
 from oracle.judge.outcomes import Fault, FaultError, Outcome, blaming
 from oracle.truth import Enclosure, evaluate, is_conclusive
 from oracle.truth.enclosure import meet
@@ -66,6 +66,11 @@ def check(derivation: Derivation, inputs: Sequence[Array]) -> Outcome:
             program = derivation.program
     except FaultError as error:
         return Outcome([Verdict.FAILED], [error.fault])
+    types = [Type(port.format, port.shape) for port in program.outputs]
+    if types != derivation.output_types:
+        detail = f"It gives {types}, but must give {derivation.output_types}."
+        fault = Fault("wrong_transform", name, "wrong shape", _WHAT, detail)
+        return Outcome([Verdict.FAILED], [fault])
     is_decided = True
     with np.errstate(all="ignore"):
         for claim in _CLAIMS[name](derivation, program, inputs):

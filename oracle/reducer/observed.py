@@ -14,21 +14,14 @@ from accy.ir.types import BufferType
 from accy.runtime.interp import InterpreterDevice
 from oracle.reducer.candidates import Candidate, working_ops
 from oracle.reducer.edits import constant, make, map_ops
-from oracle.truth import evaluate
+from oracle.truth.stepwise import values_in
 
 
 def observe(case: Candidate) -> dict[Var, Array]:
     """A graph's outermost values, or the last that a kernel's first thread has, as far as known."""
     if isinstance(case.function, Program):
-        return _graph_values(case)
+        return values_in(case.function, case.inputs)
     return _kernel_values(case)
-
-
-def apply(op: Op, operands: Sequence[Array]) -> list[Array]:
-    """Results that the contract allows. The reference gives them, as the compiler is in doubt."""
-    params = tuple(Var(var.type) for var in op.operands)
-    alone = Region(params, (replace(op, operands=params),), op.results)
-    return [np.array(x.lo, order="C") for x in evaluate(Program.of(op.name, alone), operands)]
 
 
 def interpret(case: Candidate, body: Region, target: Target | None, extra: Sequence[Array]) -> None:
@@ -43,17 +36,6 @@ def interpret(case: Candidate, body: Region, target: Target | None, extra: Seque
             args=[*launch.arguments(case.inputs), *extra],
             shared_bytes=launch.shared_bytes,
         )
-
-
-def _graph_values(case: Candidate) -> dict[Var, Array]:
-    values = dict(zip(case.body.params, case.inputs, strict=True))
-    for op in case.body.ops:
-        try:
-            results = apply(op, [values[var] for var in op.operands])
-        except AccyError:  # as for a custom call that has no reference
-            results = [np.ones(var.shape, var.format.dtype) for var in op.results]
-        values.update(zip(op.results, results, strict=True))
-    return values
 
 
 def _kernel_values(case: Candidate) -> dict[Var, Array]:

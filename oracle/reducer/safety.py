@@ -12,8 +12,9 @@ import numpy as np
 from accy.ir import AccyError, Array, BufferType, Op, Program, Region, Target, Type, Var, i1, u32
 from oracle.reducer.candidates import Candidate
 from oracle.reducer.edits import constant, make, map_ops
-from oracle.reducer.observed import apply, interpret
+from oracle.reducer.observed import interpret
 from oracle.truth import regions
+from oracle.truth.stepwise import apply
 
 # A candidate may make as many loop trips as the first of these that is enough for the original.
 _FUELS = (1 << 5, 1 << 8, 1 << 11, 1 << 14, 1 << 17)

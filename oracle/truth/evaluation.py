@@ -11,12 +11,23 @@ import numpy as np
 from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms, bf16, f16
 from oracle.truth import regions, tensors
 from oracle.truth.enclosure import Enclosure, choose, hull
-from oracle.truth.latitude import Latitude
+from oracle.truth.latitude import Latitude, OpenCases
 from oracle.truth.values import Value, combine, moved
 
 
 def _run(region: Region, latitude: Latitude, arguments: Sequence[Value]) -> list[Value]:
-    return regions.run(region, arguments, lambda op, *xs: RULES[op.name](op, latitude, *xs))
+    return regions.run(region, arguments, lambda op, *xs: _apply(op, latitude, *xs))
+
+
+def _apply(op: Op, latitude: Latitude, *operands: Value) -> Sequence[Value]:
+    found = RULES[op.name](op, latitude, *operands)
+    results = found if isinstance(found, Sequence) else [found]
+    if op.name in latitude.open_cases:
+        is_open = latitude.open_cases[op.name](op, *(x.enclosure for x in operands))
+        if np.any(is_open):
+            allowed = (x.enclosure for x in results)
+            return [Value(x.or_unknown(np.broadcast_to(is_open, x.shape))) for x in allowed]
+    return results
 
 
 def _unknown(var: Var) -> Value:
@@ -88,12 +99,14 @@ def evaluate(
     *,
     allow: Math = (),
     ulps: Mapping[str, float] | None = None,
+    open_cases: OpenCases | None = None,
 ) -> list[Enclosure]:
     """What each output may be, under the program's own freedoms and those in `allow`.
 
     `ulps` lets each op that it names be so many ULP from its true result.
     """
-    return evaluate_within(program, inputs, Latitude(program.math | as_freedoms(allow), ulps or {}))
+    latitude = Latitude(program.math | as_freedoms(allow), ulps or {}, open_cases=open_cases or {})
+    return evaluate_within(program, inputs, latitude)
 
 
 def evaluate_within(
@@ -104,10 +117,10 @@ def evaluate_within(
     body = program.body
     stored: dict[Var, Value] = {}
 
-    def apply(op: Op, *operands: Value) -> Value | Sequence[Value]:
+    def apply(op: Op, *operands: Value) -> Sequence[Value]:
         if "excess" in latitude and not latitude.is_real and _is_stored(op, body):
-            stored[op.result] = tensors.one_by_one(op, replace(latitude, is_stored=True), *operands)
-        return RULES[op.name](op, latitude, *operands)
+            (stored[op.result],) = _apply(op, replace(latitude, is_stored=True), *operands)
+        return _apply(op, latitude, *operands)
 
     with np.errstate(all="ignore"):
         values = regions.run(body, [*map(Value, arguments)], apply)
@@ -115,6 +128,6 @@ def evaluate_within(
 
 
 def _is_stored(op: Op, body: Region) -> bool:
-    """Whether `op` rounds just once, to an output whose every wider format holds f32."""
+    """Whether `op` rounds just once, to an output for which any wider format holds f32."""
     is_single = op.name in ("add", "sub", "mul", "fma", "sqrt", "convert")
     return is_single and op.result.format in (f16, bf16) and op.result in body.yields

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
+from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import OPS, Format, Freedoms, Rounding, f32, require
+from accy.ir import OPS, Array, Format, Freedoms, Rounding, f32, require
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.spans import Span
+
+# By an op's name, a function of the op and its operands' enclosures: where any result will do.
+OpenCases: TypeAlias = Mapping[str, Callable[..., Array]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Latitude:
     ulps: Mapping[str, float] = field(default_factory=dict)
     is_real: bool = False
     is_stored: bool = False
+    open_cases: OpenCases = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, count in self.ulps.items():

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import ELEMENTWISE, OPS, AccyError, Array, Format, Op, f64, find_custom_call, i1
+from accy.ir import ELEMENTWISE, OPS, AccyError, Array, Format, Op, Shape, f64, find_custom_call, i1
 from oracle.truth import dots, elementwise, floats, groups, integers, movement, ordering, sums
 from oracle.truth.contraction import contract
 from oracle.truth.enclosure import Enclosure, masked
@@ -28,9 +28,9 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-def one_by_one(op: Op, latitude: Latitude, *operands: Value) -> Value:
+def _elementwise(op: Op, latitude: Latitude, *operands: Value) -> Value:
     shape = np.broadcast_shapes(*(x.enclosure.shape for x in operands))
-    flat = [moved(lambda x: np.broadcast_to(x, shape).reshape(-1), x) for x in operands]
+    flat = [moved(partial(_flat, shape), x) for x in operands]
     if op.name == "select":
         result = combine(partial(ordering.select, flat[0].enclosure), *flat[1:])
     else:
@@ -40,6 +40,10 @@ def one_by_one(op: Op, latitude: Latitude, *operands: Value) -> Value:
     if "rescale" in latitude:
         result = rescale(op, latitude, result, *flat)
     return moved(lambda x: x.reshape(shape), result)
+
+
+def _flat(shape: Shape, x: Array) -> Array:
+    return (x if x.shape == shape else np.broadcast_to(x, shape)).reshape(-1)
 
 
 def _move(op: Op, latitude: Latitude, *operands: Value) -> Value:
@@ -227,7 +231,7 @@ def _custom_call(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
 
 
 RULES: dict[str, Rule] = {
-    **{name: one_by_one for name in ELEMENTWISE if "graph" in OPS[name].dialects},
+    **{name: _elementwise for name in ELEMENTWISE if "graph" in OPS[name].dialects},
     **dict.fromkeys(movement.MOVES, _move),
     "constant": _constant,
     "iota": _iota,

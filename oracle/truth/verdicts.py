@@ -79,6 +79,11 @@ def judge(enclosure: Enclosure, observed: Array) -> Judgement:
             f"the result is {observed.dtype}{list(observed.shape)}, "
             f"but must be {enclosure.lo.dtype}{list(enclosure.shape)}",
         )
+    if enclosure.lo is enclosure.hi and observed.tobytes() == enclosure.lo.tobytes():
+        # Most outputs are the one value that is allowed.
+        passed = np.ones(observed.shape, bool)
+        failed = np.zeros_like(passed)
+        return Judgement(failed, passed, failed, np.zeros(observed.shape))
     distance = _excess(enclosure.lo, observed) + _excess(observed, enclosure.hi)
     nan = is_nan(observed)
     same_bits = bits_of(observed) == bits_of(enclosure.lo)

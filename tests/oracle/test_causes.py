@@ -50,7 +50,19 @@ FAULTS = {
         "wrong rounding mode",
         (),
     ),
-    "ties": (accy.trace(accy.round, accy.spec("f32", n=999)), np.rint, "wrong rounding mode", ()),
+    "ties": (accy.trace(accy.round, F32), np.rint, "wrong rounding mode", ()),
+    "twice": (
+        accy.trace(lambda x: x.astype("f16"), accy.spec("f64", n=2001)),
+        lambda x: x.astype(np.float32).astype(np.float16),
+        "double rounding",
+        ("excess",),
+    ),
+    "reciprocal": (
+        accy.trace(lambda x: x / 41, F32),
+        lambda x: x * (1 / np.float32(41)),
+        "wrong value",
+        ("reciprocal",),
+    ),
     "wrap": (
         accy.trace(lambda a, b: (a * b).astype("i32"), I8, I8),
         lambda a, b: a.astype(np.int32) * b,

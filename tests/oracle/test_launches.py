@@ -8,6 +8,7 @@ import oracle
 from accy import kernel as k
 from oracle.executors import Panel
 from oracle.judge import Trial, judge
+from properties import INPUT_KINDS
 from reports import write
 from reports.model import Tally
 
@@ -34,7 +35,7 @@ def reversal(*, barrier=True, **options):
 def test_a_launch_with_no_reference_is_judged_against_the_interpreter():
     report = oracle.check(reversal(), on=EVERYWHERE)
     assert report.ok
-    assert report.executors == dict.fromkeys(EVERYWHERE, Tally(passed=13))
+    assert report.executors == dict.fromkeys(EVERYWHERE, Tally(passed=len(INPUT_KINDS)))
 
 
 def test_a_race_is_a_finding_and_the_kernel_is_not_run_natively(tmp_path):

@@ -10,7 +10,7 @@ import oracle
 from accy.passes.pipeline import DEFAULT
 from accy.tracing import rewrite
 from oracle import DeviceExecutor
-from oracle.judge import programs, records
+from oracle.judge import records, terms
 from properties import INPUT_KINDS
 from reports.model import Cell, Tally
 from tests.oracle.damaged import with_code_changed
@@ -114,11 +114,11 @@ def test_a_term_dropped_from_a_long_sum_is_seen_on_exact_inputs():
 def test_interp_and_emu_share_the_interpreters_and_the_references_work(monkeypatch):
     evaluated = []
 
-    def evaluate(graph, *args, real=programs.evaluate, **options):
+    def evaluate(graph, *args, real=terms.evaluate, **options):
         evaluated.append(graph)
         return real(graph, *args, **options)
 
-    monkeypatch.setattr(programs, "evaluate", evaluate)
+    monkeypatch.setattr(terms, "evaluate", evaluate)
     monkeypatch.setattr(records, "interpret", lambda *args, **options: pytest.fail("run again"))
     assert oracle.check(DEEP, on=("interp", "emu"), inputs=DEEP_INPUTS).ok
     assert len(evaluated) == 1 + 8
