@@ -80,7 +80,11 @@ def _is_unwritten(wrong: Comparison) -> bool:
 
 def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
     """The first variant that allows every element, and settles those that were wrong."""
+    # There are many ways to flush, and one look at all that the freedom allows may rule them out.
+    may_flush = isinstance(model.function, Kernel) or not _granted(wrong, model, ["flush"]).failed
     for cause, rule in variants.rules(model.function):
+        if cause is Cause.FLUSH and not may_flush:
+            continue
         # A variant may be ill-typed, or lead a kernel out of bounds.
         with suppress(AccyError):
             applied = _Counting(rule)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -32,6 +33,8 @@ _WIDTH_OPS = frozenset({"tf32_round", "ushr", "umulhi", "popcount", "clz"})
 _WHOLE_NUMBERS = ("round_even", "round", "floor", "ceil", "trunc")
 _IGNORING_NAN = {"minimum": "fmin", "maximum": "fmax"}
 _MOST_TRIED_ALONE = 3
+# In f64 the reference may need mpmath for each one.
+_MOST_ELEMENTARY_IN_F64 = 2**14
 
 
 def rules(function: Function) -> Iterator[tuple[Cause, Rule]]:
@@ -48,7 +51,9 @@ def rules(function: Function) -> Iterator[tuple[Cause, Rule]]:
     for via in (f32, f64, f16, bf16):
         yield Cause.DOUBLE_ROUNDING, partial(_round_twice, via)
     yield Cause.DOUBLE_ROUNDING, _unfuse
-    for wide in (f32, f64):
+    elementary = (op for op in ops if op.name in SCALAR_OPS and SCALAR_OPS[op.name].elementary)
+    is_costly = sum(math.prod(op.result.shape) for op in elementary) > _MOST_ELEMENTARY_IN_F64
+    for wide in (f32,) if is_costly else (f32, f64):
         yield Cause.EXCESS, partial(_keep_wide, wide, {})
     for side in (0, 1):
         yield Cause.CONTRACTION, partial(_contract, narrow, side)

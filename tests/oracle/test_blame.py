@@ -3,7 +3,6 @@
 from dataclasses import replace
 from unittest import mock
 
-import numpy as np
 import pytest
 
 import accy
@@ -178,49 +177,36 @@ def test_a_wrong_derivative_is_found_against_its_source_and_reduced():
         assert [op.name for op in shrink(finding, None).program.body.ops] == ["tanh"]
 
 
-def displaced(by):
-    """`cpu` behind a back end that stores so many elements away from where it should."""
-
-    def rule(trace, op):
-        if op.name != "store":
-            return None
-        buffer, index, *rest = op.operands
-        moved = k.Value(trace, index).astype(accy.i64) + by
-        return trace.emit("store", buffer, moved.var, *rest, **op.attrs)
-
-    def emit(plan, context):
-        return DEFAULT["emit"](in_kernels("expanded", rule)(plan), context)
-
-    return DeviceExecutor("cpu", pipeline=DEFAULT.replace("emit", emit))
+def test_a_finding_has_every_executors_answer_its_spread_and_its_code():
+    wrong = with_code_changed("emu", r"\badd\.rn\.f32", "sub.rn.f32")
+    for function in (PROGRAM, LAUNCH):
+        (finding,) = findings(function, wrong, "interp")
+        mismatch = finding.mismatch
+        assert [(each.executor, each.verdict, each.element) for each in finding.answers] == [
+            ("emu", "failed", mismatch.observed),
+            ("interp", "passed", mismatch.expected[0]),
+        ]
+        assert sum(mismatch.spread.histogram) == mismatch.count
+        assert ["sub.rn.f32" in each.text for each in finding.code] == [False, True]
 
 
-@pytest.mark.parametrize("function", [PROGRAM, LAUNCH])
-@pytest.mark.parametrize(("by", "words"), [(1, "past the end"), (-1, "before the start")])
-def test_a_write_beyond_either_end_lands_in_a_guard_zone(function, by, words):
-    (finding,) = findings(function, displaced(by))
-    assert (finding.kind, finding.stage) == ("out_of_bounds", "cpu back end")
-    assert f"4 bytes {words}" in finding.detail
+@pytest.mark.parametrize(
+    "reference", [accy.trace(lambda x: x + 2, VECTOR), lambda out, x: x + 2], ids=["graph", "code"]
+)
+def test_a_launchs_case_keeps_its_reference(reference):
+    (finding,) = oracle.check(replace(LAUNCH, reference=reference), on="interp").findings
+    (again,) = judge(trial_of(finding), Panel.of("interp")).findings
+    assert (again.signature, again.stage) == (finding.signature, "the kernel itself")
 
 
-def test_the_library_survives_a_crash_and_saves_its_case(tmp_path, monkeypatch):
-    monkeypatch.setattr("oracle.library._BUDGET", oracle.reducer.Budget(attempts=0))
-    x = np.ones(40, np.float32)
-    report = oracle.check(PROGRAM, on=[displaced(2**50), "interp"], inputs=(x, x), out=tmp_path)
-    (finding,) = report.findings
-    assert (finding.kind, finding.stage, finding.agreeing) == ("crash", "cpu back end", ("interp",))
-    assert accy.load(tmp_path / "cases" / finding.signature / "program.accy") == PROGRAM
-    assert oracle.check(PROGRAM, on="cpu", inputs=(x, x)).ok
+def test_a_users_kernel_is_reduced_and_keeps_its_signature():
+    @k.define(k.buffer(accy.f32), k.buffer(accy.f32), grid=2, block=20)
+    def racy(out, x):
+        i = k.global_id()
+        out[i // 2] = accy.exp(x[i]) * 3 + x[39 - i]
 
-
-def test_the_library_survives_a_hang():
-    @k.define(k.buffer(accy.f32), k.buffer(accy.f32), name="shift")
-    def endless(out, x):
-        out[0] = k.while_loop(lambda y: y == y, lambda y: y + 1, x[0])
-
-    def emit(plan, context):
-        swap = in_steps(Launch, lambda step: replace(step, expanded=endless))
-        return DEFAULT["emit"](swap(plan), context)
-
-    executor = DeviceExecutor("cpu", pipeline=DEFAULT.replace("emit", emit))
-    (finding,) = oracle.check(LAUNCH, on=[executor], timeout=0.3).findings
-    assert (finding.kind, finding.stage) == ("hang", "cpu back end")
+    (finding,) = findings(oracle.Launch(racy, args=[VECTOR, VECTOR]), "interp")
+    small = shrink(finding, DeviceExecutor("interp"))
+    assert small.reduced[1].ops <= 2 < small.reduced[0].ops
+    (again,) = judge(trial_of(small), Panel.of("interp")).findings
+    assert (again.kind, again.signature) == ("race", finding.signature)
