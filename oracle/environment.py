@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import platform
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from oracle.executors import Panel
+from accy.runtime.cuda import CudaDevice
+from oracle.executors import DeviceExecutor, Panel
 from reports import Report
 
 _PACKAGES = ("accy", "numpy", "ml_dtypes", "llvmlite", "hypothesis")
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+    return {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
+
+
+@functools.cache
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # accy also runs from a bare checkout
+        return "not installed"
 
 
 def new_report(panel: Panel, seed: int) -> Report:
@@ -23,10 +33,18 @@ def new_report(panel: Panel, seed: int) -> Report:
         "versions": versions(),
         "executors": {executor.name: executor.description for executor in panel.executors},
     }
+    gpus = {
+        each.name: each.device.gpu
+        for each in panel.executors
+        if isinstance(each, DeviceExecutor) and isinstance(each.device, CudaDevice)
+    }
+    if gpus:
+        environment["gpus"] = {name: gpu.facts() for name, gpu in gpus.items()}
+    stand_ins = [f"{name} ran on {gpu}" for name, gpu in gpus.items() if not gpu.is_real]
     return Report(
         seed,
         environment,
         panel.names,
         unavailable=dict(panel.unavailable),
-        notes=list(panel.notes),
+        notes=[*panel.notes, *stand_ins],
     )

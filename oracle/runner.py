@@ -1,164 +1,192 @@
-"""Spreading units over worker processes. A crash or a hang is a finding, and the run goes on."""
+"""Spreading work over a pool until it is done, time is up, or a signal asks for the end.
+
+A crash or a hang is a finding, and the run goes on.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
-import multiprocessing
-import tempfile
+import signal
 import time
-import traceback
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-from pebble import ProcessExpired, ProcessPool
+from typing import Any, TypeAlias
 
 from accy.ir import AccyError, Target
-from oracle import worker
-from oracle.judge import Fault
-from oracle.judge.outcomes import stopped
-from oracle.native.endings import ending
+from oracle.pool import Ended, Event, Job, LocalPool, Pool
 from oracle.reducer import Budget
 from oracle.shrinking import is_reducible
 from oracle.units import FileUnit, Unit
-from oracle.worker import Step, Task
+from oracle.worker import Reduction, Task
 from reports import Report
+from reports.model import Standing
 
-_POLL_SECONDS = 0.2
-# Machine code is never unloaded, so a worker's memory grows until it is replaced.
-_UNITS_PER_WORKER = 200
+_POLL_SECONDS = 0.1
 _MOST_REDUCED = 20
-_LAST_ATTEMPT_SECONDS = 60
+_MOST_ERRORS = 100
+# Supervisors such as timeout(1) send their signal twice, so only a much later one means "now".
+_IMPATIENCE_SECONDS = 5
+
+# Called with the number of finished jobs, after each result and while there is none.
+Progress: TypeAlias = Callable[[int], object]
+
+
+@dataclass
+class Runner:
+    """Work ends at the monotonic time that `deadline` gives, which may move as it goes on.
+
+    An executor has `timeout` seconds for a trial. `was_cut_short` tells of the latest work.
+    """
+
+    pool: Pool
+    timeout: float = math.inf
+    deadline: Callable[[], float] = lambda: math.inf
+    signalled_at: float | None = None
+    was_cut_short: bool = False
+
+    @staticmethod
+    @contextmanager
+    def of(pool: Pool, timeout: float = math.inf) -> Iterator[Runner]:
+        """A runner that takes Ctrl-C and its kin as a request to stop, and leaves no process."""
+        runner = Runner(pool, timeout)
+        endings = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+        heeded = [each for each in endings if signal.getsignal(each) is not signal.SIG_IGN]
+        handlers = {each: signal.signal(each, runner._on_signal) for each in heeded}
+        try:
+            yield runner
+        finally:
+            pool.cancel()
+            for each, handler in handlers.items():
+                signal.signal(each, handler)
+
+    @staticmethod
+    @contextmanager
+    def local(jobs: int, timeout: float = math.inf) -> Iterator[Runner]:
+        with Runner.of(LocalPool(jobs), timeout) as runner:
+            yield runner
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.signalled_at is not None
+
+    @property
+    def seconds_left(self) -> float:
+        return 0 if self.is_interrupted else self.deadline() - time.monotonic()
+
+    def check(
+        self, units: Iterable[Unit], report: Report, target: Target | None, progress: Progress
+    ) -> int:
+        """Add the units' results to `report`. Return how many were finished."""
+        tasks = (Task(unit, report.executor_names, target, self.timeout) for unit in units)
+        finished = 0
+        for event in self.events(tasks):
+            if event is not None:
+                finished += _record(report, *event)
+            progress(finished)
+        report.interrupted |= self.is_interrupted and self.was_cut_short
+        return finished
+
+    def each(self, tasks: Sequence[Task]) -> list[Report | None]:
+        """A report for each task, or None if the end came before its own."""
+        parts = {id(task): Report(executor_names=task.on) for task in tasks}
+        finished = {
+            id(task)
+            for task, result in filter(None, self.events(tasks))
+            if _record(parts[id(task)], task, result)
+        }
+        return [parts[id(task)] if id(task) in finished else None for task in tasks]
+
+    def reduce(
+        self, report: Report, target: Target | None, budget: Budget, progress: Progress
+    ) -> None:
+        """Reduce each finding's case within `budget`. One that cannot be stays as it was found."""
+        chosen = [finding for finding in report.findings if is_reducible(finding)]
+        chosen.sort(key=lambda finding: report.status(finding) is not Standing.NEW)
+        if len(chosen) > _MOST_REDUCED:
+            report.notes.append(f"only {_MOST_REDUCED} cases were reduced")
+            del chosen[_MOST_REDUCED:]
+
+        def jobs() -> Iterator[Reduction]:
+            for position, finding in enumerate(chosen):
+                # One share is kept back, since the last attempt ends after its budget does.
+                shares = math.ceil((len(chosen) - position) / self.pool.size) + 1
+                seconds = min(budget.seconds, self.seconds_left / shares)
+                yield Reduction(finding, target, replace(budget, seconds=seconds))
+
+        finished = 0
+        for event in self.events(jobs()):
+            match event:
+                case Reduction(finding), Ended(error):
+                    finished += 1
+                    if error is not None:
+                        report.notes.append(f"{finding.signature} was not reduced: {error}")
+                case Reduction(finding), smaller:
+                    report.findings[report.findings.index(finding)] = smaller
+            progress(finished)
+        if finished < len(chosen):
+            why = "was interrupted" if self.is_interrupted else "ran out of time"
+            report.notes.append(f"reducing {why}; `accy reduce` goes on from a case")
+
+    def events(self, jobs: Iterable[Job]) -> Iterator[Event | None]:
+        """What comes of the jobs, which are taken as there is room; None marks a quiet moment."""
+        waiting, running, self.was_cut_short = iter(jobs), 0, False
+        while self.seconds_left > 0:
+            if running < self.pool.size and (job := next(waiting, None)):
+                self.pool.submit(job)
+                running += 1
+                continue
+            if not running:
+                return
+            event = None
+            for event in self.pool.events(_POLL_SECONDS):
+                running -= isinstance(event[1], Ended)
+                yield event
+            if event is None:
+                yield None
+        self.was_cut_short = True
+        if running:
+            self.pool.cancel()
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self.signalled_at is None:
+            self.signalled_at = time.monotonic()
+        elif time.monotonic() - self.signalled_at > _IMPATIENCE_SECONDS:
+            raise KeyboardInterrupt
+
+
+def _record(report: Report, task: Job, result: Any) -> bool:
+    """Add a task's result to `report`. Return whether that was the end of it."""
+    assert isinstance(task, Task)
+    if not isinstance(result, Ended):
+        report.add(result)
+        return False
+    error = result.error
+    if isinstance(error, AccyError) and isinstance(task.unit, FileUnit):
+        raise AccyError(error.kind, f"{task.unit.source}: {error}")
+    if error is not None and len(report.errors) < _MOST_ERRORS:
+        lines = f"{task.unit}: {error}", *getattr(error, "__notes__", ())
+        report.errors = sorted([*report.errors, "\n".join(lines)])
+    return True
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`jobs` workers, `budget` seconds in all, and `timeout` seconds for an executor on a trial."""
+    """`jobs` workers, and `timeout` seconds for an executor on a trial."""
 
     jobs: int = 1
-    budget: float = math.inf
     timeout: float = math.inf
 
 
 def run(
-    units: Iterable[Unit],
-    report: Report,
-    target: Target | None,
-    limits: Limits,
-    progress: Callable[[int], object],
+    units: Iterable[Unit], report: Report, target: Target | None, limits: Limits, progress: Progress
 ) -> int:
-    """Add each unit's result to `report`, on its executors. Return how many were finished."""
-    pool = _pool(limits.jobs)
-    dispatcher = _Dispatcher(pool, report, limits, progress)
-    with tempfile.TemporaryDirectory(prefix="accy-") as trails:
-        tasks = (
-            Task(unit, report.executor_names, target, Path(trails, str(number)))
-            for number, unit in enumerate(units)
-        )
-        try:
-            dispatcher.drain(tasks)
-        except KeyboardInterrupt:
-            report.interrupted = True
-        finally:
-            _stop(pool)
-    return dispatcher.finished
+    """`Runner.check` on this machine. Return how many units were finished."""
+    with Runner.local(limits.jobs, limits.timeout) as runner:
+        return runner.check(units, report, target, progress)
 
 
-def reduce(
-    report: Report,
-    target: Target | None,
-    jobs: int,
-    budget: Budget,
-    progress: Callable[[int], object] = lambda done: None,
-) -> None:
-    """Reduce the case of each finding within `budget`. One that cannot be stays as it was found."""
-    chosen = [at for at, finding in enumerate(report.findings) if is_reducible(finding)]
-    if len(chosen) > _MOST_REDUCED:
-        report.notes.append(f"only {_MOST_REDUCED} cases were reduced")
-    if not chosen:
-        return
-    pool = _pool(min(jobs, len(chosen)))
-    patience = budget.seconds + _LAST_ATTEMPT_SECONDS if math.isfinite(budget.seconds) else None
-    try:
-        futures = {
-            pool.schedule(worker.reduce, [report.findings[at], target, budget], {}, patience): at
-            for at in chosen[:_MOST_REDUCED]
-        }
-        for done, (future, at) in enumerate(futures.items()):
-            progress(done)
-            try:
-                report.findings[at] = future.result()
-            except Exception as error:
-                why = f"{type(error).__name__}: {error}"
-                report.notes.append(f"{report.findings[at].signature} was not reduced: {why}")
-    except KeyboardInterrupt:
-        report.notes.append("reducing was interrupted")
-    finally:
-        _stop(pool)
-
-
-def _pool(jobs: int) -> ProcessPool:
-    # A forked worker could use neither CUDA nor the thread pools of its parent.
-    context = multiprocessing.get_context("spawn")
-    return ProcessPool(jobs, _UNITS_PER_WORKER, worker.start, context=context)
-
-
-def _stop(pool: ProcessPool) -> None:
-    pool.stop()  # type: ignore[no-untyped-call]
-    pool.join()
-
-
-class _Dispatcher:
-    def __init__(
-        self, pool: ProcessPool, report: Report, limits: Limits, progress: Callable[[int], object]
-    ) -> None:
-        self.pool = pool
-        self.report = report
-        self.limits = limits
-        self.progress = progress
-        self.finished = 0
-        self.running: dict[Future[Report], Task] = {}
-
-    def drain(self, tasks: Iterator[Task]) -> None:
-        deadline = time.monotonic() + self.limits.budget
-        while time.monotonic() < deadline:
-            # A task in reserve for each worker saves it from waiting on this process.
-            for task in itertools.islice(tasks, 2 * self.limits.jobs - len(self.running)):
-                self.submit(task)
-            self.progress(self.finished)
-            if not self.running:
-                return
-            for future in wait(self.running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                self.collect(future, self.running.pop(future))
-            self.stop_hung_workers()
-
-    def submit(self, task: Task) -> None:
-        self.running[self.pool.schedule(worker.work, [task])] = task
-
-    def collect(self, future: Future[Report], task: Task) -> None:
-        try:
-            self.report.add(future.result())
-        except Exception as error:
-            if isinstance(error, AccyError) and isinstance(task.unit, FileUnit):
-                raise AccyError(error.kind, f"{task.unit.source}: {error}") from None
-            if isinstance(error, ProcessExpired) and (reached := task.step()):
-                fault = stopped("crash", "", "a case", ending(error.exitcode))
-                self.retry(task, reached[0], fault)
-                return
-            trace = getattr(error, "traceback", "".join(traceback.format_exception(error)))
-            self.report.errors.append(f"{task.unit}: {type(error).__name__}: {error}\n{trace}")
-        self.finished += 1
-
-    def stop_hung_workers(self) -> None:
-        for future, task in list(self.running.items()):
-            reached = task.step()
-            if reached and reached[1] > self.limits.timeout and future.cancel():
-                del self.running[future]
-                detail = f"It was stopped after {self.limits.timeout:g} s, which --timeout sets."
-                self.retry(task, reached[0], stopped("hang", "", "a case", detail))
-
-    def retry(self, task: Task, step: Step, fault: Fault) -> None:
-        trail = task.trail.with_name(f"{task.trail.name}+")
-        self.submit(replace(task, trail=trail, deaths=(*task.deaths, (step, fault))))
+def reduce(report: Report, target: Target | None, jobs: int, budget: Budget) -> None:
+    """`Runner.reduce` on this machine."""
+    with Runner.local(jobs) as runner:
+        runner.reduce(report, target, budget, lambda done: None)

@@ -6,42 +6,51 @@ import functools
 import heapq
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from accy.ir import AccyError, Array, Freedoms, Kernel, Program
+from oracle.executors import Panel
 from oracle.inputs import by_name, is_telling, read_npz
 from oracle.judge import Trial
+from oracle.judge.outcomes import Guard
 from oracle.sources import Source
 from properties import INPUT_KINDS, SUITES, Launch, choose_inputs
+from reports import Report
 from reports.model import Cell
+
+T = TypeVar("T")
+
+# A check that is not the judge's. It gives a part of a report, and guards its use of executors.
+Probe: TypeAlias = Callable[[Panel, Guard], Report]
 
 
 class Unit(Protocol):
-    """It pickles, and its `str` names it in an error."""
+    """It pickles, and its `str` names it in an error. It gives the same trials each time."""
 
-    def trials(self) -> Iterator[Trial]: ...
+    def trials(self) -> Iterator[Trial | Probe]: ...
 
 
 @dataclass(frozen=True)
 class SuiteUnit:
-    """A batch of a suite, or its first `limit` trials, granted `math` beyond their own."""
+    """A batch's trials, from `first` up to `limit`, granted `math` beyond their own."""
 
     suite: str
     seed: int
     batch: int
     limit: int | None = None
     math: Freedoms = frozenset()
+    first: int = 0
 
     def __str__(self) -> str:
         return f"{self.suite}, seed {self.seed}, batch {self.batch}"
 
     def trials(self) -> Iterator[Trial]:
-        return itertools.islice(self._all_trials(), self.limit)
+        return itertools.islice(self._all_trials(), self.first, self.limit)
 
     def _all_trials(self) -> Iterator[Trial]:
         for case in SUITES[self.suite].cases(self.seed, self.batch):
@@ -123,11 +132,12 @@ def suite_units(
     cases: int | None = None,
     math: Freedoms | None = None,
     endless: bool = False,
+    shard: tuple[int, int] | None = None,
 ) -> Iterator[SuiteUnit]:
     """The suites' default batches; or enough for `cases` trials of each; or batches without end.
 
     The suites advance together, each in an order that the seed shuffles, so that a run which is
-    cut short has still sampled all of them.
+    cut short has still sampled all of them. A `shard` has its share of each suite.
     """
 
     def units(suite: str) -> Iterator[tuple[float, SuiteUnit]]:
@@ -135,8 +145,11 @@ def suite_units(
         order = np.random.default_rng(seed).permutation(count).tolist()
         starts = itertools.count(0, count) if endless or cases else [0]
         batches = (start + batch for start in starts for batch in order)
+        every: Iterator[SuiteUnit]
         every = (SuiteUnit(suite, seed, batch, math=math or frozenset()) for batch in batches)
-        for position, unit in enumerate(every if cases is None else _enough(every, cases)):
+        if cases is not None:
+            every = _enough(every, cases, most=max(1, cases // (shard[1] if shard else 1)))
+        for position, unit in enumerate(share(every, shard, list(SUITES).index(suite))):
             yield position / count, unit
 
     for suite in suites:
@@ -146,8 +159,17 @@ def suite_units(
     return (unit for _, unit in heapq.merge(*map(units, suites), key=operator.itemgetter(0)))
 
 
-def _enough(units: Iterator[SuiteUnit], cases: int) -> Iterator[SuiteUnit]:
+def _enough(batches: Iterator[SuiteUnit], cases: int, most: int) -> Iterator[SuiteUnit]:
+    """Units of `most` trials at most, so that a few cases are still dealt to every shard."""
     while cases > 0:
-        unit = replace(next(units), limit=cases)
-        cases -= sum(1 for _ in unit.trials())
-        yield unit
+        batch = replace(next(batches), limit=cases)
+        count = sum(1 for _ in batch.trials())
+        cases -= count
+        for first in range(0, count, most):
+            yield replace(batch, first=first, limit=min(first + most, count))
+
+
+def share(units: Iterable[T], shard: tuple[int, int] | None, turn: int = 0) -> Iterator[T]:
+    """What shard I of N gets when the units are dealt like cards, after `turn` cards."""
+    number, count = shard or (1, 1)
+    return itertools.islice(units, (number - 1 - turn) % count, None, count)

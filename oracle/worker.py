@@ -1,19 +1,22 @@
-"""A worker's side of a run: it judges a unit, leaving a trail in case it dies, or reduces."""
+"""The jobs that workers do: judging a unit, reducing a finding, and saying what can run there."""
 
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
-from accy.ir import Target
-from oracle.executors import Panel, isolated
-from oracle.judge import REFERENCE, Fault, FaultError, SkipError, judge
+from accy.ir import AccyError, Target
+from oracle.environment import new_report
+from oracle.executors import DeviceExecutor, Panel, isolated
+from oracle.judge import REFERENCE, Fault, FaultError, SkipError, Trial, judge
+from oracle.judge.outcomes import stopped
+from oracle.pool import Death, Mark, SpoiltError
 from oracle.reducer import Budget
 from oracle.shrinking import shrink
 from oracle.units import Unit
@@ -21,6 +24,7 @@ from reports import Finding, Report
 
 _MOST_DEATHS = 3
 _CANDIDATE_SECONDS = 10
+_LAST_ATTEMPT_SECONDS = 60
 
 
 class Step(NamedTuple):
@@ -33,59 +37,121 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """A unit, and the steps that killed earlier workers: those are reported, and not run again.
+    """A unit from its trial `first` on, which gives a part of a report for each trial.
 
-    The worker keeps the step that it is at in the file `trail`.
+    `deaths` are the steps that killed earlier workers: those are reported, and not run again.
     """
 
     unit: Unit
     on: tuple[str, ...]
-    target: Target | None
-    trail: Path
+    target: Target | None = None
+    timeout: float = math.inf
+    first: int = 0
     deaths: tuple[tuple[Step, Fault], ...] = ()
 
-    def step(self) -> tuple[Step, float] | None:
-        """Where the worker is or was, and for how many seconds; None if it is in no executor."""
-        try:
-            trial, _, rest = self.trail.read_text(encoding="utf-8").partition("\n")
-            seconds = time.time() - self.trail.stat().st_mtime
-        except FileNotFoundError:
+    def results(self, mark: Mark) -> Iterator[Report]:
+        panel = _panel(self.on, self.target)
+        for number, trial in itertools.islice(enumerate(self.unit.trials()), self.first, None):
+            guard = functools.partial(self._guard, mark, number)
+            is_plain = isinstance(trial, Trial)
+            part = judge(replace(trial, guard=guard), panel) if is_plain else trial(panel, guard)
+            part.unavailable |= panel.unavailable
+            yield part
+            if part.findings and _is_poisoned(panel):
+                raise SpoiltError
+
+    def resumed(self, done: int, death: Death | None) -> Task | None:
+        rest = replace(self, first=self.first + done)
+        if death is None:
+            return rest
+        if death.step is None:
             return None
-        executor, _, phase = rest.partition("\n")
-        return (Step(int(trial), executor, phase), seconds) if phase else None
+        fault = stopped(death.kind, "", "a case", death.detail)
+        return replace(rest, deaths=(*self.deaths, (death.step, fault)))
 
     @contextmanager
-    def guard(self, trial: int, executor: str, phase: str) -> Iterator[None]:
-        if fault := dict(self.deaths).get(Step(trial, executor, phase)):
+    def _guard(self, mark: Mark, trial: int, executor: str, phase: str) -> Iterator[None]:
+        step = Step(trial, executor, phase)
+        if fault := dict(self.deaths).get(step):
             raise FaultError(fault)
-        died = {step.trial for step, _ in self.deaths if step.executor == executor}
+        died = {each.trial for each, _ in self.deaths if each.executor == executor}
         if len(died) >= _MOST_DEATHS and trial not in died:
             raise SkipError(f"it crashed or hung {_MOST_DEATHS} times in one batch")
-        self.trail.write_text(f"{trial}\n{executor}\n{phase}", encoding="utf-8")
+        mark(step)
         try:
             yield
         finally:
-            self.trail.unlink()
+            mark(None)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """It gives the finding with a smaller case."""
+
+    finding: Finding
+    target: Target | None
+    budget: Budget
+
+    @property
+    def on(self) -> tuple[str, ...]:
+        return (self.finding.executor,)
+
+    @property
+    def timeout(self) -> float:
+        return self.budget.seconds + _LAST_ATTEMPT_SECONDS
+
+    def results(self, mark: Mark) -> Iterator[Finding]:
+        mark("reducing")
+        if self.finding.executor == REFERENCE:
+            yield shrink(self.finding, None, self.budget)
+            return
+        panel = _panel(self.on, self.target)
+        (executor,) = panel.executors
+        patience = min(self.budget.seconds, _CANDIDATE_SECONDS)
+        smaller = shrink(self.finding, isolated(executor, patience), self.budget)
+        if _is_poisoned(panel):
+            yield self.finding  # every candidate failed there, whatever it was
+            raise SpoiltError
+        yield smaller
+
+    def resumed(self, done: int, death: Death | None) -> Reduction | None:
+        return None if done or death else self
+
+
+@dataclass(frozen=True)
+class Survey:
+    """It gives a report of nothing yet, which names the executors and describes the machine."""
+
+    on: tuple[str, ...] | None
+    target: Target | None
+    seed: int
+    timeout: float = math.inf
+
+    def results(self, mark: Mark) -> Iterator[Report]:
+        yield new_report(_panel(self.on, self.target), self.seed)
+
+    def resumed(self, done: int, death: Death | None) -> Survey | None:
+        return None if done or death else self
+
+
+def is_gpu(executor: str) -> bool:
+    return executor.partition(":")[0] == "cuda"
+
+
+def _is_poisoned(panel: Panel) -> bool:
+    """After an illegal address or a failed assertion, a CUDA context fails every later call."""
+    try:
+        for executor in panel.executors:
+            if isinstance(executor, DeviceExecutor) and is_gpu(executor.device.name):
+                executor.device.synchronize()
+    except AccyError:
+        return True
+    return False
 
 
 def start() -> None:
     # Ctrl-C reaches every process of the run, and is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def work(task: Task) -> Report:
-    panel = _panel(task.on, task.target)
-    report = Report(executor_names=panel.names)
-    for number, trial in enumerate(task.unit.trials()):
-        report.add(judge(replace(trial, guard=functools.partial(task.guard, number)), panel))
-    return report
-
-
-def reduce(finding: Finding, target: Target | None, budget: Budget) -> Finding:
-    if finding.executor == REFERENCE:
-        return shrink(finding, None, budget)
-    (executor,) = _panel((finding.executor,), target).executors
-    return shrink(finding, isolated(executor, min(budget.seconds, _CANDIDATE_SECONDS)), budget)
 
 
 _panel = functools.cache(Panel.of)

@@ -1,6 +1,5 @@
 """The arguments of `accy check`."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -8,56 +7,56 @@ import typer
 from typer import Argument, Option
 
 from oracle.cli.options import (
-    TIMEOUT,
+    OUT,
+    BaselineOption,
+    BudgetOption,
+    CasesOption,
     JobsOption,
+    KnownOption,
     MathOption,
+    OnOption,
+    Options,
+    OutOption,
+    RayOption,
     SeedOption,
+    ShardOption,
+    SuiteOption,
     TargetOption,
     TimeoutOption,
-    cores,
     names,
-    seconds,
 )
 
 
 def check(
     paths: Annotated[
         list[str] | None,
-        Argument(metavar="PATH", help=".py files, FILE::NAME, .accy files and folders."),
+        Argument(metavar="PATH", help=".py files, FILE::NAME, .accy and .mlir files, and folders."),
     ] = None,
     inputs: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Your own inputs, by parameter name.")
     ] = None,
-    on: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Executors. Default: interp,cpu,emu, and cuda on a GPU."),
-    ] = None,
-    suite: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Any of ops,kernels,programs.")
-    ] = None,
+    on: OnOption = None,
+    suite: SuiteOption = None,
     freedoms: MathOption = None,
     target: TargetOption = None,
     seed: SeedOption = 0,
-    cases: Annotated[
-        int | None, Option(min=1, metavar="N", help="Cases for each suite or program.")
-    ] = None,
-    budget: Annotated[
-        float | None,
-        Option(parser=seconds, metavar="TIME", help="Run the suites for this long, as in 10m."),
-    ] = None,
+    cases: CasesOption = None,
+    budget: BudgetOption = None,
     timeout: TimeoutOption = None,
     jobs: JobsOption = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path(
-        "accy-report"
-    ),
+    shard: ShardOption = None,
+    ray: RayOption = None,
+    known: KnownOption = None,
+    baseline: BaselineOption = None,
+    out: OutOption = OUT,
 ) -> None:
     """Judge programs and launches, or with no path the suites."""
+    options = Options(
+        names(on), target, seed, jobs, budget, timeout, shard, ray, known, baseline, out
+    )
     from oracle.cli.check import Request, run
-    from oracle.runner import Limits
 
-    request = Request(paths or [], names(suite), inputs, freedoms, seed, cases)
-    limits = Limits(jobs or cores(), budget or math.inf, timeout or TIMEOUT)
-    raise typer.Exit(run(request, names(on), target, limits, out))
+    raise typer.Exit(run(Request(paths or [], names(suite), inputs, freedoms, cases), options))
 
 
 COMMANDS = (check,)

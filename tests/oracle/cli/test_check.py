@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import accy
+from properties import INPUT_KINDS
 from tests.oracle import damaged
 
 MLP = Path(__file__).parents[3] / "examples" / "mlp.py"
 CLEAN = {"passed": 1, "failed": 0, "inconclusive": 0, "skipped": 0}
+KINDS = len(INPUT_KINDS)
 A, B = np.full(101, 1.5, np.float32), np.full(101, 0.25, np.float32)
 
 
@@ -80,8 +82,8 @@ def test_a_dead_worker_is_a_finding_and_the_run_goes_on(run, plugins, executor, 
     assert result.status == 1
     (finding,) = result.report["findings"]
     assert (finding["kind"], finding["executor"]) == (kind, executor)
-    assert result.report["executors"][executor] == {**CLEAN, "passed": 12, "failed": 1}
-    assert result.report["executors"]["interp"] == {**CLEAN, "passed": 13}
+    assert result.report["executors"][executor] == {**CLEAN, "passed": KINDS - 1, "failed": 1}
+    assert result.report["executors"]["interp"] == {**CLEAN, "passed": KINDS}
     with np.load(Path("accy-report", finding["case"], "inputs.npz")) as saved:
         assert np.signbit(saved["a"]).all()
 

@@ -1,0 +1,174 @@
+"""A whole run: from units of work to a saved report and an exit status, within a budget."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import reports
+from accy.ir import AccyError, Target, as_target
+from oracle import cluster
+from oracle.cli.options import TIMEOUT, Options, Status, cores
+from oracle.cli.replay import compare
+from oracle.cli.report import publish
+from oracle.cli.screen import progress_bar
+from oracle.environment import new_report
+from oracle.executors import Panel
+from oracle.pool import LocalPool, Pool
+from oracle.reducer import Budget
+from oracle.runner import Progress, Runner
+from oracle.shrinking import is_reducible
+from oracle.units import Unit
+from oracle.worker import Survey
+from reports import Report
+from reports.model import Cell
+
+# The most that each step after the units takes of a budget: a share, and seconds for each item.
+_REPLAYING = 0.1, 3.0
+_REDUCING = 0.2, 10.0
+_WRITING = 0.1, 3.0
+_SAVE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Work:
+    """`units` come in order of value, and may be endless under a budget.
+
+    `request` is what decides them, which shards must agree on. `required` are the cells that they
+    are to reach, unless they are a sample. `amend` has the last word on each report to be saved.
+    """
+
+    units: Iterable[Unit]
+    required: frozenset[Cell] = frozenset()
+    notes: Sequence[str] = ()
+    is_sample: bool = False
+    amend: Callable[[Report], None] = lambda report: None
+    request: Mapping[str, Any] = field(default_factory=dict)
+
+
+def conduct(work: Work, options: Options) -> Status:
+    target = None if options.target is None else as_target(options.target)
+    known = {} if options.known is None else reports.read_known(options.known)
+    baseline = Report() if options.baseline is None else reports.read(options.baseline)
+    with _pool(options) as pool, Runner.of(pool, options.timeout or TIMEOUT) as runner:
+        runner.deadline = lambda: options.started + (options.budget or math.inf)
+        report = _begin(runner, work, options, target)
+        report.known, report.baseline = known, frozenset(baseline.outstanding)
+        keeper = _Keeper(report, work, options)
+
+        runner.deadline = keeper.end_of_units
+        if _can_run(report) or options.budget is None:
+            _check(runner, work.units, report, target, keeper)
+        runner.deadline = keeper.end_of_replays
+        compare(report, baseline, runner)
+        runner.deadline = keeper.end_of_reducing
+        with keeper.watching("reducing", len(report.findings)) as progress:
+            runner.reduce(report, target, Budget(), progress)
+        pool.cancel()
+        return publish(_amended(report, work), options.out)
+
+
+def _pool(options: Options) -> AbstractContextManager[Pool]:
+    if options.ray is None:
+        return nullcontext(LocalPool(options.jobs or cores()))
+    return cluster.connect(options.ray, options.jobs)
+
+
+def _begin(runner: Runner, work: Work, options: Options, target: Target | None) -> Report:
+    if options.ray is None:
+        report = new_report(Panel.of(options.on, target), options.seed)
+    else:
+        on = None if options.on is None else tuple(options.on)
+        report = _survey(runner, Survey(on, target, options.seed))
+    report.notes += work.notes
+    report.required, report.is_sample = work.required, work.is_sample
+    report.request = {**work.request, "target": options.target}
+    report.shards = (reports.Shard(*options.shard),) if options.shard else ()
+    return report
+
+
+def _survey(runner: Runner, survey: Survey) -> Report:
+    """What counts is what the cluster's workers have, and not this machine."""
+    for _, result in filter(None, runner.events([survey])):
+        if isinstance(result, Report):
+            report = result
+        elif isinstance(error := result.error, AccyError):
+            raise error
+        elif error is None:
+            return report
+        else:
+            raise AccyError("no_cluster", f"the cluster's workers cannot run accy: {error}")
+    raise AccyError("no_device", "the run ended before the cluster had a free worker")
+
+
+def _can_run(report: Report) -> bool:
+    return bool(set(report.executor_names) - set(report.unavailable))
+
+
+def _check(
+    runner: Runner, units: Iterable[Unit], report: Report, target: Target | None, keeper: _Keeper
+) -> None:
+    total = len(units) if isinstance(units, Sized) else None
+    with keeper.watching("checking", total) as progress:
+        done = runner.check(units, report, target, progress)
+    if runner.was_cut_short:
+        ending = "it was interrupted" if report.interrupted else "its budget was spent"
+        of_total = "" if total is None else f" of {total:,}"
+        report.notes.append(f"the run finished {done:,}{of_total} units of work before {ending}")
+        report.is_sample = True
+
+
+def _amended(report: Report, work: Work) -> Report:
+    """A copy, as deep as a report that is amended needs it."""
+    parts = {
+        key: value.copy() for key, value in vars(report).items() if type(value) in (list, dict)
+    }
+    copy = replace(report, **parts)
+    work.amend(copy)
+    return copy
+
+
+class _Keeper:
+    """It saves the report as it grows, and keeps back the time that the later steps will need."""
+
+    def __init__(self, report: Report, work: Work, options: Options) -> None:
+        self._report, self._work = report, work
+        self._checkpoints = reports.Checkpoints(options.out)
+        self._budget = options.budget or math.inf
+        self._end = options.started + self._budget
+        self._longest_write = 0.0
+        self._saved_at, self._findings = 0.0, 0
+
+    def end_of_units(self) -> float:
+        return self.end_of_replays() - self._kept_for(len(self._report.baseline), *_REPLAYING)
+
+    def end_of_replays(self) -> float:
+        reducible = sum(map(is_reducible, self._report.findings))
+        return self.end_of_reducing() - self._kept_for(reducible, *_REDUCING)
+
+    def end_of_reducing(self) -> float:
+        return self._end - self._kept_for(1, *_WRITING) - 2 * self._longest_write
+
+    @contextmanager
+    def watching(self, label: str, total: int | None) -> Iterator[Progress]:
+        with progress_bar(label) as update:
+
+            def progress(done: int) -> None:
+                update(done, total)
+                self._save()
+
+            yield progress
+
+    def _kept_for(self, items: int, share: float, seconds: float) -> float:
+        return min(share * self._budget, items * seconds)
+
+    def _save(self) -> None:
+        start, findings = time.monotonic(), len(self._report.findings)
+        if findings != self._findings or start - self._saved_at > _SAVE_SECONDS:
+            self._checkpoints.save(_amended(self._report, self._work))
+            self._saved_at, self._findings = time.monotonic(), findings
+            self._longest_write = max(self._longest_write, self._saved_at - start)

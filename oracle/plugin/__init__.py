@@ -1,0 +1,208 @@
+"""The pytest plugin. Every test run loads it, so it imports accy only once a test uses that."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from oracle.listening import Listener, listener, listeners
+
+if TYPE_CHECKING:
+    from accy.runtime.device import Device
+    from oracle.plugin.batches import Batch
+    from oracle.plugin.triage import Triage
+    from oracle.pool import Pool
+
+_DEVICES = "interp", "cpu", "emu", "cuda"
+# The attribute of a test's own report that carries accy's, from an xdist worker as from here.
+_PARCEL = "accy_parcel"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("accy", "judging programs with accy").addoption
+    add(
+        "--accy-on",
+        action="extend",
+        type=_names,
+        metavar="NAMES",
+        help="Executors. Default: interp,cpu,emu, and cuda on a GPU.",
+    )
+    add("--accy-seed", type=_seed, default=0, metavar="N", help="Fixes all generated values.")
+    add(
+        "--accy-profile",
+        choices=("quick", "nightly"),
+        default="quick",
+        help="How much of the suites to run. Default: quick.",
+    )
+    add(
+        "--accy-out",
+        default="accy-report",
+        metavar="DIR",
+        help="Where the report goes, if a test judges anything. Default: accy-report.",
+    )
+
+
+def _names(text: str) -> list[str]:
+    if names := list(filter(None, map(str.strip, text.split(",")))):
+        return names
+    raise argparse.ArgumentTypeError(f"name an executor, such as {','.join(_DEVICES)}")
+
+
+def _seed(text: str) -> int:
+    if text.strip().isdecimal():
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0")
+
+
+def _on(config: pytest.Config) -> tuple[str, ...] | None:
+    return tuple(dict.fromkeys(config.option.accy_on or ())) or None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "cuda: needs a real GPU, and is skipped without one")
+    if names := _on(config):
+        from accy.ir import AccyError
+        from oracle.executors import executor_names, require_known
+
+        try:
+            for name in names:
+                require_known(name, executor_names())
+        except AccyError as error:
+            raise pytest.UsageError(f"--accy-on: {error}") from None
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Collector(config), "accy-collector")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    config = metafunc.config
+    if _is_open(metafunc, "accy_device"):
+        devices = [
+            pytest.param(name, marks=[pytest.mark.cuda] if name.startswith("cuda") else [])
+            for name in _on(config) or _DEVICES
+        ]
+        metafunc.parametrize("accy_device", devices, indirect=True)
+    if _is_open(metafunc, "accy_batch"):
+        from oracle.plugin.batches import units
+
+        batches = units(config.option.accy_profile, config.option.accy_seed)
+        ids = [f"{unit.suite}-{unit.batch}" for unit in batches]
+        metafunc.parametrize("accy_batch", batches, indirect=True, ids=ids)
+
+
+def _is_open(metafunc: pytest.Metafunc, fixture: str) -> bool:
+    """Whether the test uses the fixture, and has not chosen its values itself."""
+    if fixture not in metafunc.fixturenames:
+        return False
+    marks = metafunc.definition.iter_markers("parametrize")
+    chosen = (mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in marks)
+    return not any(fixture in (_names(x) if isinstance(x, str) else x) for x in chosen)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.get_closest_marker("cuda") and (reason := _why_no_gpu()):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@functools.cache
+def _why_no_gpu() -> str:
+    import accy
+
+    try:
+        accy.device("cuda")
+    except accy.AccyError as error:
+        return str(error)
+    return ""
+
+
+@pytest.fixture
+def accy_device(request: pytest.FixtureRequest) -> Device:
+    """A new device of each kind in --accy-on. One that this machine lacks is skipped."""
+    import accy
+
+    try:
+        return accy.device(request.param)
+    except accy.AccyError as error:
+        if error.kind == "no_device":
+            pytest.skip(str(error))
+        raise
+
+
+@pytest.fixture(scope="session")
+def accy_seed(pytestconfig: pytest.Config) -> int:
+    """The value of --accy-seed."""
+    return int(pytestconfig.option.accy_seed)
+
+
+@pytest.fixture(scope="session")
+def accy_profile(pytestconfig: pytest.Config) -> str:
+    """The value of --accy-profile: "quick" or "nightly"."""
+    return str(pytestconfig.option.accy_profile)
+
+
+@pytest.fixture
+def accy_batch(request: pytest.FixtureRequest, _accy_pool: Pool) -> Batch:
+    """Each batch of the generated suites that --accy-profile takes. `.check()` judges it."""
+    from oracle.plugin.batches import Batch
+
+    return Batch(request.param, _accy_pool)
+
+
+@pytest.fixture(scope="session")
+def _accy_pool() -> Iterator[Pool]:
+    from oracle.pool import LocalPool
+
+    pool = LocalPool(1)
+    yield pool
+    pool.cancel()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
+    listeners.append(Listener(_on(item.config), item.config.option.accy_seed))
+    try:
+        return (yield)
+    finally:
+        listeners.pop()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    outcome = yield
+    if heard := listener().heard:
+        from oracle.plugin.triage import pack
+
+        setattr(outcome, _PARCEL, pack(heard, outcome.nodeid))
+        heard.clear()
+    return outcome
+
+
+class _Collector:
+    """The side of the process that the user started, which alone writes."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._folder = Path(config.invocation_params.dir, config.option.accy_out)
+        self._seed = config.option.accy_seed
+        self._triage: Triage | None = None
+        self._summary = ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if parcel := vars(report).pop(_PARCEL, None):
+            from oracle.plugin.triage import Triage
+
+            self._triage = self._triage or Triage(self._folder, self._seed)
+            self._triage.add(parcel, report.nodeid, is_expected=not report.failed)
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        if self._triage:
+            self._summary = self._triage.finish(exitstatus == pytest.ExitCode.INTERRUPTED)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._summary:
+            terminalreporter.write_line(f"accy: {self._summary}")
