@@ -167,8 +167,12 @@ class CpuDevice(Device):
         return Buffer(self, format, array.size, array.reshape(-1))
 
     def unwrap(self, buffer: Buffer) -> Array:
-        self._check(buffer)
+        array = self.memory(buffer)
         self.synchronize()
+        return array
+
+    def memory(self, buffer: Buffer) -> Array:
+        self._check(buffer)
         array: Array = buffer.storage
         return array
 

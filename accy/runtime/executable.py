@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from accy.runtime.device import Buffer, Device, Module
 from accy.runtime.steps import Run
 from accy.runtime.transfer import as_argument, fetch, place
 from accy.tensor.dlpack import GpuArray
+
+if TYPE_CHECKING:
+    from accy.runtime.host import HostPlan
 
 POISON = 0xCD
 
@@ -85,6 +88,10 @@ class Executable:
         self.plan = plan
         self._device = device
         self._lock = threading.Lock()
+        self._plain_arguments = [
+            (port.format.dtype, port.shape) if isinstance(port, Port) else None
+            for port in program.arguments.build(program.inputs)
+        ]
         ports = {*plan.inputs, *plan.outputs}
         self._temporaries = [s for s in plan.buffers if s not in ports and not s.contents]
         # Each call borrows a set of temporaries, so that calls at the same time do not share one.
@@ -118,8 +125,25 @@ class Executable:
         weakref.finalize(self, _free_all, [buffers]).atexit = False
         return buffers
 
+    @functools.cached_property
+    def _host(self) -> HostPlan | None:
+        """The quick way to run on `cpu`. A device that is derived from it has its own ways."""
+        if self.device.name != "cpu":
+            return None
+        from accy.runtime.cpu import CpuDevice  # which loads LLVM
+        from accy.runtime.host import HostPlan
+
+        is_plain = type(self.device) is CpuDevice
+        return HostPlan(self.plan, self.device, self._modules) if is_plain else None
+
     def __call__(self, *args: Any) -> Any:
         """Fresh NumPy results, nested as the program's are."""
+        if host := self._host:
+            arrays = args if self._are_ready(args) else map(_on_host, self._arguments(args))
+            results = host.outputs()
+            host.run([*arrays, *results])
+            tree = self.program.results
+            return results[0] if tree.kind == "leaf" else tree.build(results)
         with (
             _owned(place(self.device, array) for array in self._arguments(args)) as inputs,
             _owned(self.run(inputs)) as outputs,
@@ -135,8 +159,7 @@ class Executable:
                 "bad_operand", f"the buffers must have these formats and sizes: {expected}"
             )
         with _owned(self._allocate(self.plan.outputs)) as outputs:
-            with self._bound(inputs, outputs) as run:
-                run.steps(self.plan.steps)
+            self._launch(inputs, outputs)
             results, outputs[:] = list(outputs), []
         return results
 
@@ -166,6 +189,24 @@ class Executable:
             _poison(run, self.plan.outputs)
             replace(run, watch=watch).steps(self.plan.steps)
             return Capture(_download(run, self.plan.outputs, self.program.outputs), records)
+
+    def _launch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        if host := self._host:
+            host.run([host.device.memory(buffer) for buffer in (*inputs, *outputs)])
+        else:
+            with self._bound(inputs, outputs) as run:
+                run.steps(self.plan.steps)
+
+    def _are_ready(self, args: Sequence[Any]) -> bool:
+        """Whether a kernel can read each of `args` as it is."""
+        if len(args) != len(self._plain_arguments):
+            return False
+        for x, plain in zip(args, self._plain_arguments, strict=False):
+            if type(x) is not np.ndarray or (x.dtype, x.shape) != plain:
+                return False
+            if not ((flags := x.flags).c_contiguous and flags.aligned):
+                return False
+        return True
 
     def _arguments(self, args: Sequence[Any]) -> list[Array | GpuArray]:
         program = self.program
@@ -216,8 +257,7 @@ class Invocation:
         self.close()
 
     def launch(self) -> None:
-        with self._executable._bound(self._inputs, self._outputs) as run:
-            run.steps(self._executable.plan.steps)
+        self._executable._launch(self._inputs, self._outputs)
         self._has_run = True
 
     def output(self, which: int | str = 0) -> Array:
@@ -248,6 +288,11 @@ def run_launch(device: Device, launch: Launch, inputs: Sequence[Array]) -> list[
             device.upload(run.buffers[slot], array)
         run.launch(launch)
         return _download(run, launch.writes, launch.graph.outputs)
+
+
+def _on_host(given: Array | GpuArray) -> Array:
+    array = np.asarray(given)
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
 def _download(run: Run, slots: Sequence[Slot], ports: Sequence[Port]) -> list[Array]:
