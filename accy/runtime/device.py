@@ -6,7 +6,7 @@ import itertools
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from accy.ir import (
     Type,
     as_format,
 )
+from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
@@ -66,6 +67,7 @@ class Module:
     grid: Dim3 | None = None
     block: Dim3 | None = None
     static_shared_bytes: int = 0
+    foreign: PtxKernel | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -153,10 +155,12 @@ class Device(ABC):
         self._free(buffer)
         buffer.storage = None
 
-    def load(self, kernel: Kernel | Code | str, *, entry: str | None = None) -> Module:
+    def load(self, kernel: Kernel | PtxKernel | Code | str, *, entry: str | None = None) -> Module:
         """Make a kernel ready to launch. A GPU takes PTX text too, with its `entry`."""
         if isinstance(kernel, str):
             return self._load_text(kernel, entry)
+        if isinstance(kernel, PtxKernel):
+            return _named(self._load_text(kernel.text, kernel.entry), kernel)
         if not isinstance(kernel, Kernel | Code):
             raise AccyError("no_kernel", f"a {type(kernel).__name__} is not a kernel")
         code = kernel if isinstance(kernel, Code) else lower(kernel, self.target, self.backend)
@@ -190,7 +194,7 @@ class Device(ABC):
     ) -> Dispatch:
         """Check a launch without starting it."""
         self._check(module, Module)
-        _check_count(module, args)
+        args = _completed(module, args)
         grid = module.grid if grid is None else grid
         block = module.block if block is None else block
         if grid is None or block is None:
@@ -198,7 +202,8 @@ class Device(ABC):
             raise AccyError(
                 "bad_launch", f"{module.name} has no default {missing}; pass {missing}="
             )
-        room = self.target.max_shared_bytes - module.static_shared_bytes
+        own_bytes = module.foreign.shared_bytes if module.foreign else 0
+        room = self.target.max_shared_bytes - module.static_shared_bytes - own_bytes
         if not isinstance(shared_bytes, numbers.Integral) or not 0 <= shared_bytes <= room:
             raise AccyError("bad_launch", f"shared_bytes={shared_bytes!r} is not from 0 to {room}")
         checked = []
@@ -208,7 +213,8 @@ class Device(ABC):
             except AccyError as error:
                 where = f"argument {param.name!r} of {module.name}"
                 raise AccyError(error.kind, f"{where}: {error.message}") from None
-        return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), int(shared_bytes))
+        shared_bytes = own_bytes + int(shared_bytes)
+        return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), shared_bytes)
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all launches, and raise the fault of one that failed."""
@@ -225,7 +231,7 @@ class Device(ABC):
 
     def run(
         self,
-        kernel: Kernel | Code | Module | str,
+        kernel: Kernel | PtxKernel | Code | Module | str,
         *,
         grid: Extents | None = None,
         block: Extents | None = None,
@@ -235,15 +241,15 @@ class Device(ABC):
     ) -> None:
         """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
         module = kernel if isinstance(kernel, Module) else self.load(kernel, entry=entry)
-        _check_count(module, args)
-        keys = [_memory_of(arg, param) for arg, param in zip(args, module.params, strict=True)]
-        arrays = {key: arg for key, arg in zip(keys, args, strict=True) if key}
+        completed = _completed(module, args)
+        keys = [_memory_of(arg, param) for arg, param in zip(completed, module.params, strict=True)]
+        arrays = {key: arg for key, arg in zip(keys, completed, strict=True) if key}
         buffers: dict[Hashable, Buffer] = {}
         try:
             for key, array in arrays.items():
                 buffers[key] = self.alloc(array.dtype, array.size)
                 self.upload(buffers[key], array)
-            passed = [buffers.get(key, arg) for key, arg in zip(keys, args, strict=True)]
+            passed = [buffers.get(key, arg) for key, arg in zip(keys, args, strict=False)]
             self.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
             self.synchronize()
             _write_back([(array, self.download(buffers[key])) for key, array in arrays.items()])
@@ -317,15 +323,30 @@ def out_of_memory(format: Format, count: int) -> AccyError:
     return AccyError("out_of_memory", f"cannot allocate {count:,} elements of {format}")
 
 
-def _check_count(module: Module, args: Sequence[Any]) -> None:
+def _named(module: Module, kernel: PtxKernel) -> Module:
+    """A module of PTX text, with what its compiler has told of it."""
+    if len(module.params) != len(kernel.params) + kernel.hidden:
+        raise AccyError("bad_ptx", f"{kernel.entry} does not have its kernel's parameters")
+    params = (
+        *(Param(name, None) for name in kernel.param_names),
+        *module.params[len(kernel.params) :],
+    )
+    block = kernel.block or module.block
+    return replace(module, name=kernel.name, params=params, block=block, foreign=kernel)
+
+
+def _completed(module: Module, args: Sequence[Any]) -> Sequence[Any]:
+    """An argument for each parameter, those that the caller does not see included."""
+    foreign = module.foreign
+    names = foreign.param_names if foreign else [param.name for param in module.params]
     if not isinstance(args, list | tuple):
         raise AccyError("bad_arity", f"args is a {type(args).__name__}, but must be a list")
-    if len(args) != len(module.params):
-        names = ", ".join(param.name for param in module.params)
+    if len(args) != len(names):
         raise AccyError(
             "bad_arity",
-            f"{module.name} takes {len(module.params)} arguments ({names}), not {len(args)}",
+            f"{module.name} takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
         )
+    return [*foreign.typed(args), *[np.uint64(0)] * foreign.hidden] if foreign else args
 
 
 def _memory_of(arg: object, param: Param) -> Hashable:
