@@ -1,6 +1,7 @@
 """accy: a tensor and GPU-kernel compiler."""
 
 from accy import kernel
+from accy.interop import from_jax, from_stablehlo
 from accy.ir import (
     AccyError,
     Kernel,
@@ -143,6 +144,8 @@ __all__ = [
     "fma",
     "fmax",
     "fmin",
+    "from_jax",
+    "from_stablehlo",
     "full",
     "ge",
     "grad",

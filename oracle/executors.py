@@ -16,9 +16,11 @@ import numpy as np
 import accy
 from accy.ir import AccyError, Array, CpuTarget, Freedoms, GpuTarget, Port, Program, Target
 from accy.passes.pipeline import DEFAULT, Pipeline
+from accy.runtime.cuda import CudaDevice
 from accy.runtime.device import Device
 from accy.runtime.devices import device_names
 from accy.runtime.executable import Executable
+from oracle.truth.latitude import OpenCases
 
 _GROUP = "accy.executors"
 DEFAULT_EXECUTORS = ("interp", "cpu", "emu")
@@ -35,6 +37,7 @@ _TARGET_FAMILIES = {"cpu": CpuTarget, "emu": GpuTarget, "cuda": GpuTarget}
 class Executor(ABC):
     """`freedoms` and `ulps` are what it takes beyond the program's own `math`.
 
+    `open_cases` finds, for an op, the elements that its own specification leaves open.
     An entry point of the group `accy.executors` names a function from a target, or None, to one.
     """
 
@@ -42,6 +45,7 @@ class Executor(ABC):
     description: str = ""
     freedoms: Freedoms = frozenset()
     ulps: Mapping[str, float] = MappingProxyType({})
+    open_cases: OpenCases = MappingProxyType({})
 
     @abstractmethod
     def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
@@ -59,6 +63,8 @@ class DeviceExecutor(Executor):
         self.name = name or self.device.name
         runs = _DEVICES.get(self.device.name.partition(":")[0], self.device.name)
         self.description = f"{runs} ({self.device.target.name})"
+        if isinstance(self.device, CudaDevice):
+            self.description += f" on {self.device.gpu}"
         # A program's sets of inputs come one after another, so one entry is enough.
         self.compile = functools.lru_cache(maxsize=1)(self._compile)
 
@@ -98,9 +104,17 @@ class Subject(Executor):
         # The inputs overflow on purpose, so NumPy's warnings say nothing of the subject.
         with np.errstate(all="ignore"):
             returned = self.function(*program.arguments.build([np.array(x) for x in inputs]))
+        if program.results.kind == "leaf" and _is_wrapped(returned, program.outputs[0]):
+            (returned,) = returned
         is_bare = len(program.outputs) == 1 and not isinstance(returned, tuple | list | dict)
         leaves = [returned] if is_bare else program.results.leaves(returned, "the result")
         return list(map(_typed, leaves, program.outputs))
+
+
+def _is_wrapped(value: Any, port: Port) -> bool:
+    """Other compilers' graphs return even a lone result in a tuple."""
+    is_single = isinstance(value, tuple | list) and len(value) == 1
+    return is_single and getattr(value[0], "shape", None) == port.shape
 
 
 def _typed(value: Any, port: Port) -> Any:
@@ -108,6 +122,8 @@ def _typed(value: Any, port: Port) -> Any:
     if hasattr(value, "dtype"):
         return value
     given = np.asarray(value)
+    if given.dtype.kind not in "biuf":
+        return given
     with np.errstate(all="ignore"):
         converted = given.astype(port.format.dtype)
         holds = np.array_equal(converted.astype(given.dtype), given, equal_nan=True)

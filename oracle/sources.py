@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import runpy
 import sys
@@ -13,13 +14,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from accy.ir import AccyError, Kernel, Program, load
+from accy.interop.importing import CHARACTERS, Imported, for_checking
+from accy.ir import AccyError, Kernel, Program, limits, load, require
 from properties import Launch
 
 Definition: TypeAlias = Program | Launch | Kernel
 
-_SUFFIXES = (".py", ".accy")
+_SUFFIXES = (".py", ".accy", ".mlir")
 _NOT_SOURCES = ("pyvenv.cfg", "report.json")
+# The kinds of error with which a well-formed StableHLO file is refused.
+_REFUSALS = ("unsupported", "limit")
+# In one value of a StableHLO file. The reference holds several copies of each, in f64.
+_MOST_ELEMENTS = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,11 @@ class Source:
     def load(self) -> Definition:
         return definitions(self.path)[self.name]
 
+    @property
+    def imported(self) -> Imported | None:
+        """With the recorded inputs and the checks, if it is from a StableHLO file."""
+        return _imports(self.path)[self.name] if _is_mlir(self.path) else None
+
 
 def find(paths: Sequence[str]) -> tuple[list[Source], list[str]]:
     """The programs and launches in files, folders and FILE::NAMEs, and notes on what had none."""
@@ -42,9 +53,8 @@ def find(paths: Sequence[str]) -> tuple[list[Source], list[str]]:
     notes = []
     for path in paths:
         if os.path.isdir(path):
-            found = {file: _checkable(select(str(file))) for file in _files(Path(path))}
-            notes += [f"{file} has nothing to check" for file in found if not found[file]]
-            here = [source for each in found.values() for source in each]
+            here, remarks = _in_folder(Path(path))
+            notes += remarks
         else:
             here = _checkable(select(path))
         if not here:
@@ -55,6 +65,28 @@ def find(paths: Sequence[str]) -> tuple[list[Source], list[str]]:
             )
         sources += here
     return list(dict.fromkeys(sources)), notes
+
+
+def _in_folder(folder: Path) -> tuple[list[Source], list[str]]:
+    """A StableHLO file that is refused is counted and named, and does not stop the others."""
+    sources, notes, refusals = [], [], []
+    files = list(_files(folder))
+    for file in files:
+        try:
+            found = _checkable(select(str(file)))
+        except AccyError as error:
+            if not (_is_mlir(file) and error.kind in _REFUSALS):
+                raise
+            refusals.append(f"refused {error}")
+            continue
+        sources += found
+        notes += [] if found else [f"{file} has nothing to check"]
+    if refusals:
+        refusals.insert(
+            0, f"{len(refusals):,} of the {len(files):,} files in {folder} were refused"
+        )
+        require(sources, "unsupported", "\n".join(refusals))
+    return sources, notes + refusals
 
 
 def select(path: str) -> list[Source]:
@@ -77,14 +109,54 @@ def definitions(path: Path) -> dict[str, Definition]:
         why = "it is not a file" if os.path.exists(path) else "there is no such file"
         raise AccyError("bad_file", f"cannot read {path}: {why}")
     if path.suffix.lower() not in _SUFFIXES:
-        raise AccyError("bad_file", f"{path} is neither a .py nor an .accy file")
+        raise AccyError("bad_file", f"{path} is not a .py, .accy or .mlir file")
+    if _is_mlir(path):
+        return {name: each.program for name, each in _imports(path).items()}
     if path.suffix.lower() == ".accy":
         function = load(path)
         return {function.name: function}
     return {name: value for name, value in _run(path).items() if isinstance(value, Definition)}
 
 
+def _is_mlir(path: Path) -> bool:
+    return path.suffix.lower() == ".mlir"
+
+
+@functools.cache
+def _imports(path: Path) -> dict[str, Imported]:
+    try:
+        limits.check(f"bytes in {path}", path.stat().st_size, CHARACTERS)
+        return for_checking(path.read_text(encoding="utf-8"), str(path))
+    except OSError as error:
+        raise AccyError("bad_file", f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise AccyError("bad_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except AccyError as error:
+        # With debug information, the line is one of the code that the file was made from.
+        where = error.source
+        if where is None:
+            raise
+        place = f"{path}:{where.line}" if where.file == str(path) else f"{path}: {where}"
+        raise AccyError(error.kind, f"{place}: {error.message}") from None
+
+
+def _require_modest(program: Program, path: Path) -> None:
+    """A line of text can declare a tensor that no memory holds."""
+    values = [(None, var) for var in program.body.params]
+    values += [(op.source, var) for op in program.body.walk() for var in op.results]
+    for source, var in values:
+        if (count := math.prod(var.shape)) > _MOST_ELEMENTS:
+            raise AccyError(
+                "limit",
+                f"{path}{f':{source.line}' if source else ''}: {var.type} is too large to judge: "
+                f"{count:,} elements, where the limit is {_MOST_ELEMENTS:,}",
+            )
+
+
 def _checkable(sources: Sequence[Source]) -> list[Source]:
+    for source in sources:
+        if source.imported:
+            _require_modest(source.imported.program, source.path)
     return [source for source in sources if not isinstance(source.load(), Kernel)]
 
 

@@ -28,11 +28,18 @@ class Extra:
             return None
 
 
+_CUDA = (
+    "nvidia-cuda-nvrtc",
+    "nvidia-nvjitlink",
+    "nvidia-cuda-runtime",
+    "nvidia-cuda-crt",
+    "nvidia-cuda-cccl",
+)
 EXTRAS = {
     extra.name: extra
     for extra in (
         Extra("jax", "StableHLO, JAX and XLA", ("jax", "jaxlib")),
-        Extra("cuda", "CUDA C and assembling PTX", ("nvidia-cuda-nvrtc", "nvidia-nvjitlink")),
+        Extra("cuda", "CUDA C and assembling PTX", _CUDA),
         Extra("triton", "Triton kernels", ("triton",)),
         Extra("tile", "assembling Tile IR", ("nvidia-cuda-tileiras",)),
         Extra("ray", "runs on many machines", ("ray",)),

@@ -22,9 +22,9 @@ from accy.ir import (
     require,
     verify,
 )
-from accy.tensor import functions, indexing, loops, positional, reductions
+from accy.tensor import control, indexing, positional, reductions
 from accy.tensor.axes import distinct, integers, numbered
-from accy.tensor.named import Tensor, named, plain
+from accy.tensor.named import plain
 from accy.tensor.positional import Ints, Node, vars_of
 from accy.tensor.programs import output_names, returned
 from accy.tensor.regions import copied
@@ -33,7 +33,6 @@ from accy.tracing import Trace, current_trace
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_STEP = "step"
 _OPERAND_TYPES = (Node, Sequence[Node], Node | Sequence[Node])
 
 
@@ -62,63 +61,6 @@ def _check_operands(operands: object) -> None:
                 f"a {type(x).__name__} is not a value of a builder. Write builder.constant(x).",
             )
         current_trace("graph").check([x.var])
-
-
-def _named(value: Any, *first: str) -> Any:
-    """Nested values as tensors, whose axes are `first` and then numbers."""
-    leaves, tree = flatten(value)
-    for x in leaves:
-        if isinstance(x, Node) and x.rank < len(first):
-            raise AccyError("shape_mismatch", "a scalar has no first axis to step along")
-    return tree.build(
-        [
-            named(x, (*first, *numbered(x.rank - len(first)))) if isinstance(x, Node) else x
-            for x in leaves
-        ]
-    )
-
-
-def _plain(value: Any) -> Any:
-    leaves, tree = flatten(value)
-    return tree.build([plain(x) if isinstance(x, Tensor) else x for x in leaves])
-
-
-def _on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: _named(function(*_plain(args)))
-
-
-def _scan(
-    body: Callable[..., Any],
-    init: Any,
-    xs: Any = None,
-    *,
-    length: int | None = None,
-    reverse: bool = False,
-) -> Any:
-    """As `accy.scan`. `xs` are sliced, and `ys` stacked, along their first axis."""
-    axis = None if xs is None else _STEP
-    arguments = _on_tensors(body), _named(init), _named(xs, _STEP)
-    return _plain(loops.scan(*arguments, axis=axis, length=length, reverse=reverse))
-
-
-def _iterate(body: Callable[[Any], Any], init: Any, *, max_steps: int) -> Any:
-    """As `accy.iterate`."""
-    return _plain(loops.iterate(_on_tensors(body), _named(init), max_steps=max_steps))
-
-
-def _while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
-    """As `accy.while_loop`."""
-    return _plain(loops.while_loop(_on_tensors(test), _on_tensors(body), _named(init)))
-
-
-def _cond(predicate: Node | bool, then_fn: Callable[[], Any], else_fn: Callable[[], Any]) -> Any:
-    """As `accy.cond`."""
-    return _plain(loops.cond(_named(predicate), _on_tensors(then_fn), _on_tensors(else_fn)))
-
-
-def _custom_call(target: str, version: int, operands: Any, result_spec: Any) -> Any:
-    """As `accy.custom_call`. A result is described by a spec, or by a value of its type."""
-    return _plain(functions.custom_call(target, version, _named(operands), _named(result_spec)))
 
 
 class Builder:
@@ -187,7 +129,7 @@ class Builder:
 
         def build() -> Program:
             require(len(self._trace.scopes) == 1, "bad_structure", "finish outside any body")
-            outputs, tree = returned(_named(results), "the program")
+            outputs, tree = returned(control.as_tensors(results), "the program")
             given = [None] * len(outputs) if axes is None else axes
             require(len(given) == len(outputs), "bad_arity", "axes needs an entry for each result")
             ports = tuple(
@@ -225,11 +167,11 @@ class Builder:
     reduce = _method(reductions.reduce)
     cumsum = _method(reductions.cumsum)
     dot_general = _method(reductions.dot_general)
-    iterate = _method(_iterate)
-    scan = _method(_scan)
-    while_loop = _method(_while_loop)
-    cond = _method(_cond)
-    custom_call = _method(_custom_call)
+    iterate = _method(control.iterate)
+    scan = _method(control.scan)
+    while_loop = _method(control.while_loop)
+    cond = _method(control.cond)
+    custom_call = _method(control.custom_call)
 
 
 def _axis_names(axes: Sequence[str] | None, type: Type) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from accy.tracing import Trace, prune, step
 def trace(fn: Callable[..., Any], *specs: Any, math: Math = "strict") -> Program:
     """The program that `fn` computes from arguments of `specs`, which may be nested."""
     leaves, arguments = flatten(specs)
-    names = _input_names(fn, arguments)
+    names = input_names(fn, arguments)
     with Trace("graph") as recording:
         inputs = [
             Tensor(recording, recording.parameter(spec.type), spec.axis_names)
@@ -90,7 +90,7 @@ def _ports(names: Sequence[str], tensors: Sequence[Tensor]) -> tuple[Port, ...]:
     return tuple(Port(name, x.format, x.axis_names, x.shape) for name, x in pairs)
 
 
-def _input_names(fn: Callable[..., Any], arguments: Tree) -> list[str]:
+def input_names(fn: Callable[..., Any], arguments: Tree) -> list[str]:
     if not callable(fn):
         raise AccyError("bad_operand", f"a {type(fn).__name__} is not a function")
     signature = inspect.signature(fn)

@@ -1,12 +1,12 @@
-"""`accy doctor`: each executor runs a small program, or says why it cannot."""
+"""`accy doctor`: each executor runs a small program, or says why it cannot; then the extras."""
 
 from __future__ import annotations
-
-from importlib.metadata import distributions
 
 from rich.text import Text
 
 import accy
+from accy.ir.extras import EXTRAS
+from fakegpu.driver.library import compiler
 from oracle.cli.options import Status
 from oracle.cli.screen import show
 from oracle.environment import versions
@@ -29,11 +29,23 @@ def run() -> Status:
         else:
             causes = ", ".join(sorted({finding.cause for finding in report.findings}))
             _say(name, "fails", "red", f"{report.summary}: {causes}. Run: accy check --on {name}")
-    if any(distributions(name="nvidia-nvjitlink")):
-        _say("nvJitLink", "found", "green", "NVIDIA's assembler for PTX")
-    else:
-        _say("nvJitLink", "absent", "yellow", "only the tests need it: pip install 'accy[cuda]'")
+    _say_extras()
     return Status.OK if working.issuperset(DEFAULT_EXECUTORS) else Status.INCOMPLETE
+
+
+def _say_extras() -> None:
+    for extra in EXTRAS.values():
+        if installed := extra.installed():
+            name, number = next(iter(installed.items()))
+            _say(f".[{extra.name}]", "found", "green", f"for {extra.purpose}: {name} {number}")
+        else:
+            _say(f".[{extra.name}]", "absent", "yellow", f"for {extra.purpose}, {extra.advice}")
+    if path := compiler():
+        _say("C compiler", "found", "green", f"for accy emulate: {path}")
+    else:
+        _say(
+            "C compiler", "absent", "yellow", "for accy emulate, run `apt install gcc` or the like"
+        )
 
 
 def _say(name: str, state: str, style: str, remark: str) -> None:

@@ -1,0 +1,216 @@
+"""Programs from StableHLO text and from JAX functions. JAX is imported on first use."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from accy.interop.checks import TOLERANCES, Check
+from accy.interop.syntax import Statement
+from accy.interop.translation import CHECKS, KNOWN, Translation
+from accy.ir import (
+    AccyError,
+    Array,
+    Constant,
+    Math,
+    Port,
+    Program,
+    Region,
+    Tree,
+    Var,
+    as_freedoms,
+    flatten,
+    limits,
+    require,
+    verify,
+)
+from accy.ir.extras import require_extra
+from accy.tensor.positional import Node, vars_of
+from accy.tensor.programs import input_names, output_names
+from accy.tensor.regions import yielding
+from accy.tracing import Trace
+
+if TYPE_CHECKING:
+    from accy.interop.reading import Reader
+
+CHARACTERS = 1 << 28
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """A function of a file, ready to be judged.
+
+    What its `checks` look at is among the outputs. If it took no arguments, its constant inputs
+    have become the program's, and their values are `recorded`.
+    """
+
+    program: Program
+    recorded: tuple[Array, ...] | None
+    checks: tuple[Check, ...]
+
+
+def from_stablehlo(
+    text: str, *, entry: str | None = None, math: Math = "strict", file: str = "<text>"
+) -> Program:
+    """The program that a module's `main`, its only public function, or `entry` computes.
+
+    It has that function's arguments and results. Errors name `file` and the line.
+    """
+    reader = _reader(text, file)
+    if entry is None:
+        entry, *others = _entries(reader, file)
+        require(not others, "no_function", f"{file} has no @main. Choose one: entry={entry!r}.")
+    translation, params, results = _translate(reader, entry)
+    return _program(entry, _finish(translation, results), params, _bare(results), math)
+
+
+def for_checking(text: str, file: str) -> dict[str, Imported]:
+    """A module's `main`, or else each of its public functions."""
+    reader = _reader(text, file)
+    return {entry: _with_checks(reader, entry) for entry in _entries(reader, file)}
+
+
+def from_jax(fn: Callable[..., Any], /, *examples: Any, math: Math = "strict") -> Program:
+    """The program that JAX makes of `fn`, for arguments with the types and nesting of `examples`.
+
+    If one has a 64-bit format, `fn` is traced with JAX's 64-bit formats enabled.
+    """
+    require_extra("jax", "accy.from_jax")
+    import jax
+
+    from accy.interop.reading import Reader
+
+    arguments = _nesting(jax.tree.structure(examples))
+    names = input_names(fn, arguments)
+    formats = [getattr(x, "dtype", None) for x in jax.tree.leaves(examples)]
+    is_wide = any(str(format) in ("float64", "int64", "uint64") for format in formats)
+    try:
+        with jax.enable_x64(True) if is_wide else contextlib.nullcontext():
+            traced = jax.jit(fn, keep_unused=True).trace(*examples)
+            lowered = traced.lower(lowering_platforms=("cpu",))
+    except Exception as error:
+        raise AccyError("bad_function", f"JAX cannot trace the function: {error}") from error
+    reader = Reader(lowered.compiler_ir("stablehlo"), "<jax>", KNOWN)
+    translation, params, results = _translate(reader, "main")
+    require(len(params) == len(names), "unsupported", "JAX gave the function further arguments")
+    name = getattr(fn, "__name__", "").strip("<>") or "program"
+    returned = _nesting(lowered.out_tree).build(results)
+    body = _finish(translation, results)
+    return _program(name, body, arguments.build(params), returned, math, names)
+
+
+def _nesting(structure: Any) -> Tree:
+    """A pytree's form. A node that is no dict, list or None counts as a tuple of its children."""
+    node, children = structure.node_data(), tuple(map(_nesting, structure.children()))
+    if node is None or node[0] is type(None):
+        return Tree("none" if node else "leaf")
+    if issubclass(node[0], dict):
+        keys = dict.fromkeys(structure.unflatten([0] * structure.num_leaves))
+        return replace(Tree.of(keys), children=children)
+    return Tree("list" if node[0] is list else "tuple", tuple(range(len(children))), children)
+
+
+def _reader(text: str, file: str) -> Reader:
+    if not isinstance(text, str):
+        raise AccyError(
+            "bad_operand",
+            f"a {type(text).__name__} is not StableHLO text. "
+            "Give path.read_text(), or jax.jit(f).lower(x).as_text().",
+        )
+    limits.check(f"characters in {file}", len(text), CHARACTERS)
+    require_extra("jax", "reading StableHLO")
+    from accy.interop.reading import Reader, parse
+
+    return Reader(parse(text.removeprefix("\N{BYTE ORDER MARK}"), file), file, KNOWN)
+
+
+def _entries(reader: Reader, file: str) -> list[str]:
+    entries = reader.entries()
+    require(entries, "no_function", f"{file} has no public function, such as func.func @main")
+    return entries
+
+
+def _translate(reader: Reader, entry: str) -> tuple[Translation, tuple[Any, ...], list[Any]]:
+    """The function's ops in a trace that is still open, its parameters, and what it returns."""
+    types, tree = flatten(tuple(reader.function(entry).params.values()))
+    with Trace("graph") as trace:
+        params = tree.build([Node(trace, trace.parameter(type)) for type in types])
+        translation = Translation(trace, reader.function)
+        return translation, params, translation.enter(entry, params)
+
+
+def _bare(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _finish(translation: Translation, results: Sequence[Any]) -> Region:
+    yields = vars_of(flatten(results)[0])
+    return yielding(translation.trace.finish(yields), yields)
+
+
+def _program(
+    name: str,
+    body: Region,
+    arguments: Any,
+    results: Any,
+    math: Math = "strict",
+    names: Sequence[str] | None = None,
+) -> Program:
+    """`arguments` and `results` say how the parameters and the yields nest."""
+    require(body.yields, "no_result", f"{name} returns nothing")
+    names = names or [f"arg{at}" for at in range(len(body.params))]
+    inputs = tuple(map(Port.of, names, body.params))
+    outputs = tuple(map(Port.of, output_names(Tree.of(results)), body.yields))
+    trees = Tree.of(arguments), Tree.of(results)
+    program = Program(name[: limits.NAME_LENGTH], body, as_freedoms(math), inputs, outputs, *trees)
+    verify(program)
+    return program
+
+
+def _with_checks(reader: Reader, entry: str) -> Imported:
+    translation, params, results = _translate(reader, entry)
+    outputs: list[Node] = flatten(results)[0]
+    constants: dict[Var, Constant] = {
+        var: translation.trace.producers[var].attrs["value"] for var in translation.literals
+    }
+
+    def position(x: Node) -> int:
+        if x.var not in vars_of(outputs):
+            outputs.append(x)
+        return vars_of(outputs).index(x.var)
+
+    def check(call: Statement, actual: Node, expected: Node) -> Check:
+        if actual.var in constants and expected.var not in constants:
+            actual, expected = expected, actual
+        name = CHECKS[call.name]
+        key, default = TOLERANCES[name]
+        tolerance = call.attrs.get(key, default)
+        if not (isinstance(tolerance, int | float) and tolerance >= 0):
+            raise AccyError("bad_attribute", f"{name}: {key} must be 0 or more", call.source)
+        output, recorded = position(actual), constants.get(expected.var)
+        return Check(name, str(call.source), tolerance, output, recorded or position(expected))
+
+    checks = tuple(check(call, *operands) for call, operands in translation.checks)
+    body = _finish(translation, outputs)
+    if params:
+        return Imported(_program(entry, body, params, _bare(outputs)), None, checks)
+    lifted = _constant_inputs(body, constants, translation.inputs)
+    kept = tuple(op for op in body.ops if lifted.keys().isdisjoint(op.results))
+    body = Region(tuple(lifted), kept, body.yields)
+    recorded = tuple(value.array for value in lifted.values())
+    return Imported(_program(entry, body, body.params, _bare(outputs)), recorded, checks)
+
+
+def _constant_inputs(
+    body: Region, constants: dict[Var, Constant], inputs: set[Var]
+) -> dict[Var, Constant]:
+    """The constants that are data, and not part of a formula. No output is left without one."""
+    chosen: set[Var] = set()
+    for output in body.yields:
+        cone = [op.results[0] for op in yielding(body, [output]).ops if op.results[0] in constants]
+        chosen.update(
+            [var for var in cone if var in inputs or not constants[var].is_uniform] or cone
+        )
+    return {op.result: constants[op.result] for op in body.ops if op.results[0] in chosen}

@@ -1,0 +1,202 @@
+"""From MLIR, through jaxlib's bindings, to the plain data of `syntax`."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from accy.interop.syntax import Block, Nested, Statement, unsupported
+from accy.ir import FORMATS, AccyError, Constant, Format, Source, Type, limits
+
+BRACKETS = 256
+ELEMENTS = 1 << 32
+
+_MLIR_NAMES = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2"}
+_FORMATS = {_MLIR_NAMES.get(name, name.replace("u", "ui")): f for name, f in FORMATS.items()}
+# The attributes whose fields become attributes of the op itself.
+_RECORDS = (
+    stablehlo.ConvDimensionNumbers,
+    stablehlo.DotAlgorithm,
+    stablehlo.DotDimensionNumbers,
+    stablehlo.GatherDimensionNumbers,
+    stablehlo.ScatterDimensionNumbers,
+)
+_ENUMS = (stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr)
+_TOKENS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|([(\[{<])|([)\]}>])')
+# What MLIR calls the text that it is given.
+_THE_TEXT = "-"
+
+
+def parse(text: str, file: str) -> ir.Module:
+    """The verified module that `text` spells."""
+    depth = 0
+    for match in _TOKENS.finditer(text):
+        depth = max(0, depth + bool(match[1]) - bool(match[2]))
+        if depth > BRACKETS:  # MLIR's parser is recursive, and would overflow the stack
+            place = Source(file, text.count("\n", 0, match.start()) + 1)
+            raise AccyError("limit", f"brackets nest more than {BRACKETS} deep", place)
+    context = make_ir_context()
+    context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True  # so that such an op is refused like any other
+    try:
+        return ir.Module.parse(text.encode(errors="replace"), context)
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        source = _source(first.location, file)
+        message = first.message.strip().partition("\n")[0]
+        raise AccyError("syntax", message if source else f"{file}: {message}", source) from None
+
+
+def _source(location: Any, file: str) -> Source | None:
+    """The innermost line. With debug information, that is of the code that the module came from."""
+    if isinstance(location, ir.FileLineColLoc):
+        name = location.filename
+        return Source(file if name == _THE_TEXT else name, location.start_line)
+    if isinstance(location, ir.NameLoc):
+        inner = [location.child_loc]
+    elif isinstance(location, ir.CallSiteLoc):
+        inner = [location.callee, location.caller]
+    else:
+        inner = location.locations if isinstance(location, ir.FusedLoc) else []
+    return next(filter(None, (_source(each, file) for each in inner)), None)
+
+
+class Reader:
+    """Reads a module's functions as they are asked for. An op that is not `known` is refused."""
+
+    def __init__(self, module: ir.Module, file: str, known: Collection[str]) -> None:
+        self._module = module  # which owns the ops
+        self._file = file
+        self._known = known
+        self._functions = {
+            op.attributes["sym_name"].value: op
+            for op in module.body
+            if op.operation.name == "func.func" and len(op.regions[0].blocks)
+        }
+        self.function = functools.cache(self._function)
+
+    def entries(self) -> list[str]:
+        """`main`, or else every public function."""
+        if "main" in self._functions:
+            return ["main"]
+        return [
+            name
+            for name, op in self._functions.items()
+            if "sym_visibility" not in op.attributes
+            or op.attributes["sym_visibility"].value == "public"
+        ]
+
+    def _function(self, name: str) -> Block:
+        if name not in self._functions:
+            raise AccyError("no_function", f"{self._file} does not define a function @{name}")
+        op = self._functions[name]
+        try:
+            return self._block(op.regions[0])
+        except AccyError as error:
+            if error.source:
+                raise
+            source = _source(op.location, self._file)
+            raise AccyError(error.kind, f"func.func @{name}: {error.message}", source) from None
+
+    def _block(self, region: ir.Region) -> Block:
+        if len(region.blocks) != 1:
+            raise unsupported(f"a region has {len(region.blocks)} blocks, not one")
+        *ops, last = (op.operation for op in region.blocks[0])
+        params = _typed(region.blocks[0].arguments)
+        if not last.name.endswith(".return"):
+            raise unsupported(f"{last.name} is not supported", _source(last.location, self._file))
+        return Block(params, tuple(map(self._statement, ops)), tuple(last.operands))
+
+    def _statement(self, op: ir.Operation) -> Statement:
+        name, source = op.name, _source(op.location, self._file)
+        if name == "stablehlo.custom_call":
+            name += f" @{op.attributes['call_target_name'].value}"
+        if name not in self._known:
+            raise unsupported(f"{name} is not supported", source)
+        try:
+            results = _typed(op.results)
+            regions = tuple(map(self._block, op.regions))
+            return Statement(name, tuple(op.operands), results, _attributes(op), regions, source)
+        except AccyError as error:
+            if error.source:
+                raise
+            raise AccyError(error.kind, f"{name}: {error.message}", source) from None
+
+
+def _typed(values: Iterable[ir.Value]) -> dict[Hashable, Nested]:
+    return {value: _type(value.type) for value in values}
+
+
+def _type(type: ir.Type) -> Nested:
+    if isinstance(type, ir.TupleType):
+        return tuple(_type(type.get_type(at)) for at in range(type.num_types))
+    return _tensor_type(type)
+
+
+def _tensor_type(type: ir.Type) -> Type:
+    if not isinstance(type, ir.RankedTensorType) or not type.has_static_shape:
+        raise unsupported(f"{type} is not supported: it is not a tensor of a static shape")
+    tensor = Type(_format(type.element_type), tuple(type.shape))
+    limits.check("axes", tensor.rank, limits.RANK)
+    limits.check(f"elements in {type}", max(tensor.size, *tensor.shape, 0), ELEMENTS)
+    return tensor
+
+
+def _format(type: ir.Type) -> Format:
+    if str(type) not in _FORMATS:
+        raise unsupported(f"{type} is not supported. The formats are: {' '.join(_FORMATS)}.")
+    return _FORMATS[str(type)]
+
+
+def _attributes(op: ir.Operation) -> dict[str, Any]:
+    attrs = {}
+    for key in op.attributes:
+        attribute = op.attributes[key]
+        record = next((kind for kind in _RECORDS if kind.isinstance(attribute)), None)
+        if record:
+            fields = [name for name, member in vars(record).items() if isinstance(member, property)]
+            attrs |= {name: _plain(getattr(record(attribute), name)) for name in fields}
+        else:
+            attrs["callee" if key == "decomposition" else key] = _plain(attribute)
+    return attrs
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, ir.DenseElementsAttr):
+        return _constant(value)
+    if isinstance(value, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
+        return list(value)
+    if isinstance(value, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr | ir.FlatSymbolRefAttr):
+        return value.value
+    if isinstance(value, ir.Type):
+        return _FORMATS.get(str(value), str(value))
+    if isinstance(value, ir.Attribute):
+        return next((kind(value).value for kind in _ENUMS if kind.isinstance(value)), None)
+    return value
+
+
+def _constant(value: ir.DenseElementsAttr) -> Constant:
+    """A splat stays one element, however large its shape."""
+    type = _tensor_type(value.type)
+    if type.size == 0:
+        return Constant.full(type, 0)
+    if type.format.dtype.isbuiltin == 1:
+        array = np.asarray(value)
+        stored = array[(0,) * type.rank] if value.is_splat else array
+        return Constant(type, Constant.of(stored).data)
+    # The bindings give no buffer for bf16 or fp8, but MLIR prints every value exactly.
+    spelled = str(value).removeprefix("dense<").partition(">")[0]
+    if spelled.startswith('"0x'):
+        return Constant(type, bytes.fromhex(spelled[3:-1]))
+    bits = [
+        int(word, 16) if word.startswith("0x") else type.format.encode(float(word))
+        for word in re.findall(r"[^\[\], ]+", spelled)
+    ]
+    return Constant(type, np.array(bits, type.format.unsigned.dtype).tobytes())

@@ -1,0 +1,196 @@
+"""The table of the ops that can be imported. A rule takes the op's site, then its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from accy.interop import combining, functions, indexing, products, scalars, sorting, windows
+from accy.interop.combining import Scalarwise
+from accy.interop.syntax import Body, Rule, Site, unsupported
+from accy.ir import Constant, i32, other_axes
+from accy.tensor import control, positional
+from accy.tensor.indexing import dynamic_slice, dynamic_update
+from accy.tensor.positional import Node, broadcast, broadcast_in_dim, emit, expand, full
+from accy.tensor.reductions import mean
+from accy.tracing.elementwise import maximum, minimum, select, sqrt
+from accy.tracing.value import apply
+
+_SAME_NAME = "abs and atan2 ceil floor log maximum minimum not or rsqrt sqrt tan tanh xor"
+_OUR_OPS = {
+    **{name: name for name in _SAME_NAME.split()},
+    "cosine": "cos",
+    "count_leading_zeros": "clz",
+    "divide": "div",
+    "exponential": "exp",
+    "exponential_minus_one": "expm1",
+    "log_plus_one": "log1p",
+    "negate": "neg",
+    "popcnt": "popcount",
+    "remainder": "rem",
+    "round_nearest_afz": "round",
+    "round_nearest_even": "round_even",
+    "select": "select",
+    "shift_left": "shl",
+    "shift_right_logical": "ushr",
+    "sine": "sin",
+    "subtract": "sub",
+}
+_ELEMENTWISE: dict[str, Callable[..., Node]] = {
+    **{f"stablehlo.{name}": partial(apply, ours) for name, ours in _OUR_OPS.items()},
+    "stablehlo.add": scalars.add,
+    "stablehlo.cbrt": functions.cbrt,
+    "stablehlo.clamp": lambda low, x, high: minimum(maximum(x, low), high),
+    "stablehlo.imag": lambda x: x.full(0),
+    "stablehlo.is_finite": scalars.is_finite,
+    "stablehlo.logistic": functions.logistic,
+    "stablehlo.multiply": scalars.multiply,
+    "stablehlo.power": scalars.power,
+    "stablehlo.real": lambda x: x,
+    "stablehlo.shift_right_arithmetic": scalars.shift_right_arithmetic,
+    "stablehlo.sign": scalars.sign,
+    "chlo.acos": functions.acos,
+    "chlo.acosh": functions.acosh,
+    "chlo.asin": functions.asin,
+    "chlo.asinh": functions.asinh,
+    "chlo.atan": functions.atan,
+    "chlo.atanh": functions.atanh,
+    "chlo.cosh": functions.cosh,
+    "chlo.erf": partial(apply, "erf"),
+    "chlo.erfc": functions.erfc,
+    "chlo.is_inf": scalars.is_infinite,
+    "chlo.is_neg_inf": lambda x: x < x.format.min,
+    "chlo.is_pos_inf": lambda x: x > x.format.max,
+    "chlo.mulhi": scalars.high_product,
+    "chlo.next_after": scalars.next_after,
+    "chlo.sinh": functions.sinh,
+    "chlo.square": lambda x: x * x,
+    "chlo.tan": partial(apply, "tan"),
+}
+
+
+def _without_site(function: Callable[..., Node]) -> Rule:
+    return lambda site, *operands: function(*operands)
+
+
+def _unchanged(site: Site, *operands: Any) -> Sequence[Any]:
+    return operands
+
+
+def _constant(site: Site) -> Node:
+    if not isinstance(site["value"], Constant):
+        raise unsupported("only dense<...> values are supported, not resources or sparse ones")
+    return emit("constant", value=site["value"])
+
+
+def _broadcast_in_dim(site: Site, x: Node, shape: Node | None = None) -> Node:
+    return broadcast_in_dim(x, site.type.shape, site["broadcast_dimensions"])
+
+
+def _iota(site: Site, shape: Node | None = None) -> Node:
+    return positional.iota(site.type.format, site.type.shape, site["iota_dimension"])
+
+
+def _reshape(site: Site, x: Node, shape: Node | None = None) -> Node:
+    return positional.reshape(x, site.type.shape)
+
+
+def _reduce(site: Site, *operands: Node) -> list[Node]:
+    body, xs, inits = combining.reduction(site, operands)
+    return combining.reduce(body, xs, inits, site["dimensions"])
+
+
+def _while(site: Site, *carries: Any) -> Sequence[Any]:
+    test, body = site.bodies
+    return carries and control.while_loop(lambda state: test(state)[0], body, list(carries))
+
+
+def _if(site: Site, predicate: Node) -> Sequence[Any]:
+    return site.types and control.cond(predicate, *(partial(body, []) for body in site.bodies))
+
+
+def _case(site: Site, index: Node) -> Sequence[Any]:
+    """A balanced tree of branches. An index out of range means the last."""
+    chosen = select(index < 0, len(site.bodies) - 1, index)
+
+    def among(first: int, bodies: Sequence[Body]) -> Sequence[Any]:
+        half = len(bodies) // 2
+        if not half:
+            return bodies[0]([])
+        sides = partial(among, first, bodies[:half]), partial(among, first + half, bodies[half:])
+        return list(control.cond(chosen < first + half, *sides))
+
+    return site.types and among(0, site.bodies)
+
+
+def _batch_norm(site: Site, x: Node, *per_feature: Node) -> Node:
+    axis = site["feature_index"]
+    scale, offset, center, variance = (expand(each, x.shape, [axis]) for each in per_feature)
+    return scale * ((x - center) / sqrt(variance + site["epsilon"])) + offset
+
+
+def _batch_norm_training(site: Site, x: Node, scale: Node, offset: Node) -> list[Node]:
+    axis = site["feature_index"]
+    center = mean(x, other_axes(x.rank, [axis]))
+    variance = mean((x - expand(center, x.shape, [axis])) ** 2, other_axes(x.rank, [axis]))
+    return [_batch_norm(site, x, scale, offset, center, variance), center, variance]
+
+
+_STABLEHLO: dict[str, Rule] = {
+    "batch_norm_inference": _batch_norm,
+    "batch_norm_training": _batch_norm_training,
+    "bitcast_convert": lambda site, x: scalars.bitcast(x, site.type),
+    "broadcast": lambda site, x: broadcast(x, site.type.shape),
+    "broadcast_in_dim": _broadcast_in_dim,
+    "case": _case,
+    "compare": lambda site, a, b: scalars.compare(
+        a, b, site["comparison_direction"], site.attrs.get("compare_type")
+    ),
+    "concatenate": lambda site, *parts: positional.concatenate(parts, site["dimension"]),
+    "constant": _constant,
+    "convert": lambda site, x: scalars.convert(x, site.type.format),
+    "convolution": windows.convolution,
+    "custom_call @Sharding": _unchanged,
+    "dot": products.dot,
+    "dot_general": products.dot_general,
+    "dynamic_broadcast_in_dim": _broadcast_in_dim,
+    "dynamic_iota": _iota,
+    "dynamic_reshape": _reshape,
+    "dynamic_slice": lambda site, x, *starts: dynamic_slice(x, starts, site.type.shape),
+    "dynamic_update_slice": lambda site, x, update, *starts: dynamic_update(x, update, starts),
+    "gather": indexing.gather,
+    "get_dimension_size": lambda site, x: full(i32, x.shape[site["dimension"]]),
+    "get_tuple_element": lambda site, values: [values[site["index"]]],
+    "if": _if,
+    "iota": _iota,
+    "map": lambda site, *xs: Scalarwise.of(site.bodies[0], [x.format for x in xs])(xs),
+    "optimization_barrier": _unchanged,
+    "pad": lambda site, x, fill: windows.pad(
+        x, fill, site["edge_padding_low"], site["edge_padding_high"], site["interior_padding"]
+    ),
+    "reduce": _reduce,
+    "reduce_precision": lambda site, x: scalars.reduce_precision(
+        x, site["exponent_bits"], site["mantissa_bits"]
+    ),
+    "reduce_window": windows.reduce_window,
+    "reshape": _reshape,
+    "reverse": lambda site, x: positional.reverse(x, site["dimensions"]),
+    "scatter": indexing.scatter,
+    "select_and_scatter": windows.select_and_scatter,
+    "slice": lambda site, x: positional.strided_slice(
+        x, site["start_indices"], site["limit_indices"], site["strides"]
+    ),
+    "sort": sorting.sort,
+    "transpose": lambda site, x: positional.transpose(x, site["permutation"]),
+    "tuple": lambda site, *values: [values],
+    "while": _while,
+}
+
+RULES: dict[str, Rule] = {
+    **{name: _without_site(function) for name, function in _ELEMENTWISE.items()},
+    **{f"stablehlo.{name}": rule for name, rule in _STABLEHLO.items()},
+    "chlo.constant": _constant,
+    "chlo.top_k": sorting.top_k,
+    "sdy.sharding_constraint": _unchanged,
+}

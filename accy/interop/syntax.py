@@ -1,0 +1,59 @@
+"""A StableHLO module as plain data, so that only `reading` needs jaxlib."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from accy.ir import AccyError, Source, Type
+from accy.tensor.positional import Node
+
+# A tensor's type, or a tuple's.
+Nested: TypeAlias = "Type | tuple[Nested, ...]"
+# A region or a function: it adds its ops to the trace, and gives what it returns.
+Body: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One op. A custom call is named by its target, and a call names its `callee`."""
+
+    name: str
+    operands: tuple[Hashable, ...]
+    results: Mapping[Hashable, Nested]
+    attrs: Mapping[str, Any]
+    regions: tuple[Block, ...]
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class Block:
+    params: Mapping[Hashable, Nested]
+    statements: tuple[Statement, ...]
+    returns: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a rule sees of its op, beside the operands."""
+
+    attrs: Mapping[str, Any]
+    types: Sequence[Any]
+    bodies: Sequence[Body]
+
+    @property
+    def type(self) -> Type:
+        """That of the first result."""
+        first: Type = self.types[0]
+        return first
+
+    def __getitem__(self, key: str) -> Any:
+        return self.attrs[key]
+
+
+Rule: TypeAlias = Callable[..., Node | Sequence[Any]]
+
+
+def unsupported(reason: str, source: Source | None = None) -> AccyError:
+    return AccyError("unsupported", reason, source)
