@@ -28,6 +28,7 @@ _BATCH_COST = 160
 _COMPILE_COST = 6
 # Most unsound rewrites are of these, so they meet every inviting constant in every run.
 _OFTEN_REWRITTEN = ("add", "sub", "mul", "div", "rem", "pow", "shl", "shr", "minimum", "fmax")
+_TRIVIAL_ON_ITSELF = ("eq", "ne", "le", "ge", "sub", "div")
 
 
 def _pack(items: Iterable[T], cost: Callable[[T], int], most: int) -> list[tuple[T, ...]]:
@@ -57,7 +58,9 @@ def _with_constants(variant: Variant) -> list[Use]:
     is_suspect = variant.op in _OFTEN_REWRITTEN and variant.rounding == "nearest_even"
     is_affordable = variant.cost <= 2 or variant.format is f32
     tried = inviting(variant.format) if is_suspect and is_affordable else []
-    return [Use(variant, number) for number in (None, *tried)]
+    is_trivial = variant.op in _TRIVIAL_ON_ITSELF and variant.rounding == "nearest_even"
+    repeated = [Use(variant, repeats=True)] if is_trivial and is_affordable else []
+    return [*(Use(variant, number) for number in (None, *tried)), *repeated]
 
 
 def _all_groups() -> Iterator[Group]:

@@ -26,10 +26,14 @@ _SIGNED_TWINS = {"ult": "lt", "ule": "le", "ugt": "gt", "uge": "ge"}
 
 @dataclass(frozen=True)
 class Use:
-    """A variant, and the constant to give it where a form takes one; None is drawn at random."""
+    """A variant, and the constant to give it where a form takes one; None is drawn at random.
+
+    One that `repeats` takes an operand twice, in place of a constant.
+    """
 
     variant: Variant
     constant: Number | None = None
+    repeats: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,7 @@ def one_constant(rng: Generator, group: Group) -> Case:
     def choose(trace: Trace, use: Use, params: list[Var]) -> list[Var]:
         position, number = len(params) - 1, use.constant
         if number is None:
-            if rng.random() < 0.15:
+            if use.repeats or rng.random() < 0.15:
                 return [*params[:-1], params[-2]]
             position = int(rng.integers(len(params)))
             numbers = operands.inviting(params[position].format)

@@ -102,12 +102,13 @@ def long_rows(grower: Grower, lengths: Shape) -> Node:
     return reduced
 
 
-def extremes(grower: Grower) -> Node:
+def extremes(grower: Grower, lengths: Shape) -> Node:
     """The ends of long rows: with one NaN among many numbers, and with nothing but infinities."""
     builder, format = grower.builder, grower.pick((f32, f32, f32, f16, bf16, f64))
-    shape, axis = _either_way(grower, grower.pick((2, 3, 5)), _around(grower, 512, 1024))
+    length = _around(grower, *lengths)
+    shape, axis = _either_way(grower, 2 if length > 4000 else grower.pick((2, 3, 5)), length)
     x = _input(grower, *shape, format=format)
-    is_odd_one = builder.iota(i32, shape, axis) == grower.between(0, shape[axis] - 1)
+    is_odd_one = builder.iota(i32, shape, axis) == grower.between(0, length - 1)
     first, second = grower.shuffled(_EXTREMES)
     with_nan = accy.select(is_odd_one & (x > 0), math.nan, x)
     grower.tensors.append(builder.reduce(with_nan, first, identity(first, format), (axis,)))
@@ -164,7 +165,24 @@ def relay(grower: Grower) -> Node:
     """Kernels in a row with results of one size, so that buffers are used again. Each reads its
     input in another order than it writes."""
     side = grower.pick((3, 5, 8, 17, 33))
-    x = _input(grower, side, side, format=_number(grower))
+    return _relayed(grower, _input(grower, side, side, format=_number(grower)))
+
+
+def recurrence(grower: Grower) -> Node:
+    """A loop of several kernels. Only the first reads a result from outside, on every trip."""
+    builder, format, side = grower.builder, _number(grower), grower.between(2, 4)
+    weights = builder.cumsum(_input(grower, side, side, format=format), 0)
+
+    def step(state: Node, row: Node) -> tuple[Node, Node]:
+        state = accy.minimum(_relayed(grower, state + weights), 3) - row
+        return state, state
+
+    init, xs = (_input(grower, *rows, side, side, format=format) for rows in ((), (3,)))
+    states: Node = builder.scan(step, init, xs, reverse=grower.chance(0.5))[1]
+    return states
+
+
+def _relayed(grower: Grower, x: Node) -> Node:
     for _ in range(3):
         moved = grower.pick((movement.transpose, movement.reverse))(grower, x)
         x = grower.builder.cumsum(moved, grower.between(0, 1))
@@ -210,12 +228,13 @@ AIMED = (
     Opening(product, 3, _FOR_COSTLY, freedoms=("strict", "strict", "tf32")),
     Opening(partial(long_scan, lengths=(32, 128, 512, 1024)), 3),
     Opening(relay, 2),
-    Opening(extremes, 1),
+    Opening(partial(extremes, lengths=(512, 1024)), 1),
     Opening(partial(attention, lengths=(8, 32, 64, 160)), 1, _FOR_COSTLY),
     *_USUAL,
     Opening(partial(long_scan, lengths=(8194, 12_288)), 1, _FOR_LONG_SUMS),
     Opening(far, 3),
-    Opening(extremes, 1),
+    Opening(partial(extremes, lengths=(32_770,)), 0, _FOR_COSTLY),
+    Opening(recurrence, 1, _FOR_COSTLY),
     Opening(product, 3, _FOR_COSTLY),
     *_USUAL,
     Opening(partial(attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
