@@ -8,11 +8,12 @@ from dataclasses import replace
 from accy.ir import Array, Kernel, Program, Type, as_format, as_freedoms
 from accy.ir.foreign import PtxKernel
 from oracle.executors import DeviceExecutor, Executor, Panel, Subject
-from oracle.judge import Trial, judge
+from oracle.judge import Trial, checks, judge
 from oracle.reducer import Budget, count_ops, reduce
 from properties import Launch
 from properties.transforms import Derivation, Transform
 from reports import Finding
+from reports.evidence import Answer
 from reports.findings import Size
 
 _DEFAULT_BUDGET = Budget()
@@ -53,16 +54,17 @@ def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]
         allow=as_freedoms(settings.get("allow", ())),
         ulps=settings.get("ulps", {}),
         derivations=tuple(derivations),
+        checks=checks.from_settings(settings.get("checks", ())),
     )
 
 
 def is_reducible(finding: Finding) -> bool:
     """Each step towards a smaller hang would take the whole timeout.
 
-    PTX is not edited, and a reference that is a function is known only for the inputs that it had.
+    PTX is not edited. A function's results and a file's checks hold only for their own inputs.
     """
-    is_fixed = isinstance(finding.program, PtxKernel) or finding.settings.get("has_reference")
-    return finding.kind != "hang" and not is_fixed
+    is_recorded = any(map(finding.settings.get, ("has_reference", "checks")))
+    return not (finding.kind == "hang" or isinstance(finding.program, PtxKernel) or is_recorded)
 
 
 def shrink(
@@ -101,9 +103,19 @@ def shrink(
         for key in ("program", "inputs", "settings", "reference", "code", "reproducer")
     }
     if finding.is_generated:
-        shown = "kind", "cause", "what", "detail", "mismatch", "allowed_by", "answers"
+        shown = "kind", "cause", "what", "detail", "mismatch", "allowed_by"
         case |= {key: getattr(small, key) for key in shown}
+        case["answers"] = tuple(_answer(each, small) for each in finding.answers)
+        if small.mismatch and finding.mismatch:
+            # One element would make a poor map.
+            case["mismatch"] = replace(small.mismatch, spread=finding.mismatch.spread)
     return replace(finding, **case, reduced=(_size(finding), _size(small)))
+
+
+def _answer(first: Answer, small: Finding) -> Answer:
+    """Only the finding's own executor has seen the smaller case."""
+    earlier = replace(first, element=None, remark=first.remark or "on the case as first found")
+    return next((each for each in small.answers if each.executor == first.executor), earlier)
 
 
 def _size(finding: Finding) -> Size:

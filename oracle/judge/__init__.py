@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 
 from accy.ir import Program
 from oracle.executors import DeviceExecutor, Executor, Panel
-from oracle.judge import transforms
+from oracle.judge import checks, transforms
 from oracle.judge.launches import LaunchJudge
 from oracle.judge.outcomes import Fault, FaultError, Outcome, SkipError, Trial, back_end
 from oracle.judge.programs import ProgramJudge
@@ -89,6 +89,9 @@ def _finding(
         if fault.stage == back_end(executor.device.backend.language):
             # The emulator and a GPU share a back end, but either may itself be at fault.
             fault = replace(fault, site=f"{fault.site} on {executor.device.name.partition(':')[0]}")
+    if fault.stage != checks.STAGE:
+        # Any other finding is reduced and replayed without them.
+        settings.pop("checks", None)
     reference = None
     if isinstance(bench, LaunchJudge) and bench.needs_reference(fault):
         reference = bench.saved_reference()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TypeAlias
 
+from accy.interop.checks import Check
 from accy.ir import AccyError, Array, Freedoms, Program
 from properties import Launch
 from properties.transforms import Derivation
@@ -46,7 +47,8 @@ class Trial:
 
     It is counted under `group`. `cells`, if given, are what each output covers. `allow` and `ulps`
     are granted to every executor. A user's own program `must_decide` each of its outputs,
-    on inputs that can see something. `derivations` are the transforms that led to the program.
+    on inputs that can see something. `derivations` are the transforms that led to the program,
+    and `checks` are a StableHLO file's own.
     """
 
     function: Program | Launch
@@ -59,6 +61,7 @@ class Trial:
     must_decide: bool = False
     is_telling: bool = True
     derivations: tuple[Derivation, ...] = ()
+    checks: tuple[Check, ...] = ()
     guard: Guard = lambda executor, phase: nullcontext()
 
 

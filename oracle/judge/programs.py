@@ -20,7 +20,7 @@ from accy.passes.plan import Launch, Plan
 from accy.runtime.executable import Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
 from oracle.executors import DeviceExecutor, Executor
-from oracle.judge import opaque, records
+from oracle.judge import checks, opaque, records
 from oracle.judge.blame import Suspect, place
 from oracle.judge.causes import Model, explain
 from oracle.judge.comparison import Comparison, any_failed, compare
@@ -73,14 +73,21 @@ class ProgramJudge:
         ]
 
     def case(self) -> tuple[Program, tuple[Array, ...], dict[str, Any]]:
-        granted = {"allow": sorted(self.trial.allow), "ulps": dict(self.trial.ulps)}
-        return self.program, self.trial.inputs, {key: v for key, v in granted.items() if v}
+        trial = self.trial
+        settings = {
+            "allow": sorted(trial.allow),
+            "ulps": dict(trial.ulps),
+            "checks": checks.as_settings(trial.checks),
+        }
+        return self.program, trial.inputs, {key: v for key, v in settings.items() if v}
 
     def outcome(self, executor: Executor) -> Outcome:
         truth = self._truth(self._terms(executor), self.program, self.trial.inputs)
         if isinstance(executor, DeviceExecutor):
-            return self._on_device(executor, truth)
-        return self._on_opaque(executor, truth)
+            outcome = self._on_device(executor, truth)
+        else:
+            outcome = self._on_opaque(executor, truth)
+        return checks.honour(self.trial.checks, truth, outcome, self.scene)
 
     def _on_opaque(self, executor: Executor, truth: list[Enclosure]) -> Outcome:
         trial, terms = self.trial, self._terms(executor)
@@ -279,7 +286,7 @@ class ProgramJudge:
 
 
 def _declared(executor: Executor) -> Terms:
-    return Terms(executor.freedoms, executor.ulps, getattr(executor, "open_cases", {}))
+    return Terms(executor.freedoms, executor.ulps, executor.open_cases)
 
 
 def _digest(arrays: Sequence[Array]) -> bytes:
