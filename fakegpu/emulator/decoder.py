@@ -43,7 +43,7 @@ ROWS: dict[str, Row] = {
     **calls.ROWS,
     **matrices.ROWS,
 }
-_FORMS = {**floats.FORMS, **integers.FORMS, **moves.FORMS}
+FORMS = {**floats.FORMS, **integers.FORMS, **moves.FORMS}
 _FLOAT_TYPES = ("f16", "f32", "f64", "f16x2")
 
 
@@ -128,17 +128,17 @@ def decode(unit: Unit, function: Function) -> Program:
 
 
 @functools.lru_cache(maxsize=4096)
-def _form_row(opcode: str) -> FormRow | None:
+def form_row(opcode: str) -> FormRow | None:
     name = opcode.partition(".")[0]
     return (
         floats.FORMS.get(name)
         if name != "selp" and opcode.endswith(_FLOAT_TYPES)
-        else _FORMS.get(name)
+        else FORMS.get(name)
     )
 
 
 def _action(operands: Operands) -> Action:
-    if row := _form_row(operands.opcode):
+    if row := form_row(operands.opcode):
         return apply_form(read_form(row, operands.opcode), operands)
     modifiers = Modifiers(operands.opcode)
     if modifiers.name not in ROWS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,8 @@ class Loaded:
     program: Program
     storage: Mapping[Variable, Buffer]
     is_structured: bool
+    # A driver hands out lasting addresses, and so lays out global memory itself.
+    layout: Callable[[Dispatch], tuple[Space, dict[Variable, int]]] | None = None
 
 
 def run(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> None:
@@ -68,7 +70,7 @@ def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> I
     module = dispatch.module
     loaded: Loaded = module.loaded
     program = loaded.program
-    space, addresses = _global_memory(dispatch)
+    space, addresses = (loaded.layout or _global_memory)(dispatch)
     arguments = {}
     for variable, param, arg in zip(
         program.function.params, module.params, dispatch.args, strict=True

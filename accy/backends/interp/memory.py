@@ -37,6 +37,8 @@ class Allocation:
     version: int = 0
     weighs_atomics: bool = False
     alignment: int = 256
+    # Whether an uninitialised value may be stored. It keeps its mark, but not where it came from.
+    takes_uninitialized: bool = False
 
 
 class Memory:
@@ -105,7 +107,10 @@ class Memory:
         self, who: Access, index: Lanes, values: Lanes, marks: Lanes | None = None, count: int = 0
     ) -> None:
         elements = self._locate(who, index, count, "writes")
-        self._require_initialized(who, elements, marks)
+        if marks is not None and self.allocation.takes_uninitialized:
+            marks = np.minimum(marks, UNINITIALIZED)
+        else:
+            self._require_initialized(who, elements, marks)
         if shadow := self.allocation.shadow:
             self._record(shadow.write, who, elements, "writes")
         if elements.shape != values.shape:

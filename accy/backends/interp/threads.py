@@ -138,10 +138,19 @@ class Batch:
 
     def meet(self, lanes: Array, groups: Array) -> None:
         """A barrier for part of a warp or block: the lanes whose `groups` are equal meet."""
+        self.accept(lanes, groups, self.offer(lanes), np.True_)
+
+    def offer(self, lanes: Array) -> Array:
+        """The first half of a meeting, after which a lane that will not wait may go on."""
+        return self._fence(Kind.RELEASE, lanes, np.zeros_like(lanes), True)
+
+    def accept(self, lanes: Array, groups: Array, offered: Array, has_waited: Lanes) -> None:
+        """The lanes that have waited come after all that their groups have offered."""
         order = np.argsort(groups, kind="stable")
-        lanes, groups = lanes[order], groups[order]
-        offered = self._fence(Kind.RELEASE, lanes, np.zeros_like(lanes), True)
-        self.known[lanes] = self._fence(Kind.ACQUIRE, lanes, self._join(offered, groups), True)
+        joined = self._join(offered[order], groups[order])
+        has_waited = np.broadcast_to(has_waited, order.shape)[order]
+        if (takers := lanes[order][has_waited]).size:
+            self.known[takers] = self._fence(Kind.ACQUIRE, takers, joined[has_waited], True)
 
     def fence(
         self, lanes: Array, scope: Scope = "device", *, acquire: bool = True, release: bool = True
