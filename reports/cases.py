@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from importlib import resources
@@ -65,9 +66,8 @@ def case_files(finding: Finding, folder_name: str) -> dict[str, bytes]:
         name: str(text).encode(errors="backslashreplace") for name, text in texts.items() if text
     }
     files[INPUTS] = as_npz(finding.named_inputs)
-    # pytest cannot collect two files of one name.
-    test = f"test_{re.sub('[^A-Za-z0-9]', '_', folder_name)[:100]}.py"
-    files[test] = resources.files("reports").joinpath(f"templates/{template}.jinja").read_bytes()
+    test = resources.files("reports").joinpath(f"templates/{template}.jinja")
+    files[_test_name(folder_name)] = test.read_bytes()
     record = {**as_record(finding, but="occurrences"), "files": list(files)}
     if isinstance(function, PtxKernel):  # whose text does not tell them
         record["formats"] = [as_format(array.dtype) for array in finding.inputs]
@@ -106,16 +106,20 @@ def read_case(folder: Path) -> Finding:
 
 def written_files(folder: Path) -> tuple[str, list[Path]]:
     """The signature of the case in `folder`, and the files that accy wrote, case.json last."""
-    try:
+    if folder.is_symlink() or not records.bears(folder / CASE, records.MARK):
+        return "", []
+    signature, listed = "", [PROGRAM, INPUTS, _test_name(folder.name)]
+    with suppress(AccyError):
         record = records.read_file(folder / CASE)
-        listed = decode(list[str], record.get("files", [PROGRAM, INPUTS]), "files")
-    except AccyError:
-        return "", []
-    if folder.is_symlink() or record.get("tool") != "accy":
-        return "", []
-    plain = (path for path in folder.iterdir() if path.is_file() and not path.is_symlink())
-    files = [path for path in plain if path.name in listed and path.name != CASE]
-    return str(record.get("signature")), [*files, folder / CASE]
+        signature = str(record.get("signature"))
+        listed = decode(list[str], record.get("files"), "files")
+    files = [path for path in folder.iterdir() if path.name in listed and records.is_plain(path)]
+    return signature, [*files, folder / CASE]
+
+
+def _test_name(folder_name: str) -> str:
+    """pytest cannot collect two files of one name."""
+    return f"test_{re.sub('[^A-Za-z0-9]', '_', folder_name)[:100]}.py"
 
 
 def _text(file: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -86,6 +87,14 @@ class Spread:
     histogram: tuple[int, ...]
     unordered: int
 
+    @property
+    def count(self) -> int:
+        return sum(self.histogram) + self.unordered
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.shape)
+
     @staticmethod
     def of(failed: Array, distance: Array) -> Spread:
         table = failed.reshape(-1, failed.shape[-1] if failed.ndim else 1)
@@ -107,7 +116,8 @@ class Mismatch:
     """The first of an output's `count` wrong elements, out of `total`.
 
     `expected` is the least and the greatest value allowed, or None if only a NaN is. `ulps` is the
-    distance to the nearer of them, and None if a NaN is on one side only.
+    distance to the nearer of them, and None if a NaN is on one side only. `spread` may be of
+    the case as it was first found, since a reduced one has little to show.
     """
 
     output: str

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import re
 import secrets
 import shutil
 import tempfile
@@ -15,6 +14,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
@@ -25,6 +25,7 @@ from reports.findings import Finding
 from reports.junit import as_junit
 from reports.model import Report
 from reports.page import as_page
+from reports.records import bears, is_plain
 from reports.stored import REPORT, as_json
 
 PAGE, JUNIT, LAST_FINISHED = "report.html", "junit.xml", "last-finished"
@@ -32,7 +33,7 @@ PAGE, JUNIT, LAST_FINISHED = "report.html", "junit.xml", "last-finished"
 _Step: TypeAlias = tuple[Path, bytes]
 
 _MARKS = {
-    REPORT: rb'"tool":\s*"accy"',
+    REPORT: records.MARK,
     PAGE: rb'<meta name="generator" content="accy">',
     JUNIT: rb"<!-- written by accy -->",
 }
@@ -50,13 +51,21 @@ def claim(folder: Path) -> None:
 
 
 def write(report: Report, folder: str | Path) -> None:
-    """Replace the report in `folder`, or if that fails leave it as it was."""
+    """Replace the report in `folder`. If that fails, a finished one is left as it was."""
     folder = Path(folder)
     claim(folder)
     with _writing(folder), _locked(folder):
         for leftover in folder.glob(f"{_STAGING}*"):
             shutil.rmtree(leftover, ignore_errors=True)
-        _commit(folder, _steps(report, folder))
+        views = {folder / JUNIT: as_junit(report), folder / PAGE: as_page(report)}
+        try:
+            _commit(folder, chain(_steps(report, folder), views.items()))
+        except OSError:
+            # The findings may fit without the forms that `accy report` can make again.
+            if not _is_finished(folder):
+                _commit(folder, _steps(report, folder))
+                _remove(views, [])
+            raise
         _remove_cases(folder, but={entry.finding.signature for entry in report.entries})
         if not report.interrupted:
             _remove_report(folder / LAST_FINISHED)
@@ -117,21 +126,23 @@ def _steps(report: Report, folder: Path) -> Iterator[_Step]:
         if finding.signature in spares:
             yield from _case_steps(finding, folder / case_folder(finding))
     yield folder / REPORT, as_json(report)
-    yield folder / JUNIT, as_junit(report)
-    yield folder / PAGE, as_page(report)
 
 
 def _is_saved(finding: Finding, folder: Path) -> bool:
     case = folder / case_folder(finding)
     files = case_files(finding, case.name).items()
-    return all((case / name).is_file() and (case / name).read_bytes() == new for name, new in files)
+    return all(_holds(case / name, contents) for name, contents in files)
+
+
+def _holds(file: Path, contents: bytes) -> bool:
+    return is_plain(file) and file.read_bytes() == contents
 
 
 def _case_steps(finding: Finding, case: Path) -> Iterator[_Step]:
     _require_folder(case)
     _, ours = written_files(case)
     for name, contents in case_files(finding, case.name).items():
-        _require_ours(case / name, case / name in ours)
+        _require_ours(case / name, case / name in ours or _holds(case / name, contents))
         yield case / name, contents
 
 
@@ -173,8 +184,7 @@ def _commit(folder: Path, steps: Iterable[_Step]) -> None:
 
 def _marked(folder: Path) -> list[Path]:
     """Those of the report's three files that are there and are accy's."""
-    plain = (folder / name for name in _MARKS if not (folder / name).is_symlink())
-    return [f for f in plain if f.is_file() and re.search(_MARKS[f.name], f.read_bytes())]
+    return [folder / name for name, mark in _MARKS.items() if bears(folder / name, mark)]
 
 
 def _cases(folder: Path) -> Iterator[tuple[Path, list[Path]]]:

@@ -41,7 +41,7 @@ def merge(runs: Sequence[Report] | Mapping[str, Report]) -> Report:
             sorted({s for p in parts for s in (p.seed, *p.other_seeds)} - {first.seed})
         ),
         interrupted=any(part.interrupted for part in parts),
-        is_sample=bool(missing) or any(part.is_sample for part in parts),
+        is_sample=any(part.is_sample for part in parts),
     )
     for part in parts:
         whole.add(part)

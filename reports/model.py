@@ -146,6 +146,11 @@ class Report:
         return is_conclusive and is_seen and not is_short
 
     @property
+    def is_exhaustive(self) -> bool:
+        """Whether it was meant to reach every required cell."""
+        return not (self.is_sample or self.shards)
+
+    @property
     def exit_status(self) -> int:
         if self.errors:
             return 4

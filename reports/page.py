@@ -60,7 +60,7 @@ def _template() -> Template:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else _legible(str(value)),
     )
-    environment.filters |= {"grouped": "{:,}".format, "line": printable}
+    environment.filters["grouped"] = "{:,}".format
     environment.globals |= {
         "wording": wording,
         "Standing": Standing,
@@ -83,7 +83,7 @@ def _flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, st
             yield from _flattened(item, (*path, key))
     elif isinstance(value, list | tuple):
         yield from _flattened(", ".join(map(str, value)), path)
-    elif value not in (None, ""):
+    elif value is not None and value != "":
         yield " ".join(path), str(value)
 
 

@@ -19,6 +19,7 @@ from accy.ir import AccyError, Format, as_format, require
 from reports.evidence import Element
 
 VERSION = 1
+MARK = rb'"tool":\s*"accy"'
 
 _DEEPEST = 24
 _NAMES = {
@@ -43,6 +44,15 @@ def read_file(file: Path) -> dict[str, Any]:
         message = f"its format is {version!r}, and this accy reads format {VERSION}"
         require(type(version) is int and version == VERSION, "bad_file", message)
     return record
+
+
+def is_plain(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
+
+
+def bears(file: Path, mark: bytes) -> bool:
+    """Whether the pattern `mark` is in a file, which may well be damaged."""
+    return is_plain(file) and re.search(mark, file.read_bytes()) is not None
 
 
 def plain_file(file: Path) -> Path:

@@ -121,7 +121,7 @@ def _coverage(report: Report) -> Iterator[Text]:
     counts = ", ".join(f"{every.count(mark):,} {name}" for mark, name in reversed(MARKS.items()))
     yield from _table("coverage: op × format × rounding mode × executor", [[counts]])
     troubled = [cell for cell, row in marks.items() if set(row) != {"+"}]
-    troubled = [cell for cell in troubled if "F" in marks[cell] or not report.is_sample]
+    troubled = [cell for cell in troubled if "F" in marks[cell] or report.is_exhaustive]
     if troubled:
         rows = [["", *FORMATS]]
         for op in dict.fromkeys(cell.family for cell in troubled):

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from reports.cases import REPRODUCER, SUBJECT
-from reports.evidence import Element, Mismatch
+from reports.evidence import Element, Mismatch, Spread
 from reports.findings import Finding
 from reports.model import Report, Tally, Verdict
 
@@ -55,7 +55,7 @@ def title(finding: Finding) -> str:
     return f"{finding.what} on {listing(finding.executors)}: {finding.cause}"
 
 
-def extent(wrong: Mismatch) -> str:
+def extent(wrong: Mismatch | Spread) -> str:
     return f"{wrong.count:,} of {many(wrong.total, 'element')}"
 
 

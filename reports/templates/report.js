@@ -29,7 +29,7 @@ filter(
   ({ dataset }, { status, stage, executor }) =>
     [dataset.status, ""].includes(status.value) &&
     [dataset.stage, ""].includes(stage.value) &&
-    [...JSON.parse(dataset.executors), ""].includes(executor.value),
+    [...dataset.executors.split("\n"), ""].includes(executor.value),
 );
 filter(
   document.getElementById("matrix-filters"),

@@ -1,12 +1,17 @@
+import contextlib
+import errno
+import itertools
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import accy
-from reports import write
+from reports import Checkpoints, read, write
+from reports.cases import case_folder
 from tests.reports.samples import NARROWING, flushed, report
 
 
@@ -50,24 +55,162 @@ def test_a_second_run_replaces_only_what_accy_wrote(tmp_path):
     assert stored(tmp_path)["findings"] == []
 
 
-@pytest.mark.parametrize("contents", ['{"format": 1}', "[]", "not json"])
-def test_someone_elses_report_is_refused_and_kept(tmp_path, contents):
-    (tmp_path / "report.json").write_text(contents)
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "report.json",
+        "report.html",
+        "junit.xml",
+        "cases",
+        f"cases/{flushed().signature}",
+        f"cases/{flushed().signature}/program.accy",
+    ],
+)
+def test_someone_elses_file_is_refused_and_kept(tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text('{"format": 1}')
+    before = contents(tmp_path)
+    with pytest.raises(accy.AccyError, match=f"{name} is not accy's"):
+        write(report(flushed()), tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_script_that_a_user_put_in_a_case_is_neither_replaced_nor_removed(tmp_path):
+    write(report(flushed()), tmp_path)
+    mine = tmp_path / "cases" / flushed().signature / "reproduce.py"
+    mine.write_text("mine")
     with pytest.raises(accy.AccyError, match="not accy's"):
-        write(report(), tmp_path)
-    assert (tmp_path / "report.json").read_text() == contents
+        write(report(flushed(reproducer="print(1)")), tmp_path)
+    write(report(), tmp_path)
+    assert mine.read_text() == "mine"
 
 
-def test_a_write_that_is_cut_short_leaves_the_earlier_report(tmp_path, monkeypatch):
-    write(report(flushed(), seed=1), tmp_path)
-    before = sorted(tmp_path.rglob("*"))
+def test_a_case_that_is_linked_from_elsewhere_is_left_alone(tmp_path):
+    write(report(flushed()), tmp_path / "kept")
+    write(report(), tmp_path / "out")
+    (tmp_path / "out/cases").mkdir()
+    (tmp_path / "out" / case_folder(flushed())).symlink_to(
+        tmp_path / "kept" / case_folder(flushed())
+    )
+    before = contents(tmp_path / "kept")
+    write(report(), tmp_path / "out")
+    assert contents(tmp_path / "kept") == before
 
-    def fill_the_disk(path, contents):
-        path.write_text("{")
-        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+SMALL = accy.trace(lambda x: -x, accy.spec(accy.f16, n=1))
+FIRST = report(flushed(), flushed(site="first"), seed=1)
+SECOND = report(
+    flushed(program=SMALL, inputs=(np.ones(1, np.float16),)), flushed(site="second"), seed=2
+)
+
+
+def failing_call(monkeypatch, owner, name, number, fail):
+    """Make the call of that number fail. Give the list of calls."""
+    calls, original = [], getattr(owner, name)
+
+    def method(*arguments, **options):
+        calls.append(arguments)
+        return (fail if len(calls) == number else original)(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, method)
+    return calls
+
+
+@pytest.mark.parametrize("name", ["write_bytes", "mkdir"])
+def test_a_disk_that_fills_at_any_moment_leaves_the_earlier_report(tmp_path, monkeypatch, name):
+    def fill_the_disk(path, *_, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write(FIRST, tmp_path)
+    before, refusals = contents(tmp_path), 0
+    for number in itertools.count(1):
+        with monkeypatch.context() as patch:
+            calls = failing_call(patch, Path, name, number, fill_the_disk)
+            with contextlib.suppress(accy.AccyError):
+                write(replace(SECOND, interrupted=True), tmp_path)
+        if len(calls) < number:
+            break
+        assert contents(tmp_path) == before
+        refusals += 1
+    assert refusals > 10
+    assert read(tmp_path).seed == 2
+
+
+def cases_of(report):
+    return {each.signature: (each.program, each.inputs[0].tobytes()) for each in report.findings}
+
+
+def test_a_kill_at_any_moment_leaves_one_whole_report(tmp_path, monkeypatch):
+    def die(*arguments):
+        raise SystemExit
+
+    seeds = []
+    for number in itertools.count(1):
+        folder = tmp_path / str(number)
+        write(FIRST, folder)
+        with monkeypatch.context() as patch, contextlib.suppress(SystemExit):
+            failing_call(patch, Path, "replace", number, die)
+            write(SECOND, folder)
+            break
+        left = read(folder)
+        seeds.append(left.seed)
+        assert cases_of(left) == cases_of({1: FIRST, 2: SECOND}[left.seed])
+        write(SECOND, folder)
+        assert cases_of(read(folder)) == cases_of(SECOND)
+        assert {file.parent.name for file in folder.glob("cases/*/*")} == set(cases_of(SECOND))
+    assert set(seeds) == {1, 2}
+
+
+def test_a_checkpoint_has_each_finding_at_once_and_says_that_it_is_unfinished(tmp_path):
+    Checkpoints(tmp_path).save(report(flushed()))
+    saved = read(tmp_path)
+    assert [each.signature for each in saved.findings] == [flushed().signature]
+    assert saved.summary == "1 finding; incomplete: the run was cut short"
+
+
+def test_a_finished_report_is_kept_until_another_finishes(tmp_path):
+    write(FIRST, tmp_path)
+    before = contents(tmp_path)
+    Checkpoints(tmp_path).save(report(seed=2))
+    assert contents(tmp_path) == before
+    for _ in range(2):
+        Checkpoints(tmp_path).save(SECOND)
+        assert cases_of(read(tmp_path)) == cases_of(SECOND)
+        for path, data in before.items():
+            kept = tmp_path / "last-finished" / path.relative_to(tmp_path)
+            assert data is False or kept.read_bytes() == data
+    write(SECOND, tmp_path)
+    assert not (tmp_path / "last-finished").exists()
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_run(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    (tmp_path / "cases").write_text("mine")
+    checkpoints.save(FIRST)
+    assert not (tmp_path / "report.json").exists()
+
+
+def test_findings_are_saved_even_if_there_is_no_room_for_their_page(tmp_path, monkeypatch):
+    def write_bytes(path, data, original=Path.write_bytes):
+        if b"<html" in data:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        original(path, data)
+
+    Checkpoints(tmp_path).save(FIRST)
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
     with pytest.raises(accy.AccyError, match="No space left"):
-        write(report(seed=2), tmp_path)
-    assert stored(tmp_path)["seed"] == 1
-    assert sorted(tmp_path.rglob("*")) == before
+        write(SECOND, tmp_path)
+    assert cases_of(read(tmp_path)) == cases_of(SECOND)
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_a_later_run_mends_accys_own_damaged_files(tmp_path):
+    write(FIRST, tmp_path)
+    for file in tmp_path.rglob("*.*"):
+        file.write_bytes(file.read_bytes()[:200])
+    write(SECOND, tmp_path)
+    assert cases_of(read(tmp_path)) == cases_of(SECOND)

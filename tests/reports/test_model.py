@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accy
-from reports.findings import Element
+from reports.evidence import Element, Spread
 from reports.model import Cell, Tally, Verdict
 from tests.reports.samples import CELL, flushed, report
 
@@ -64,3 +64,37 @@ def test_a_required_cell_that_nothing_ran_in_is_empty():
     cells = Counter({(CELL, "interp", Verdict.PASSED): 1, (CELL, "cpu", Verdict.SKIPPED): 1})
     empty = report(cells=cells, required=frozenset({CELL, missed})).empty_cells
     assert empty == [(missed, "interp"), (missed, "cpu"), (CELL, "cpu")]
+
+
+@pytest.mark.parametrize(
+    ("format", "bits", "fields"),
+    [
+        (accy.f16, 0xBC01, ("1", "01111", "0000000001")),
+        (accy.f8e4m3, 0x03, ("0", "0000", "011")),
+        (accy.i16, 0x0180, ("00000001", "10000000")),
+    ],
+)
+def test_bits_are_split_into_the_formats_fields(format, bits, fields):
+    assert Element(format, bits).fields == fields
+
+
+def test_a_lone_error_shows_on_the_map_and_sizes_fall_in_powers_of_two():
+    distance = np.zeros((2, 500, 130))
+    distance[0, 0, 0] = np.inf
+    distance[1, -8:, -1] = [1, 2, 3, 4, 7, 8, 8, 2**40]
+    spread = Spread.of(distance > 0, distance)
+    assert (spread.patch, len(spread.map), spread.count) == ((32, 3), 32, 9)
+    assert (spread.map[0], spread.map[-1]) == ("1" + "." * 43, "." * 43 + "9")
+    assert set("".join(spread.map[1:-1])) == {"."}
+    assert (spread.histogram, spread.unordered) == ((1, 2, 2, 2, *[0] * 36, 1), 1)
+    assert Spread.of(np.array(True), np.array(1.0)).map == ("9",)
+
+
+def test_only_a_new_finding_fails_a_run_and_it_outranks_an_incomplete_one():
+    known, missing = {flushed().signature: "accepted"}, {"cuda": "no driver"}
+    only_failures = Counter({("racy", "cpu", Verdict.FAILED): 1})
+    assert report(flushed(), known=known, cases=only_failures).exit_status == 0
+    assert report(flushed(), baseline=frozenset(known)).exit_status == 0
+    assert report(flushed(), known=known, unavailable=missing).exit_status == 3
+    assert report(flushed(), unavailable=missing).exit_status == 1
+    assert report(flushed(), errors=["oops"]).exit_status == 4

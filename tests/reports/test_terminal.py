@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reports import render
 from reports.model import Cell, Verdict
-from tests.reports.samples import CELL, flushed, report
+from tests.reports.samples import CELL, flushed, full_report, hostile_report, report
 
 
 def words(report, folder=None):
@@ -55,3 +55,21 @@ def test_what_did_not_run_is_counted_with_its_reason():
     assert "13 on cpu skipped: the sanitizer rejects the kernel" in lines
     assert "cuda did not run: there is no driver" in lines
     assert "incomplete" in lines[-1]
+
+
+def test_no_field_lets_a_control_through():
+    assert all(map(str.isprintable, render(hostile_report(), Path("out")).plain.split("\n")))
+
+
+def test_only_new_findings_are_shown_in_full():
+    lines = words(full_report(), Path("-out"))
+    assert [line.split()[0] for line in lines if "flushed" in line] == ["FAIL", "KNOWN", "FIXED"]
+    assert f"script python ./-out/cases/{flushed().signature}/reproduce.py" in lines
+    assert "2 on cpu differs by design: it flushes" in lines
+    assert lines[-1].startswith("FAIL 1 new finding, 1 known, 1 fixed (seed 7)")
+
+
+def test_a_report_that_could_not_be_saved_names_every_finding():
+    many = report(*(flushed(site=str(number)) for number in range(100)))
+    assert render(many).plain.count("flushed to zero") == 100
+    assert "... and 60 more" in words(many, Path("out"))
