@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from accy.ir import FREEDOMS, AccyError, Array, Kernel, Op, Program, Var
+from accy.ir import FREEDOMS, SCALAR_OPS, AccyError, Array, Kernel, Op, Program, Var
 from accy.tracing import Rule, Trace, rewrite
 from oracle.judge import variants
 from oracle.judge.comparison import Comparison
@@ -21,23 +21,31 @@ from oracle.truth.enclosure import bits_of, is_nan
 from reports.findings import Cause
 
 FREEDOM_CAUSES = {"flush": Cause.FLUSH, "contract": Cause.CONTRACTION, "excess": Cause.EXCESS}
+_ROUNDING_OPS = ("convert", *(name for name, row in SCALAR_OPS.items() if row.rounds))
+_ANY_ROUNDING = Terms(frozenset(FREEDOM_CAUSES), dict.fromkeys(_ROUNDING_OPS, 1))
 
 
 @dataclass(frozen=True)
 class Model:
     """What says how an output should be: a graph by the reference, or a kernel on the interpreter.
 
-    `predict` gives the output's enclosure for `function`, or for a variant of it.
+    `predict` gives the output's enclosure for `function`, or for a variant of it. `nearby` gives
+    one that holds the output however each op rounds.
     """
 
     function: Program | Kernel
     predict: Callable[[Any], Enclosure]
+    nearby: Callable[[], Enclosure] | None = None
 
     @staticmethod
     def of(graph: Program, inputs: Sequence[Array], terms: Terms) -> Model:
         """For a graph of one output."""
         granted = graph.with_math(graph.math | terms.freedoms)
-        return Model(granted, lambda variant: terms.evaluate(variant, inputs)[0])
+        return Model(
+            granted,
+            lambda variant: terms.evaluate(variant, inputs)[0],
+            lambda: (terms | _ANY_ROUNDING).evaluate(graph, inputs)[0],
+        )
 
 
 @dataclass(frozen=True)
@@ -80,11 +88,9 @@ def _is_unwritten(wrong: Comparison) -> bool:
 
 def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
     """The first variant that allows every element, and settles those that were wrong."""
-    # There are many ways to flush, and one look at all that the freedom allows may rule them out.
-    may_flush = isinstance(model.function, Kernel) or not _granted(wrong, model, ["flush"]).failed
-    for cause, rule in variants.rules(model.function):
-        if cause is Cause.FLUSH and not may_flush:
-            continue
+    # Most variants only round differently, and one evaluation may rule them all out.
+    is_near = model.nearby is None or not Comparison(model.nearby(), wrong.observed).failed
+    for cause, rule in variants.rules(model.function, is_near):
         # A variant may be ill-typed, or lead a kernel out of bounds.
         with suppress(AccyError):
             applied = _Counting(rule)

@@ -37,9 +37,25 @@ _MOST_TRIED_ALONE = 3
 _MOST_ELEMENTARY_IN_F64 = 2**14
 
 
-def rules(function: Function) -> Iterator[tuple[Cause, Rule]]:
-    """Each cause with the ways to commit it. Of two that give the same bits, the first is named."""
+def rules(function: Function, is_near: bool) -> Iterator[tuple[Cause, Rule]]:
+    """Each cause with the ways to commit it. Of two that give the same bits, the first is named.
+
+    Unless the result `is_near`, those that move each op by at most an ULP are left out.
+    """
     ops = [op for op in function.body.walk() if op.name in _ARITHMETIC]
+    if is_near:
+        yield from _roundings(ops)
+    yield Cause.DOUBLE_ROUNDING, _unfuse
+    yield from ((Cause.MISSING_WRAP, partial(_keep_wide, wide, {})) for wide in (i32, i64))
+    yield from ((Cause.ROUNDING, partial(_round_to_whole, name)) for name in _WHOLE_NUMBERS)
+    yield from ((Cause.LOST_NAN, partial(_lose_nan, side)) for side in (None, 0, 1))
+    if isinstance(function, Program):
+        lengths = [op.operands[0].shape[axis] for op in ops if (axis := _summed(op)) is not None]
+        tails = {length % width for length in lengths for width in WIDTHS if width < length}
+        yield from ((Cause.TAIL, partial(_drop_tail, n)) for n in sorted(tails - {0} | {1}))
+
+
+def _roundings(ops: Sequence[Op]) -> Iterator[tuple[Cause, Rule]]:
     formats = {var.format for op in ops for var in (*op.operands, *op.results)}
     floats = {format for format in formats if format.is_float}
     narrow = {format for format in floats if format.is_narrow}
@@ -50,25 +66,16 @@ def rules(function: Function) -> Iterator[tuple[Cause, Rule]]:
         yield Cause.CONTRACTION, partial(_contract, floats - narrow, side)
     for via in (f32, f64, f16, bf16):
         yield Cause.DOUBLE_ROUNDING, partial(_round_twice, via)
-    yield Cause.DOUBLE_ROUNDING, _unfuse
     elementary = (op for op in ops if op.name in SCALAR_OPS and SCALAR_OPS[op.name].elementary)
     is_costly = sum(math.prod(op.result.shape) for op in elementary) > _MOST_ELEMENTARY_IN_F64
     for wide in (f32,) if is_costly else (f32, f64):
         yield Cause.EXCESS, partial(_keep_wide, wide, {})
     for side in (0, 1):
         yield Cause.CONTRACTION, partial(_contract, narrow, side)
-    for wide in (i32, i64):
-        yield Cause.MISSING_WRAP, partial(_keep_wide, wide, {})
     rounded = sorted({op.name for op in ops if _rounds(op)})
     alone = [[name] for name in rounded] if 1 < len(rounded) <= _MOST_TRIED_ALONE else []
     for names in (rounded, *alone):
         yield from ((Cause.ROUNDING, partial(_set_rounding, names, mode)) for mode in ROUNDINGS)
-    yield from ((Cause.ROUNDING, partial(_round_to_whole, name)) for name in _WHOLE_NUMBERS)
-    yield from ((Cause.LOST_NAN, partial(_lose_nan, side)) for side in (None, 0, 1))
-    if isinstance(function, Program):
-        lengths = [op.operands[0].shape[axis] for op in ops if (axis := _summed(op)) is not None]
-        tails = {length % width for length in lengths for width in WIDTHS if width < length}
-        yield from ((Cause.TAIL, partial(_drop_tail, n)) for n in sorted(tails - {0} | {1}))
 
 
 def _again(trace: Trace, op: Op, /, *operands: Var, **changes: object) -> Sequence[Var]:
