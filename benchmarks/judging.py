@@ -17,18 +17,19 @@ from pathlib import Path
 
 import accy
 from accy.ir import OPS, Program, Target, as_freedoms
-from oracle import runner
 from oracle.environment import new_report
 from oracle.executors import DEFAULT_EXECUTORS, Panel
 from oracle.reducer import Budget
+from oracle.runner import Runner
 from oracle.units import SuiteUnit
 from properties.programs import BATCHES, functions
 from properties.programs.reach import SCHEDULES, schedules
-from reports import Report, files, render
+from reports import Checkpoints, Report, render, write
 from reports.model import Verdict
 
 _LARGE = 4096
 _PROGRESS_SECONDS = 30
+_TIMEOUT_SECONDS = 300
 _MATH_NAMES = {as_freedoms(name): name for name in ("strict", "fast")}
 
 
@@ -78,14 +79,14 @@ def _census(seed: int, batches: int) -> _Census:
 
 
 def _progress(report: Report, batches: int, out: Path) -> Callable[[int], None]:
-    """Now and then a line, and the report so far, so that a run that is killed loses little."""
-    start = shown = time.monotonic()
+    checkpoints, start = Checkpoints(out), time.monotonic()
+    shown = start
 
     def update(done: int) -> None:
         nonlocal shown
+        checkpoints.save(report)
         if time.monotonic() - shown >= _PROGRESS_SECONDS:
             shown = time.monotonic()
-            files.write(report, out)
             so_far = f"{len(report.findings)} findings, {len(report.errors)} errors"
             print(f"{shown - start:.0f} s: {done:,} of {batches:,} batches, {so_far}", flush=True)
 
@@ -107,15 +108,15 @@ def _verdicts(what: str, verdicts: Counter[Verdict]) -> str:
 def main(batches: int, seed: int, jobs: int, out: Path) -> None:
     report = new_report(Panel.of(DEFAULT_EXECUTORS), seed)
     units = (SuiteUnit("programs", seed, batch) for batch in range(batches))
-    files.claim(out)
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["ACCY_CACHE_DIR"] = empty_cache
-        limits, start = runner.Limits(jobs, timeout=300), time.perf_counter()
-        done = runner.run(units, report, None, limits, _progress(report, batches, out))
+        start = time.perf_counter()
+        with Runner.local(jobs, _TIMEOUT_SECONDS) as runner:
+            done = runner.check(units, report, None, _progress(report, batches, out))
         seconds, busy = time.perf_counter() - start, _children_seconds()
-        files.write(report, out)
-        runner.reduce(report, None, jobs, Budget())
-    files.write(report, out)
+        with Runner.local(jobs) as runner:
+            runner.reduce(report, None, Budget(), lambda done: None)
+    write(report, out)
     if report.findings or report.errors:
         print(render(report, out).plain)
     if not done:

@@ -40,11 +40,10 @@ def describe(faults: Sequence[PlantedFault]) -> Status:
 def run(faults: Sequence[PlantedFault], seed: int, budget: float, jobs: int) -> Status:
     print(_row("fault", "stage", f"{'':8}{'case':>7}{'seconds':>9}{'ops':>5}  blamed on"))
     hunts = []
-    try:
-        for hunt in hunt_all(faults, seed=seed, budget=budget, jobs=jobs):
-            print(_row(hunt.fault.name, hunt.fault.stage, _result(hunt)), flush=True)
-            hunts.append(hunt)
-    except KeyboardInterrupt:
+    for hunt in hunt_all(faults, seed=seed, budget=budget, jobs=jobs):
+        print(_row(hunt.fault.name, hunt.fault.stage, _result(hunt)), flush=True)
+        hunts.append(hunt)
+    if len(hunts) < len(faults):
         print(f"interrupted, with {len(faults) - len(hunts)} faults left")
     print("", *_totals(hunts, seed), sep="\n")
     if any(hunt.error for hunt in hunts):

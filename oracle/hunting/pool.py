@@ -2,34 +2,56 @@
 
 from __future__ import annotations
 
-import multiprocessing
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from pebble import ProcessPool
-
-from oracle import worker
 from oracle.hunting.hunts import Hunt, hunt
+from oracle.pool import Death, Ended, Mark
+from oracle.runner import Runner
 from properties.faults import PlantedFault
 
 # For the case that is under way when the budget ends, and for reducing it.
 _GRACE_SECONDS = 300
 
 
+@dataclass(frozen=True)
+class _Job:
+    position: int
+    fault: PlantedFault
+    seed: int
+    budget: float
+
+    @property
+    def on(self) -> Sequence[str]:
+        return (self.fault.device,)
+
+    @property
+    def timeout(self) -> float:
+        return self.budget + _GRACE_SECONDS
+
+    def results(self, mark: Mark) -> Iterator[Hunt]:
+        mark(self.fault.name)
+        yield hunt(self.fault, self.seed, self.budget)
+
+    def resumed(self, done: int, death: Death | None) -> _Job | None:
+        return None if death or done else self
+
+
 def hunt_all(
     faults: Sequence[PlantedFault], *, seed: int, budget: float, jobs: int
 ) -> Iterator[Hunt]:
-    """Each fault's hunt, in order."""
-    context = multiprocessing.get_context("spawn")
-    pool = ProcessPool(min(jobs, len(faults)), initializer=worker.start, context=context)
-    patience = budget + _GRACE_SECONDS
-    try:
-        futures = [pool.schedule(hunt, [fault, seed, budget], timeout=patience) for fault in faults]
-        for fault, future in zip(faults, futures, strict=True):
-            try:
-                result = future.result()
-            except Exception as error:
-                result = Hunt(fault, error=f"{type(error).__name__}: {error}")
-            yield result
-    finally:
-        pool.stop()  # type: ignore[no-untyped-call]
-        pool.join()
+    """Each fault's hunt, in order, unless a signal ends the run."""
+    work = (_Job(position, fault, seed, budget) for position, fault in enumerate(faults))
+    ended: dict[int, Hunt] = {}
+    given = 0
+    with Runner.local(jobs) as runner:
+        for job, result in filter(None, runner.events(work)):
+            assert isinstance(job, _Job)
+            if not isinstance(result, Ended):
+                ended[job.position] = result
+            elif result.error:
+                ended[job.position] = Hunt(job.fault, error=str(result.error))
+            while given in ended:
+                yield ended[given]
+                given += 1
+    yield from (ended[position] for position in sorted(ended) if position > given)

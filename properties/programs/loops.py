@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import accy
 from accy.ir import Type, i1, i32
@@ -96,12 +97,13 @@ def while_loop(grower: Grower, x: Node) -> Node:
 
 
 def cond(grower: Grower, x: Node) -> Node:
-    def branch() -> Node:
+    def branch(least_steps: int) -> Node:
         with grower.body([x]):
-            grower.steps(grower.between(0, 2))
+            grower.steps(grower.between(least_steps, 2))
             return _result(grower, x.type)
 
-    chosen: Node = grower.builder.cond(grower.tensor(Type(i1)), branch, branch)
+    branches = grower.shuffled([partial(branch, 0), partial(branch, 1)])
+    chosen: Node = grower.builder.cond(grower.tensor(Type(i1)), *branches)
     return chosen
 
 

@@ -71,7 +71,8 @@ def product_then_sum(grower: Grower, x: Node) -> Node | None:
     if grower.chance(0.3):
         wider = [each for each in FORMATS.values() if each.holds(x.format)]
         return (x * factor).astype(grower.pick(wider))
-    if grower.chance(0.4):
+    # Where it may be fused, this sum is its own rounding error, and any value of it is as good.
+    if grower.chance(0.4) and grower.recipe.math.isdisjoint({"contract", "excess"}):
         return x * factor + -x * factor
     return apply(grower.pick(("add", "sub")), *grower.shuffled([x * factor, grower.tensor(x.type)]))
 

@@ -96,7 +96,7 @@ def long_rows(grower: Grower, lengths: Shape) -> Node:
         x = accy.exp(x) if x.format.is_float and length < 5000 else x + 1
     op = grower.combiner(x.format)
     init = 5 if grower.chance(0.3) else identity(op, x.format)
-    reduced = grower.builder.reduce(x, op, init, (axis,))
+    reduced = grower.builder.reduce(sums.tamed(x, op, (axis,)), op, init, (axis,))
     if length < 5000 and grower.chance(0.3):
         return x - grower.spread(grower.keep(reduced), shape, range(x.rank)[1 - axis :][: rows > 1])
     return reduced

@@ -28,6 +28,9 @@ _EXTENTS = (0, *_SMALL, *_SMALL, *_AROUND_WIDTHS, 31, 32, 33, 48, 100)
 _FORMATS = (*FORMATS.values(), *[f32] * 12, i32, i32, f16, f16, bf16)
 _MOVING_FORMATS = (*FLOATS, *[f32] * 12, f64)
 _MATH = (*["strict"] * 24, *["fast"] * 6, *FREEDOMS, ",".join(FREEDOMS))
+# At the ends of the range these freedoms allow nearly anything. The ops suite takes them there.
+_LOOSE_AT_THE_ENDS = {"approx", "reciprocal"}
+_MILDER = {"edges": "one_special", "huge": "random"}
 
 _STEPS = mostly(
     elementwise.STEPS, (*lures.STEPS, *movement.STEPS, *sums.STEPS, *loops.STEPS, *calls.STEPS)
@@ -40,6 +43,10 @@ def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
     needs_floats = opening in RULES or bool({"jvp", "grad"} & {*transforms})
     first = draw(st.sampled_from(_MOVING_FORMATS if needs_floats else _FORMATS))
     freedoms = draw(st.sampled_from(_MATH)), draw(st.sampled_from(opening.freedoms))
+    granted = as_freedoms(",".join(freedoms))
+    kinds = draw(st.tuples(*map(st.sampled_from, opening.kinds)))
+    if granted & _LOOSE_AT_THE_ENDS:
+        kinds = tuple(_MILDER.get(kind, kind) for kind in kinds)
     # Each transform multiplies the ops, or the elements.
     most_steps = math.ceil(opening.most_steps / (1 + len(transforms)))
     return Recipe(
@@ -49,10 +56,10 @@ def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
         most_elements=draw(st.sampled_from((40, 200) if transforms else (300, 600, 2_200, 4_400))),
         size=draw(st.sampled_from(range(most_steps // 3, most_steps + 1))),
         steps=draw(_STEPS),
-        math=as_freedoms(",".join(freedoms)),
+        math=granted,
         transforms=transforms,
         fixed_share=opening.fixed_share,
-        kinds=draw(st.tuples(*map(st.sampled_from, opening.kinds))),
+        kinds=kinds,
         seed=draw(seeds),
     )
 

@@ -14,6 +14,7 @@ from properties.programs.grower import Grower, Step
 
 _MOST_PRODUCTS_PER_ELEMENT = 32
 _MOST_NARROW_TERMS = 16
+_MOST_FREE_FACTORS = 17
 
 
 def _accumulator(grower: Grower, x: Node) -> Format | None:
@@ -25,8 +26,17 @@ def _accumulator(grower: Grower, x: Node) -> Format | None:
     return f64 if x.format.is_float else i64
 
 
+def tamed(x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
+    """Factors near ±1 for a long product. Of others, some order overflows and some underflows."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if op != "mul" or not x.format.is_float or count <= _MOST_FREE_FACTORS:
+        return x
+    return accy.copysign(1 + x * (1 / count), x)
+
+
 def _reduced(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
     init = grower.tensor(Type(x.format)) if grower.chance(0.2) else identity(op, x.format)
+    x = tamed(x, op, axes)
     return grower.builder.reduce(x, op, init, axes, accumulate=_accumulator(grower, x))
 
 
@@ -38,7 +48,7 @@ def _some_axes(grower: Grower, x: Node) -> tuple[int, ...]:
 
 def across(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
     """A reduction of `x`, repeated to the shape of `x`."""
-    reduced = grower.builder.reduce(x, op, identity(op, x.format), axes)
+    reduced = grower.builder.reduce(tamed(x, op, axes), op, identity(op, x.format), axes)
     return grower.spread(reduced, x.shape, other_axes(x.rank, axes))
 
 
