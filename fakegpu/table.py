@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from accy.backends import Code
 from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target, f32
-from accy.ir.verifier import static_shared_bytes
 from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
 from fakegpu.references import LIBRARY, Reference
 
@@ -92,18 +91,9 @@ class TableDevice(Device):
             return super().load(kernel, entry=entry)
         reference = self._find(kernel.name)
         _check_fits(kernel, reference)
-        ops = list(kernel.body.walk())
+        ops = kernel.body.walk()
         declared = {op.attrs["name"]: op.attrs["value"].array for op in ops if op.name == "global"}
-        return Module(
-            self,
-            kernel.name,
-            tuple(map(Param, kernel.param_names, (var.type for var in kernel.body.params))),
-            reference,
-            self._storage(kernel.name, declared),
-            kernel.grid,
-            kernel.block,
-            static_shared_bytes(ops),
-        )
+        return self._module(kernel, reference, self._storage(kernel.name, declared))
 
     def _find(self, name: str) -> Reference:
         if name not in self._references:

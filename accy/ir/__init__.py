@@ -1,6 +1,6 @@
 """Formats, targets and freedoms, and the one SSA form that graphs and kernels share."""
 
-from accy.ir import control_ops, graph_ops, kernel_ops, limits
+from accy.ir import control_ops, graph_ops, kernel_ops, limits, tile_ops
 from accy.ir.custom import find_custom_call, register_custom_call
 from accy.ir.errors import AccyError, Source, require
 from accy.ir.formats import (
@@ -30,7 +30,7 @@ from accy.ir.formats import (
     u64,
 )
 from accy.ir.freedoms import APPROX_BOUNDS, FREEDOMS, Freedoms, Math, as_freedoms
-from accy.ir.functions import Dim3, Function, Kernel, Port, Program
+from accy.ir.functions import Dim3, Function, Kernel, Port, Program, TileRecord
 from accy.ir.graph_ops import COMBINERS, other_axes
 from accy.ir.nodes import Dialect, Op, Region, Var
 from accy.ir.parser import load, parse
@@ -77,6 +77,7 @@ __all__ = [
     "Shape",
     "Source",
     "Target",
+    "TileRecord",
     "Tree",
     "Type",
     "Var",
@@ -107,6 +108,7 @@ __all__ = [
     "parse",
     "register_custom_call",
     "require",
+    "tile_ops",
     "u8",
     "u16",
     "u32",

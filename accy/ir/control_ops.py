@@ -32,7 +32,7 @@ def _yielded(vars: Sequence[Var]) -> list[Type]:
     return types
 
 
-@define("if", "graph", "kernel", pure=False, regions=2)
+@define("if", "graph", "kernel", "tile", pure=False, regions=2)
 def _if(predicate: Type, *operands: Type, regions: Sequence[Region]) -> Types:
     """Runs one of two regions on `operands`."""
     require(predicate == _FLAG, "bad_type", f"the predicate is {predicate}, not a scalar i1")
@@ -42,7 +42,7 @@ def _if(predicate: Type, *operands: Type, regions: Sequence[Region]) -> Types:
     return tuple(results)
 
 
-@define("while", "graph", "kernel", pure=False, regions=2)
+@define("while", "graph", "kernel", "tile", pure=False, regions=2)
 def _while(*carries: Type, regions: Sequence[Region]) -> Types:
     """Runs the second region for as long as the first yields true."""
     _signature("test", regions[0], carries, [_FLAG])
@@ -50,7 +50,7 @@ def _while(*carries: Type, regions: Sequence[Region]) -> Types:
     return carries
 
 
-@define("for", "kernel", pure=False, regions=1)
+@define("for", "kernel", "tile", pure=False, regions=1)
 def _for(lower: Type, upper: Type, step: Type, *carries: Type, regions: Sequence[Region]) -> Types:
     """Makes max(0, ceil((upper - lower) / step)) trips, or none if the step is not positive."""
     same_type(lower, upper, step)

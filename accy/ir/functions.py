@@ -1,4 +1,4 @@
-"""Whole functions: a `Program` on tensors, and a `Kernel` on buffers."""
+"""Whole functions: a `Program` on tensors, and a `Kernel` or a `TileRecord` on buffers."""
 
 from __future__ import annotations
 
@@ -131,3 +131,16 @@ class Kernel(Function):
 
     def _identity(self) -> dict[str, Any]:
         return {**self.header(), "params": ()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TileRecord(Kernel):
+    """The work of one block, on tiles. How many threads do it is up to what lowers it."""
+
+    dialect = "tile"
+
+    @cached_property
+    def measured(self) -> tuple[int, ...]:
+        """The positions of the parameters whose lengths it asks for."""
+        asked = {op.operands[0] for op in self.body.walk() if op.name == "length"}
+        return tuple(position for position, var in enumerate(self.body.params) if var in asked)

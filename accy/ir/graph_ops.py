@@ -64,7 +64,7 @@ def _combines(op: str, x: Type) -> None:
     require(x.format in SCALAR_OPS[op].formats, "bad_format", f"{op} does not take {x.format}")
 
 
-@define("iota", "graph")
+@define("iota", "graph", "tile")
 def _iota(*, type: Type, axis: int) -> Type:
     """Each element's position along `axis`, converted as from an i64."""
     _extents(type.shape, [axis])
@@ -76,7 +76,7 @@ def _stop_gradient(x: Type) -> Type:
     return x
 
 
-@define("broadcast", "graph")
+@define("broadcast", "graph", "tile")
 def _broadcast(x: Type, *, shape: Shape, axes: Axes = ()) -> Type:
     """Axis `i` of `x` becomes axis `axes[i]` of the result; the others repeat it."""
     fits = _extents(shape, axes) == x.shape
@@ -84,14 +84,14 @@ def _broadcast(x: Type, *, shape: Shape, axes: Axes = ()) -> Type:
     return Type(x.format, shape)
 
 
-@define("reshape", "graph")
+@define("reshape", "graph", "tile")
 def _reshape(x: Type, *, shape: Shape) -> Type:
     result = Type(x.format, shape)
     require(result.size == x.size, "shape_mismatch", f"{x} and {result} differ in size")
     return result
 
 
-@define("transpose", "graph")
+@define("transpose", "graph", "tile")
 def _transpose(x: Type, *, order: Axes) -> Type:
     """Axis `i` of the result is axis `order[i]` of `x`."""
     _one_each(x, order)
@@ -118,7 +118,7 @@ def _pad(x: Type, fill: Type, *, low: Axes, high: Axes, interior: Axes) -> Type:
     return Type(x.format, tuple(a + n + max(n - 1, 0) * gap + b for n, a, b, gap in parts))
 
 
-@define("concatenate", "graph")
+@define("concatenate", "graph", "tile")
 def _concatenate(first: Type, *rest: Type, axis: int) -> Type:
     parts = (first, *rest)
     same_type(*(Type(part.format, _without(part.shape, [axis])) for part in parts))
@@ -156,7 +156,7 @@ def _scatter(
     return x
 
 
-@define("reduce", "graph")
+@define("reduce", "graph", "tile")
 def _reduce(x: Type, init: Type, *, op: Combiner, axes: Axes) -> Type:
     """Combines `init`, once, with the elements along `axes`, in any order.
 

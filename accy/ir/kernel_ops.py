@@ -37,7 +37,7 @@ def _id(*, axis: Axis) -> Type:
 
 
 for _name in ID_OPS:
-    define(_name, "kernel")(_id)
+    define(_name, "kernel", *(("tile",) if _name in ("block_id", "grid_size") else ()))(_id)
 
 
 def _declared(type: BufferType, align: int) -> BufferType:
@@ -47,7 +47,7 @@ def _declared(type: BufferType, align: int) -> BufferType:
     return type
 
 
-@define("shared", "kernel", pure=False)
+@define("shared", "kernel", "tile", pure=False)
 def _shared(*, format: Format, size: int, name: str, align: int = 16) -> BufferType:
     """Uninitialised memory of the block: one allocation, however often the op runs."""
     return _declared(BufferType(format, size, "shared"), align)
@@ -67,7 +67,7 @@ def _scratch(*, format: Format, size: int, name: str, align: int = 16) -> Buffer
     return _declared(BufferType(format, size, "scratch"), align)
 
 
-@define("global", "kernel", pure=False)
+@define("global", "kernel", "tile", pure=False)
 def _global(*, name: str, value: Constant, align: int = 16) -> BufferType:
     """Memory of the loaded module, which lasts from launch to launch."""
     nbytes = value.type.format.nbytes
@@ -196,13 +196,13 @@ def _fence(*, scope: Scope) -> Types:
     return ()
 
 
-@define("assert", "kernel", pure=False)
+@define("assert", "kernel", "tile", pure=False)
 def _assert(condition: Type, *, message: str) -> Types:
     _expect("the condition", condition, _FLAG)
     return ()
 
 
-@define("print", "kernel", pure=False)
+@define("print", "kernel", "tile", pure=False)
 def _print(*values: Type, pieces: tuple[str, ...]) -> Types:
     """Prints a line: `pieces` with the values between them, floats as by %.9g or %.17g."""
     require(len(pieces) == len(values) + 1, "bad_arity", "it needs one {} for each value")
@@ -289,3 +289,13 @@ def _estimate(*operands: Type, function: Estimate, flush: bool = False) -> Type:
     require(len(operands) == 1 + (function == "div"), "bad_arity", "wrong number of operands")
     require(operands[0].format is f32, "bad_format", "it takes f32")
     return same_type(*operands)
+
+
+@define("fma_pairs", "kernel")
+def _fma_pairs(a: Type, b: Type, c: Type) -> Type:
+    """Each lane of `a` and `b` holds two bf16. Adds to `c` the product of their high halves, and
+    then that of their low halves, as by `fma`. It promises that no operand or sum is subnormal.
+    """
+    _expect("the pairs", same_type(a, b), Type(u32, c.shape))
+    _expect("the sum", c, Type(f32, c.shape))
+    return c

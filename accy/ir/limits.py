@@ -8,6 +8,7 @@ OPS = 200_000
 NESTING = 32
 RANK = 16
 VECTOR_LANES = 64
+TILE_ELEMENTS = 16_384
 
 
 def check(what: str, count: int, limit: int) -> None:

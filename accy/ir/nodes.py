@@ -1,4 +1,4 @@
-"""The SSA structure that graphs and kernels share. Nothing here changes once it is built."""
+"""The SSA structure that graphs, kernels and tile kernels share. It never changes once built."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from accy.ir.errors import Source
 from accy.ir.formats import Format
 from accy.ir.types import BufferType, Shape, Type
 
-Dialect: TypeAlias = Literal["graph", "kernel"]
+Dialect: TypeAlias = Literal["graph", "kernel", "tile"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -65,7 +65,7 @@ class Op:
 class Region:
     """Ops in order, with the values that they receive and yield.
 
-    A kernel's regions see the values around them. A graph's see only their own parameters.
+    A graph's regions see only their own parameters. Others see the values around them too.
     """
 
     params: tuple[Var, ...]

@@ -15,7 +15,7 @@ from accy.ir import limits
 from accy.ir.errors import AccyError, Source, require
 from accy.ir.formats import Format, as_format
 from accy.ir.freedoms import as_freedoms
-from accy.ir.functions import Dim3, Kernel, Port, Program
+from accy.ir.functions import Dim3, Kernel, Port, Program, TileRecord
 from accy.ir.nodes import Dialect, Op, Region, Var
 from accy.ir.printer import FORMAT_VERSION
 from accy.ir.table import conforms, infer
@@ -36,6 +36,9 @@ _TOKEN = re.compile(
 )
 _WORDS = {"True": True, "False": False, "None": None}
 
+# What makes a function of a dialect ready to run. The tile language adds its lowering.
+FINISHERS: dict[Dialect, Callable[[Any], Kernel]] = {}
+
 
 class _Token(NamedTuple):
     kind: str
@@ -54,9 +57,9 @@ def parse(text: str, *, file: str = "<text>") -> Program | Kernel:
         raise AccyError("syntax", f"bad literal: {error}", Source(file, parser.line)) from None
     try:
         verify(function)
+        return FINISHERS[function.dialect](function) if function.dialect in FINISHERS else function
     except AccyError as error:
         raise AccyError(error.kind, f"{file}: {error}") from None
-    return function
 
 
 def load(path: str | os.PathLike[str]) -> Program | Kernel:
@@ -127,7 +130,8 @@ class _Parser:
             raise AccyError(
                 "bad_version", f"this is format {version}, and accy reads format {FORMAT_VERSION}"
             )
-        self.dialect = "kernel" if self.next.text == "kernel" else "graph"
+        if self.next.text in get_args(Dialect):
+            self.dialect = cast(Dialect, self.next.text)
         self.take("word", self.dialect)
         header: dict[str, Any] = {}
         while self.next.text != "region":
@@ -268,9 +272,9 @@ def _assemble(dialect: Dialect, header: dict[str, Any], body: Region) -> Program
 
     common = field("name", str), body, as_freedoms(field("math", tuple[str, ...]))
     function: Program | Kernel
-    if dialect == "kernel":
-        names = field("params", tuple[str, ...])
-        function = Kernel(*common, names, extents("grid"), extents("block"))
+    if dialect != "graph":
+        names, kind = field("params", tuple[str, ...]), TileRecord if dialect == "tile" else Kernel
+        function = kind(*common, names, extents("grid"), extents("block"))
     else:
         trees = Tree.of(field("arguments", None)), Tree.of(field("results", None))
         inputs, outputs = ports("inputs", body.params), ports("outputs", body.yields)

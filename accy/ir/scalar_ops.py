@@ -1,4 +1,4 @@
-"""Scalar ops. Each is declared once, and applies lane by lane to scalars, vectors and tensors."""
+"""Scalar ops. Each is declared once, and applies lane by lane to values of any shape."""
 
 from __future__ import annotations
 
@@ -113,10 +113,10 @@ def _rule(row: ScalarOp) -> Callable[..., Type]:
 
 
 for _row in SCALAR_OPS.values():
-    define(_row.name, *(("kernel",) if _row.kernel_only else ("graph", "kernel")))(_rule(_row))
+    define(_row.name, *(() if _row.kernel_only else ("graph",)), "kernel", "tile")(_rule(_row))
 
 
-@define("constant", "graph", "kernel")
+@define("constant", "graph", "kernel", "tile")
 def _constant(*, value: Constant) -> Type:
     format, count = value.type.format, value.type.size
     if len(value.data) not in (format.nbytes, count * format.nbytes):
@@ -126,7 +126,7 @@ def _constant(*, value: Constant) -> Type:
     return value.type
 
 
-@define("convert", "graph", "kernel")
+@define("convert", "graph", "kernel", "tile")
 def _convert(
     x: Type, *, to: Format, rounding: Rounding = "nearest_even", saturate: bool = False
 ) -> Type:
@@ -135,14 +135,14 @@ def _convert(
     return Type(to, x.shape)
 
 
-@define("bitcast", "graph", "kernel")
+@define("bitcast", "graph", "kernel", "tile")
 def _bitcast(x: Type, *, to: Format) -> Type:
     if to.bits != x.format.bits:
         raise AccyError("bad_format", f"{x.format} has {x.format.bits} bits and {to} has {to.bits}")
     return Type(to, x.shape)
 
 
-@define("select", "graph", "kernel")
+@define("select", "graph", "kernel", "tile")
 def _select(predicate: Type, if_true: Type, if_false: Type) -> Type:
     if predicate.format is not i1:
         raise AccyError(

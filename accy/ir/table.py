@@ -105,7 +105,9 @@ def _infer(
 ) -> tuple[Types, Attrs]:
     row = OPS.get(name)
     if row is None or dialect not in row.dialects:
-        raise AccyError("unknown_op", f"a {dialect} has no op {name!r}")
+        raise AccyError(
+            "unknown_op", f"a {dialect}{' kernel' * (dialect == 'tile')} has no op {name!r}"
+        )
     try:
         _check_operands(row, operands, regions)
         complete = _complete(row, attrs)
@@ -121,7 +123,7 @@ def _infer(
 def check_type(type: Type | BufferType, dialect: Dialect) -> None:
     """Refuse a type that no value of `dialect` can have."""
     if isinstance(type, BufferType):
-        if dialect != "kernel":
+        if dialect == "graph":
             raise AccyError("bad_type", "only a kernel has buffers")
         if type.size is not None and type.size < 0:
             raise AccyError("bad_shape", f"{type} has a negative size")
@@ -133,6 +135,12 @@ def check_type(type: Type | BufferType, dialect: Dialect) -> None:
             if type.rank > 1 or type.size == 0:
                 raise AccyError("bad_type", f"{type} is neither a scalar nor a vector")
             limits.check("vector lanes", type.size, limits.VECTOR_LANES)
+        elif dialect == "tile":
+            if type.size.bit_count() != 1:
+                raise AccyError(
+                    "bad_shape", f"{type} has an extent that is no power of two. Round up and mask."
+                )
+            limits.check("elements in a tile", type.size, limits.TILE_ELEMENTS)
 
 
 def _check_operands(

@@ -37,6 +37,10 @@ class CpuTarget:
     tensor_core: TensorCore = H100
     max_shared_bytes: int = 227 * 1024
 
+    @property
+    def has_fma_pairs(self) -> bool:
+        return "+avx512bf16" in self.features
+
 
 @dataclass(frozen=True)
 class GpuTarget:
@@ -69,6 +73,7 @@ _KNOWN: tuple[Target, ...] = (
     GpuTarget(90, "8.1", H100, 227 * 1024),
     CpuTarget("avx2", "x86_64-unknown-linux-gnu", "x86-64-v3", "", 32, 16),
     CpuTarget("avx512", "x86_64-unknown-linux-gnu", "x86-64-v4", "", 64, 32),
+    CpuTarget("avx512bf16", "x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512bf16", 64, 32),
     CpuTarget("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32),
 )
 TARGETS = {target.name: target for target in _KNOWN}

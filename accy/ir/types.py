@@ -16,7 +16,7 @@ Space: TypeAlias = Literal["global", "shared", "scratch"]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Type:
-    """A scalar, a kernel's vector, or a graph's tensor."""
+    """A scalar, a kernel's vector, a tile, or a graph's tensor."""
 
     format: Format
     shape: Shape = ()

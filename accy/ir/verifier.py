@@ -86,7 +86,7 @@ def _region(region: Region, dialect: Dialect, visible: set[Var], seen: set[Var])
         try:
             _in_scope(op.name, op.operands, visible)
             for inner in op.regions:
-                _region(inner, dialect, visible if dialect == "kernel" else set(), seen)
+                _region(inner, dialect, set() if dialect == "graph" else visible, seen)
             _results(op, dialect)
             define(op.results)
         except AccyError as error:

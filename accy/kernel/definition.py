@@ -39,7 +39,7 @@ def define(
 
     @step
     def seal(function: Callable[..., object]) -> Kernel:
-        names = _parameter_names(function, params)
+        names = parameter_names(function, params)
         with Trace("kernel") as trace:
             returned = function(*(argument(trace, type) for type in params))
         if returned is not None:
@@ -69,12 +69,13 @@ def argument(trace: Trace, type: BufferType | Type) -> Buffer | Value:
     return Buffer(trace, var) if isinstance(type, BufferType) else Value(trace, var)
 
 
-def _parameter_names(function: Callable[..., object], params: Sequence[object]) -> tuple[str, ...]:
+def parameter_names(function: Callable[..., object], params: Sequence[object]) -> tuple[str, ...]:
+    """What `function` calls each of `params`."""
     try:
         bound = inspect.signature(function).bind(*params)
     except TypeError as error:
         raise AccyError(
-            "bad_arity", f"k.define lists {len(params)} parameters, which do not fit: {error}"
+            "bad_arity", f"define lists {len(params)} parameters, which do not fit: {error}"
         ) from None
     names = []
     for name, value in bound.arguments.items():

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import numbers
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -26,9 +28,14 @@ from accy.ir import (
 )
 from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
+from accy.ir.tile_ops import LENGTH_OF
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
 from accy.tensor.dlpack import GpuArray
+from accy.tile import is_tile
+
+# A module has one place for each argument's length, however many threads launch it.
+_MEASURING = threading.Lock()
 
 
 @dataclass(eq=False)
@@ -57,7 +64,10 @@ class Param:
 
 @dataclass(frozen=True, eq=False)
 class Module:
-    """A loaded kernel. `loaded` is the device's own business."""
+    """A loaded kernel. `loaded` is the device's own business.
+
+    `lengths` holds, by position, where a launch must put an argument's number of elements.
+    """
 
     device: Device = field(repr=False)
     name: str
@@ -68,6 +78,8 @@ class Module:
     block: Dim3 | None = None
     static_shared_bytes: int = 0
     foreign: PtxKernel | None = field(default=None, repr=False)
+    lengths: Mapping[int, Buffer] = field(default_factory=dict, repr=False)
+    is_tile: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,7 @@ class Device(ABC):
     name: str
     target: Target
     backend: ClassVar[Backend]
+    _failed_assertion: AccyError | None = None
 
     def __repr__(self) -> str:
         return f"<accy device {self.name} for {self.target.name}>"
@@ -111,6 +124,7 @@ class Device(ABC):
     def download(self, buffer: Buffer) -> Array:
         """A fresh flat array with the contents, after all earlier launches."""
         self._check(buffer)
+        self._raise_failed_assertion()
         return self._download(buffer)
 
     def wrap(self, array: Array) -> Buffer:
@@ -167,10 +181,23 @@ class Device(ABC):
         if code.language != self.backend.language:
             raise AccyError("unsupported", f"{self.name} does not run {code.language} code")
         loaded, globals = self._load(code)
-        kernel = code.kernel
+        return replace(self._module(code.kernel, loaded, globals), is_tile=is_tile(kernel))
+
+    def _module(self, kernel: Kernel, loaded: Any, globals: Mapping[str, Buffer]) -> Module:
         params = tuple(map(Param, kernel.param_names, (var.type for var in kernel.body.params)))
-        shared = static_shared_bytes(kernel.body.walk())
-        return Module(self, kernel.name, params, loaded, globals, kernel.grid, kernel.block, shared)
+        symbols = {i: LENGTH_OF + param.name for i, param in enumerate(params)}
+        return Module(
+            self,
+            kernel.name,
+            params,
+            loaded,
+            globals,
+            kernel.grid,
+            kernel.block,
+            static_shared_bytes(kernel.body.walk()),
+            lengths={i: globals[name] for i, name in symbols.items() if name in globals},
+            is_tile=is_tile(kernel),
+        )
 
     def launch(
         self,
@@ -182,7 +209,16 @@ class Device(ABC):
         shared_bytes: int = 0,
     ) -> None:
         """Start a kernel on buffers and numbers. A fault may surface only at `synchronize`."""
-        self._launch(self.prepare(module, grid, block, args, shared_bytes))
+        dispatch = self.prepare(module, grid, block, args, shared_bytes)
+        try:
+            with _MEASURING if module.lengths else nullcontext():
+                for position, place in module.lengths.items():
+                    self._upload(place, np.array([args[position].count], np.int64))
+                self._launch(dispatch)
+        except AccyError as error:
+            if not (module.is_tile and error.kind == "assertion"):
+                raise
+            self._failed_assertion = self._failed_assertion or error
 
     def prepare(
         self,
@@ -202,6 +238,8 @@ class Device(ABC):
             raise AccyError(
                 "bad_launch", f"{module.name} has no default {missing}; pass {missing}="
             )
+        if module.is_tile and as_block(block) != module.block:
+            raise AccyError("bad_launch", f"{module.name} is a tile kernel; leave block= out")
         own_bytes = module.foreign.shared_bytes if module.foreign else 0
         room = self.target.max_shared_bytes - module.static_shared_bytes - own_bytes
         if not isinstance(shared_bytes, numbers.Integral) or not 0 <= shared_bytes <= room:
@@ -216,14 +254,22 @@ class Device(ABC):
         shared_bytes = own_bytes + int(shared_bytes)
         return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), shared_bytes)
 
-    def synchronize(self) -> None:  # noqa: B027
+    def synchronize(self) -> None:
         """Wait for all launches, and raise the fault of one that failed."""
+        self._raise_failed_assertion()
+
+    def _raise_failed_assertion(self) -> None:
+        """A tile kernel's assert surfaces as late as on a GPU, on every device."""
+        error, self._failed_assertion = self._failed_assertion, None
+        if error is not None:
+            raise error
 
     def module_global(self, module: Module, name: str) -> Buffer:
         """A buffer over the module's own storage for a global."""
         self._check(module, Module)
-        if name not in module.globals:
-            known = ", ".join(map(repr, module.globals)) or "none"
+        names = [key for key, each in module.globals.items() if each not in module.lengths.values()]
+        if name not in names:
+            known = ", ".join(map(repr, names)) or "none"
             raise AccyError(
                 "no_module_symbol", f"{module.name} has no global {name!r}; it has {known}"
             )

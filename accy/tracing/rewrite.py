@@ -82,7 +82,7 @@ def prune(function: F) -> F:
         needed.update(region.yields)
         kept = []
         for op in reversed(region.ops):
-            has_effect = function.dialect == "kernel" and not OPS[op.name].pure
+            has_effect = function.dialect != "graph" and not OPS[op.name].pure
             if has_effect or not needed.isdisjoint(op.results):
                 needed.update(op.operands)
                 kept.append(replace(op, regions=tuple(map(live, op.regions))) if op.regions else op)
@@ -99,7 +99,7 @@ def share(function: F) -> F:
         if op.regions or not OPS[op.name].pure:
             return None
         key = op.name, op.operands, op.attrs
-        for scope in trace.scopes if function.dialect == "kernel" else trace.scopes[-1:]:
+        for scope in trace.scopes[-1:] if function.dialect == "graph" else trace.scopes:
             if key in known.get(scope, ()):
                 return known[scope][key]
         results = known.setdefault(trace.scopes[-1], {})[key] = copy_op(trace, op)

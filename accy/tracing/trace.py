@@ -19,6 +19,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+_DEFINERS = {"graph": "accy.trace or accy.jit", "kernel": "k.define", "tile": "t.define"}
+_TILE_AS_KERNEL = "tile", "kernel"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The library's kernels are written as a user's are, and reports should name their lines.
 _LIBRARY = os.path.join(_PACKAGE, "kernel", "library")
@@ -193,9 +195,10 @@ def active_trace() -> Trace | None:
 
 
 def current_trace(dialect: Dialect) -> Trace:
+    """The active trace. A tile kernel counts as a kernel, whose branches and loops it shares."""
     trace = _ACTIVE.get()
-    if trace is None or trace.dialect != dialect:
-        inside = "k.define" if dialect == "kernel" else "accy.trace or accy.jit"
+    if trace is None or (trace.dialect != dialect and (trace.dialect, dialect) != _TILE_AS_KERNEL):
+        inside = _DEFINERS[dialect]
         raise AccyError("no_trace", f"this works only in a function given to {inside}")
     return trace
 

@@ -10,6 +10,7 @@ from accy.backends.cpu import toolchain
 from accy.ir import AccyError, CpuTarget, GpuTarget, Kernel, Program, Target, as_target
 from accy.passes.lowering import lower
 from accy.passes.plan import Plan
+from accy.tile import is_tile
 from oracle.sources import select
 from properties import Launch
 
@@ -26,6 +27,11 @@ def text(path: str, stage: str, math: str | None, target_name: str | None) -> st
             raise AccyError("bad_usage", f"{path} has only kernels. Try --stage kernel.")
         shown = programs if stage == "graph" else [_plan(each, target) for each in programs]
         return "\n".join(map(str, shown))
+    if stage == "tile":
+        tiles = [each for each in functions if is_tile(each)]
+        if not tiles:
+            raise AccyError("bad_usage", f"{path} has no tile kernel. Try --stage kernel.")
+        return "\n".join(each.text() for each in tiles)
     if stage == "kernel":
         return "\n".join(str(kernel) for each in functions for kernel in _kernels(each, target))
     backend = ptx.BACKEND if stage == "ptx" else cpu.BACKEND
@@ -66,5 +72,5 @@ def _plan(program: Program, target: Target) -> Plan:
 
 def _kernels(function: Program | Kernel, target: Target) -> Sequence[Kernel]:
     if isinstance(function, Kernel):
-        return [function]
+        return [function.lowered if is_tile(function) else function]
     return [launch.kernel for launch in _plan(function, target).launches]

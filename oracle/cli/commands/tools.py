@@ -12,6 +12,7 @@ from oracle.cli.options import JobsOption, MathOption, SeedOption, TargetOption,
 class Stage(StrEnum):
     GRAPH = "graph"
     PLAN = "plan"
+    TILE = "tile"
     KERNEL = "kernel"
     LLVM = "llvm"
     ASM = "asm"
@@ -48,13 +49,13 @@ def sweep(
     freedoms: MathOption = None,
     seed: SeedOption = 0,
     jobs: JobsOption = None,
+    target: TargetOption = None,
 ) -> None:
     """Measure the error of one op over all or many inputs."""
     from oracle.cli.sweep import run
 
-    raise typer.Exit(
-        run(op, dtype, on, cases, rounding, freedoms or "strict", seed, jobs or cores())
-    )
+    math, workers = freedoms or "strict", jobs or cores()
+    raise typer.Exit(run(op, dtype, on, cases, rounding, math, seed, workers, target=target))
 
 
 def doctor() -> None:
