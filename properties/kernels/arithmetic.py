@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import accy
 from accy import kernel as k
-from accy.ir import FORMATS, ROUNDINGS, SCALAR_OPS, Type
+from accy.ir import FORMATS, ROUNDINGS, SCALAR_OPS, Format, Shape, Type
 from accy.ir.kernel_ops import ID_OPS
 from accy.kernel.values import emit
+from properties.choices import T
 from properties.kernels.writer import Statement, Writer, without_nan
 
 
-def scalar_op(writer: Writer) -> None:
+class Supply(Protocol):
+    """What the statements that serve thread kernels and tile kernels alike ask of a writer."""
+
+    def chance(self, probability: float) -> bool: ...
+    def pick(self, options: Sequence[T]) -> T: ...
+    def weighted(self, options: Sequence[T], weights: Sequence[float]) -> T: ...
+    def format(self) -> Format: ...
+    def type(self) -> Type: ...
+    def value(self, type: Type) -> k.Value: ...
+    def flag(self, shape: Shape) -> k.Value: ...
+    def keep(self, *made: Any) -> None: ...
+
+
+def scalar_op(writer: Supply) -> None:
     type = writer.type()
     rows = [row for row in SCALAR_OPS.values() if type.format in row.formats]
     # An elementary function expands to hundreds of ops, and the ops suite has covered it.
-    weights = [0.1 / type.size if row.elementary else 4 if row.rounds else 1 for row in rows]
+    rarely = 0.1 / min(type.size, 16)
+    weights = [rarely if row.elementary else 4 if row.rounds else 1 for row in rows]
     row = writer.weighted(rows, weights)
     operands = [writer.value(type) for _ in range(row.arity)]
     if row.name == "copysign":
         operands[1] = without_nan(operands[1])
     is_directed = row.rounds and type.format.is_float and writer.chance(0.15)
     options = {"rounding": writer.pick(ROUNDINGS)} if is_directed else {}
-    writer.keep(emit(row.name, *operands, **options))
+    writer.keep(operands[0].emit(row.name, *operands, **options))
 
 
-def convert(writer: Writer) -> None:
+def convert(writer: Supply) -> None:
     to = writer.format()
     options: dict[str, Any] = {}
     if to.is_float and writer.chance(0.3):
@@ -34,13 +50,13 @@ def convert(writer: Writer) -> None:
     writer.keep(writer.value(writer.type()).astype(to, **options))
 
 
-def bitcast(writer: Writer) -> None:
+def bitcast(writer: Supply) -> None:
     value = without_nan(writer.value(writer.type()))
     alike = [format for format in FORMATS.values() if format.bits == value.format.bits]
     writer.keep(value.bitcast(writer.pick(alike)))
 
 
-def select(writer: Writer) -> None:
+def select(writer: Supply) -> None:
     type = writer.type()
     flag = writer.flag(writer.pick((type.shape, ())))
     writer.keep(accy.select(flag, writer.value(type), writer.value(type)))

@@ -11,17 +11,18 @@ from hypothesis import strategies as st
 from numpy.random import Generator
 
 from accy import kernel as k
-from accy.ir import FORMATS, Array, Format, Type, f32, i32, u32
+from accy.ir import Array, Format, Type, u32
 from properties import values
 from properties.cases import Case, InputSet
 from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
-from properties.kernels import arithmetic, control, memory, teams
-from properties.kernels.writer import Recipe, Tally, Team, Window, Writer
+from properties.kernels import arithmetic, control, memory, teams, tiles
+from properties.kernels.writer import FORMAT_SETS, Recipe, Tally, Team, Window, Writer
 from properties.launches import Launch
 
 BATCHES = 24
 _BATCH_SIZE = 8
+_TILES_IN_A_BATCH = 2
 _TALLY_SIZE = 5
 
 _BLOCKS = (
@@ -29,14 +30,13 @@ _BLOCKS = (
     *((8, 4, 1), (5, 7, 1), (16, 3, 1), (1, 33, 1), (4, 4, 4), (3, 5, 3), (2, 1, 20), (7, 3, 5)),
 )
 _GRIDS = ((1, 1, 1), (2, 1, 1), (3, 1, 1), (5, 1, 1), (2, 2, 1), (1, 3, 1), (1, 1, 2), (2, 1, 3))
-_FORMATS = (*FORMATS.values(), f32, f32, i32)
 
 
 _recipes = st.builds(
     Recipe,
     grid=st.sampled_from(_GRIDS),
     block=st.sampled_from(_BLOCKS),
-    formats=st.tuples(*[st.sampled_from(_FORMATS)] * 3).map(lambda f: tuple(dict.fromkeys(f))),
+    formats=FORMAT_SETS,
     lanes=st.sampled_from((0, 0, 0, 1, 2, 2, 3, 4, 4, 5, 8, 16)),
     size=st.sampled_from(range(4, 19)),
     statements=mostly(
@@ -102,8 +102,9 @@ def _fill(rng: Generator, format: Format, count: int) -> Array:
     return np.where(rng.random(count) < 0.75, moderate, values.mixed(rng, format, count))
 
 
-def _case(recipe: Recipe) -> Case:
-    launch, rng = _launch(recipe), np.random.default_rng(recipe.seed)
+def _case(recipe: Recipe | tiles.TileRecipe) -> Case:
+    launch = _launch(recipe) if isinstance(recipe, Recipe) else tiles.launch(recipe)
+    rng = np.random.default_rng(recipe.seed)
     arrays = (_fill(rng, p.format, math.prod(p.shape)).reshape(p.shape) for p in launch.inputs)
     return Case(launch.name, launch, (InputSet("mixed", tuple(arrays)),))
 
@@ -112,4 +113,10 @@ kernel_cases = _recipes.map(_case)
 
 
 def cases(seed: int, batch: int) -> Iterator[Case]:
-    return map(_case, generate(_recipes, _BATCH_SIZE, "kernels", seed, batch))
+    yield from map(_case, generate(_recipes, _BATCH_SIZE, "kernels", seed, batch))
+    yield from tile_cases(seed, batch)
+
+
+def tile_cases(seed: int, batch: int) -> Iterator[Case]:
+    """The tile kernels that end a batch."""
+    return map(_case, generate(tiles.recipes, _TILES_IN_A_BATCH, "tiles", seed, batch))

@@ -11,16 +11,38 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import TypeVar
+
+from hypothesis import strategies as st
 
 import accy
 from accy import kernel as k
-from accy.ir import WARP, Array, Constant, Dim3, Format, Shape, Type, Var, i1, u32
+from accy.ir import (
+    FORMATS,
+    WARP,
+    Array,
+    Constant,
+    Dim3,
+    Format,
+    Shape,
+    Type,
+    Var,
+    f32,
+    i1,
+    i32,
+    u32,
+)
 from accy.ir.kernel_ops import AtomicKind
 from accy.kernel.values import emit, thread_rank
 from properties import values
 from properties.choices import Chooser
 
-_HASH_MULTIPLIER = 0x9E3779B1
+V = TypeVar("V", bound=k.Value)
+
+HASH_MULTIPLIER = 0x9E3779B1
+FORMAT_SETS = st.tuples(*[st.sampled_from((*FORMATS.values(), f32, f32, i32))] * 3).map(
+    lambda formats: tuple(dict.fromkeys(formats))
+)
 _MOST_DEPTH = 3
 
 
@@ -157,7 +179,7 @@ class Writer(Chooser):
             total = self._digests[self.global_rank]
             for words in map(word_of, unused):
                 for word in words if words.shape else [words]:
-                    total = total * _HASH_MULTIPLIER + word
+                    total = total * HASH_MULTIPLIER + word
             self._digests[self.global_rank] = total
 
     def keep(self, *made: k.Value) -> None:
@@ -212,7 +234,7 @@ class Writer(Chooser):
             seed = self.value(Type(u32)) + self.global_rank
         else:
             seed = self.recent([value for sharers, value in self.scope.agreed if sharers >= team])
-        return ((seed + self.between(0, 99)) * _HASH_MULTIPLIER >> 16) % limit
+        return ((seed + self.between(0, 99)) * HASH_MULTIPLIER >> 16) % limit
 
     def flag(self, shape: Shape = (), team: Team = Team.THREAD) -> k.Value:
         """A predicate that is seldom the same everywhere, but on which `team` agrees."""
@@ -238,12 +260,12 @@ class Writer(Chooser):
         return self.array(values.full_precision, Type(format, (size,)))
 
 
-def without_nan(value: k.Value) -> k.Value:
+def without_nan(value: V) -> V:
     """`value` with a number in place of a NaN, whose sign and payload are free."""
     return accy.select(accy.isnan(value), 7, value) if value.format.is_float else value
 
 
-def word_of(value: k.Value) -> k.Value:
+def word_of(value: V) -> V:
     """A u32 for each lane, which depends on all of its bits."""
     bits = without_nan(value).bitcast(value.format.unsigned) if value.format.is_float else value
     return (bits + (bits >> 32) * 3 if bits.format.bits == 64 else bits).astype(u32)
