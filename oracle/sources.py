@@ -9,7 +9,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -39,12 +39,14 @@ class Source:
         return f"{self.path}::{self.name}"
 
     def load(self) -> Definition:
-        return definitions(self.path)[self.name]
+        found = definitions(self.path)[self.name]
+        return found.program if isinstance(found, Imported) else found
 
     @property
     def imported(self) -> Imported | None:
         """With the recorded inputs and the checks, if it is from a StableHLO file."""
-        return _imports(self.path)[self.name] if _is_mlir(self.path) else None
+        found = definitions(self.path)[self.name]
+        return found if isinstance(found, Imported) else None
 
 
 def find(paths: Sequence[str]) -> tuple[list[Source], list[str]]:
@@ -103,15 +105,15 @@ def select(path: str) -> list[Source]:
 
 
 @functools.cache
-def definitions(path: Path) -> dict[str, Definition]:
+def definitions(path: Path) -> Mapping[str, Definition | Imported]:
     """The file's programs, launches and kernels by name. A script runs once in each process."""
     if not os.path.isfile(path):
         why = "it is not a file" if os.path.exists(path) else "there is no such file"
         raise AccyError("bad_file", f"cannot read {path}: {why}")
     if path.suffix.lower() not in _SUFFIXES:
-        raise AccyError("bad_file", f"{path} is not a .py, .accy or .mlir file")
+        raise AccyError("bad_file", f"{path} is neither a .py nor an .accy file, nor an .mlir one")
     if _is_mlir(path):
-        return {name: each.program for name, each in _imports(path).items()}
+        return _imports(path)
     if path.suffix.lower() == ".accy":
         function = load(path)
         return {function.name: function}
@@ -122,7 +124,6 @@ def _is_mlir(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
 
 
-@functools.cache
 def _imports(path: Path) -> dict[str, Imported]:
     try:
         limits.check(f"bytes in {path}", path.stat().st_size, CHARACTERS)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Collection, Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir.passmanager import PassManager
 
-from accy.interop.syntax import Block, Nested, Statement, unsupported
+from accy.interop.syntax import FORMULA, Block, Nested, Statement, unsupported
 from accy.ir import FORMATS, AccyError, Constant, Format, Source, Type, limits
 
 BRACKETS = 256
@@ -29,9 +31,17 @@ _RECORDS = (
     stablehlo.ScatterDimensionNumbers,
 )
 _ENUMS = (stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr)
+# CHLO defines these functions by formulas in StableHLO, which jaxlib can spell out.
+_FORMULAS = (
+    "acos acosh asin asinh atan atanh cosh erf erf_inv erfc is_inf is_neg_inf is_pos_inf "
+    "next_after sinh square"
+)
+FORMULAS = frozenset(f"chlo.{name}" for name in _FORMULAS.split())
 _TOKENS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|([(\[{<])|([)\]}>])')
 # What MLIR calls the text that it is given.
 _THE_TEXT = "-"
+
+stablehlo.register_stablehlo_passes()
 
 
 def parse(text: str, file: str) -> ir.Module:
@@ -49,7 +59,8 @@ def parse(text: str, file: str) -> ir.Module:
         return ir.Module.parse(text.encode(errors="replace"), context)
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
-        source = _source(first.location, file)
+        # Unlike an op's location, a diagnostic's does not come as the class that it is.
+        source = _source(ir.Location.from_attr(first.location.attr, context), file)
         message = first.message.strip().partition("\n")[0]
         raise AccyError("syntax", message if source else f"{file}: {message}", source) from None
 
@@ -72,7 +83,7 @@ class Reader:
     """Reads a module's functions as they are asked for. An op that is not `known` is refused."""
 
     def __init__(self, module: ir.Module, file: str, known: Collection[str]) -> None:
-        self._module = module  # which owns the ops
+        self._modules = [module]  # which own the ops
         self._file = file
         self._known = known
         self._functions = {
@@ -118,16 +129,41 @@ class Reader:
         name, source = op.name, _source(op.location, self._file)
         if name == "stablehlo.custom_call":
             name += f" @{op.attributes['call_target_name'].value}"
-        if name not in self._known:
+        if name not in self._known and name not in FORMULAS:
             raise unsupported(f"{name} is not supported", source)
         try:
             results = _typed(op.results)
+            if name not in self._known:
+                return Statement(
+                    FORMULA, tuple(op.operands), results, {}, (self._formula(op),), source
+                )
             regions = tuple(map(self._block, op.regions))
             return Statement(name, tuple(op.operands), results, _attributes(op), regions, source)
         except AccyError as error:
             if error.source:
                 raise
             raise AccyError(error.kind, f"{name}: {error.message}", source) from None
+
+    def _formula(self, op: ir.Operation) -> Block:
+        """CHLO's own definition of `op`. Its statements have no lines, and so take the op's."""
+        types = [str(x.type) for x in op.operands]
+        names = [f"%{at}" for at in range(len(types))]
+        params = ", ".join(map(": ".join, zip(names, types, strict=True)))
+        result = op.result.type
+        module = ir.Module.parse(
+            f"func.func @formula({params}) -> {result} {{"
+            f'  %y = "{op.name}"({", ".join(names)}) : ({", ".join(types)}) -> {result}'
+            f"  return %y : {result} }}",
+            op.context,
+        )
+        pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
+        try:
+            PassManager.parse(pipeline, op.context).run(module.operation)
+        except ir.MLIRError:
+            raise unsupported(f"it is not supported on {types[0]}") from None
+        self._modules.append(module)
+        block = self._block(module.body.operations[0].regions[0])
+        return replace(block, statements=tuple(replace(s, source=None) for s in block.statements))
 
 
 def _typed(values: Iterable[ir.Value]) -> dict[Hashable, Nested]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from accy.interop import combining, functions, indexing, products, scalars, sorting, windows
+from accy.interop import combining, indexing, products, scalars, sorting, windows
 from accy.interop.combining import Scalarwise
-from accy.interop.syntax import Body, Rule, Site, unsupported
+from accy.interop.syntax import FORMULA, Body, Rule, Site, unsupported
 from accy.ir import Constant, i32, other_axes
 from accy.tensor import control, positional
 from accy.tensor.indexing import dynamic_slice, dynamic_update
@@ -40,32 +40,18 @@ _OUR_OPS = {
 _ELEMENTWISE: dict[str, Callable[..., Node]] = {
     **{f"stablehlo.{name}": partial(apply, ours) for name, ours in _OUR_OPS.items()},
     "stablehlo.add": scalars.add,
-    "stablehlo.cbrt": functions.cbrt,
+    "stablehlo.cbrt": scalars.cbrt,
     "stablehlo.clamp": lambda low, x, high: minimum(maximum(x, low), high),
     "stablehlo.imag": lambda x: x.full(0),
     "stablehlo.is_finite": scalars.is_finite,
-    "stablehlo.logistic": functions.logistic,
+    "stablehlo.logistic": scalars.logistic,
     "stablehlo.multiply": scalars.multiply,
     "stablehlo.power": scalars.power,
     "stablehlo.real": lambda x: x,
     "stablehlo.shift_right_arithmetic": scalars.shift_right_arithmetic,
     "stablehlo.sign": scalars.sign,
-    "chlo.acos": functions.acos,
-    "chlo.acosh": functions.acosh,
-    "chlo.asin": functions.asin,
-    "chlo.asinh": functions.asinh,
-    "chlo.atan": functions.atan,
-    "chlo.atanh": functions.atanh,
-    "chlo.cosh": functions.cosh,
     "chlo.erf": partial(apply, "erf"),
-    "chlo.erfc": functions.erfc,
-    "chlo.is_inf": scalars.is_infinite,
-    "chlo.is_neg_inf": lambda x: x < x.format.min,
-    "chlo.is_pos_inf": lambda x: x > x.format.max,
     "chlo.mulhi": scalars.high_product,
-    "chlo.next_after": scalars.next_after,
-    "chlo.sinh": functions.sinh,
-    "chlo.square": lambda x: x * x,
     "chlo.tan": partial(apply, "tan"),
 }
 
@@ -190,6 +176,7 @@ _STABLEHLO: dict[str, Rule] = {
 RULES: dict[str, Rule] = {
     **{name: _without_site(function) for name, function in _ELEMENTWISE.items()},
     **{f"stablehlo.{name}": rule for name, rule in _STABLEHLO.items()},
+    FORMULA: lambda site, *operands: site.bodies[0](operands),
     "chlo.constant": _constant,
     "chlo.top_k": sorting.top_k,
     "sdy.sharding_constraint": _unchanged,

@@ -1,13 +1,13 @@
-"""StableHLO's elementwise ops whose meaning is not that of one op of ours. All are exact."""
+"""StableHLO's elementwise ops whose meaning is not that of one op of ours."""
 
 from __future__ import annotations
 
 import math
 
-from accy.ir import Constant, Format, Type, i1, u8
-from accy.tensor.positional import Node, broadcast, emit, iota, reshape
+from accy.ir import Format, Type, f32, f64, i1, u8
+from accy.tensor.positional import Node, broadcast, iota, reshape
 from accy.tensor.reductions import reduce
-from accy.tracing.elementwise import copysign, isnan, select, umulhi, ushr
+from accy.tracing.elementwise import copysign, exp, isnan, pow, select, umulhi, ushr
 from accy.tracing.value import apply
 
 
@@ -39,13 +39,9 @@ def is_finite(x: Node) -> Node:
     return abs(x) <= x.format.max
 
 
-def is_infinite(x: Node) -> Node:
-    return abs(x) > x.format.max
-
-
 def power(base: Node, exponent: Node) -> Node:
     if base.format.is_float:
-        return apply("pow", base, exponent)
+        return pow(base, exponent)
     result, square = base.full(1), base
     for bit in range(base.format.bits - base.format.is_signed):
         result = select(exponent & (1 << bit) != 0, result * square, result)
@@ -54,6 +50,19 @@ def power(base: Node, exponent: Node) -> Node:
         return result
     # The reciprocal truncates to 0, unless it is of 1 or -1.
     return select((exponent < 0) & (abs(base) != 1), 0, result)
+
+
+def logistic(x: Node) -> Node:
+    wide = x.astype(f32 if x.format.is_narrow else x.format)
+    return (1 / (1 + exp(-wide))).astype(x.format)
+
+
+def cbrt(x: Node) -> Node:
+    size = abs(x).astype(f32 if x.format.is_narrow else f64)
+    # A third is not a float, so the power is off by many ULP. One step of Newton's method mends it.
+    near = pow(size, 1 / 3)
+    root = near - (near - size / (near * near)) / 3
+    return select((x != 0) & is_finite(x), copysign(root.astype(x.format), x), x)
 
 
 def high_product(a: Node, b: Node) -> Node:
@@ -75,14 +84,6 @@ def compare(a: Node, b: Node, direction: str, kind: str | None) -> Node:
     elif kind == "UNSIGNED" and a.format.is_signed:
         a, b = a.bitcast(a.format.unsigned), b.bitcast(b.format.unsigned)
     return apply(direction.lower(), a, b)
-
-
-def next_after(x: Node, toward: Node) -> Node:
-    bits = x.bitcast(x.format.unsigned)
-    stepped = select((x < toward) == (x > 0), bits + 1, bits - 1).bitcast(x.format)
-    least = emit("constant", value=Constant.from_bits(Type(x.format), 1))
-    moved = select(x == 0, copysign(least, toward), stepped)
-    return select(isnan(x) | isnan(toward), math.nan, select(x == toward, toward, moved))
 
 
 def reduce_precision(x: Node, exponent_bits: int, fraction_bits: int) -> Node:

@@ -14,6 +14,9 @@ Nested: TypeAlias = "Type | tuple[Nested, ...]"
 # A region or a function: it adds its ops to the trace, and gives what it returns.
 Body: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
+# The name of a statement that stands for its one region, applied to its operands.
+FORMULA = "formula"
+
 
 @dataclass(frozen=True)
 class Statement:
