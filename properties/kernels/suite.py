@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -115,6 +116,12 @@ kernel_cases = _recipes.map(_case)
 def cases(seed: int, batch: int) -> Iterator[Case]:
     yield from map(_case, generate(_recipes, _BATCH_SIZE, "kernels", seed, batch))
     yield from tile_cases(seed, batch)
+
+
+def repeatable_tile_cases(seed: int) -> Iterator[Case]:
+    """Tile kernels, without end, whose bits are the same whichever compiler lowers them."""
+    every = (case for batch in itertools.count() for case in tile_cases(seed, batch))
+    return (case for case in every if tiles.is_repeatable(case.function))
 
 
 def tile_cases(seed: int, batch: int) -> Iterator[Case]:

@@ -305,3 +305,12 @@ def launch(recipe: TileRecipe) -> Launch:
     buffers = [Type(f, (size,)) for size in (length, _TABLE_SIZE) for f in recipe.formats]
     args = [np.zeros(blocks, u32.dtype), scalar, *buffers]
     return Launch(kernel, grid=recipe.grid, args=args, outputs=[0, *range(2, 2 + len(own))])
+
+
+def is_repeatable(case: object) -> bool:
+    """Whether it is a launch of a tile kernel that leaves no order of roundings open."""
+    kernel = getattr(case, "kernel", None)
+    return t.is_tile(kernel) and not any(
+        (op.name == "matmul" or op.attrs.get("op") in ("add", "mul")) and op.result.format.is_float
+        for op in kernel.traced.body.walk()
+    )
