@@ -1,6 +1,6 @@
 """accy: a tensor and GPU-kernel compiler."""
 
-from accy import kernel
+from accy import kernel, tile
 from accy.interop import from_jax, from_stablehlo
 from accy.ir import (
     AccyError,
@@ -197,6 +197,7 @@ __all__ = [
     "tanh",
     "tensor",
     "tf32_round",
+    "tile",
     "trace",
     "trunc",
     "u8",

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from accy.interop import combining, indexing, products, scalars, sorting, windows
+from accy.interop import combining, control, indexing, products, scalars, sorting, windows
 from accy.interop.combining import Scalarwise
-from accy.interop.syntax import FORMULA, Body, Rule, Site, unsupported
+from accy.interop.syntax import FORMULA, Rule, Site, unsupported
 from accy.ir import Constant, i32, other_axes
-from accy.tensor import control, positional
-from accy.tensor.indexing import dynamic_slice, dynamic_update
+from accy.tensor import positional
+from accy.tensor.indexing import dynamic_slice
 from accy.tensor.positional import Node, broadcast, broadcast_in_dim, emit, expand, full
 from accy.tensor.reductions import mean
-from accy.tracing.elementwise import maximum, minimum, select, sqrt
+from accy.tracing.elementwise import maximum, minimum, sqrt
 from accy.tracing.value import apply
 
 _SAME_NAME = "abs and atan2 ceil floor log maximum minimum not or rsqrt sqrt tan tanh xor"
@@ -87,29 +87,6 @@ def _reduce(site: Site, *operands: Node) -> list[Node]:
     return combining.reduce(body, xs, inits, site["dimensions"])
 
 
-def _while(site: Site, *carries: Any) -> Sequence[Any]:
-    test, body = site.bodies
-    return carries and control.while_loop(lambda state: test(state)[0], body, list(carries))
-
-
-def _if(site: Site, predicate: Node) -> Sequence[Any]:
-    return site.types and control.cond(predicate, *(partial(body, []) for body in site.bodies))
-
-
-def _case(site: Site, index: Node) -> Sequence[Any]:
-    """A balanced tree of branches. An index out of range means the last."""
-    chosen = select(index < 0, len(site.bodies) - 1, index)
-
-    def among(first: int, bodies: Sequence[Body]) -> Sequence[Any]:
-        half = len(bodies) // 2
-        if not half:
-            return bodies[0]([])
-        sides = partial(among, first, bodies[:half]), partial(among, first + half, bodies[half:])
-        return list(control.cond(chosen < first + half, *sides))
-
-    return site.types and among(0, site.bodies)
-
-
 def _batch_norm(site: Site, x: Node, *per_feature: Node) -> Node:
     axis = site["feature_index"]
     scale, offset, center, variance = (expand(each, x.shape, [axis]) for each in per_feature)
@@ -129,7 +106,7 @@ _STABLEHLO: dict[str, Rule] = {
     "bitcast_convert": lambda site, x: scalars.bitcast(x, site.type),
     "broadcast": lambda site, x: broadcast(x, site.type.shape),
     "broadcast_in_dim": _broadcast_in_dim,
-    "case": _case,
+    "case": control.case,
     "compare": lambda site, a, b: scalars.compare(
         a, b, site["comparison_direction"], site.attrs.get("compare_type")
     ),
@@ -144,11 +121,11 @@ _STABLEHLO: dict[str, Rule] = {
     "dynamic_iota": _iota,
     "dynamic_reshape": _reshape,
     "dynamic_slice": lambda site, x, *starts: dynamic_slice(x, starts, site.type.shape),
-    "dynamic_update_slice": lambda site, x, update, *starts: dynamic_update(x, update, starts),
+    "dynamic_update_slice": control.dynamic_update_slice,
     "gather": indexing.gather,
     "get_dimension_size": lambda site, x: full(i32, x.shape[site["dimension"]]),
     "get_tuple_element": lambda site, values: [values[site["index"]]],
-    "if": _if,
+    "if": control.if_,
     "iota": _iota,
     "map": lambda site, *xs: Scalarwise.of(site.bodies[0], [x.format for x in xs])(xs),
     "optimization_barrier": _unchanged,
@@ -170,7 +147,7 @@ _STABLEHLO: dict[str, Rule] = {
     "sort": sorting.sort,
     "transpose": lambda site, x: positional.transpose(x, site["permutation"]),
     "tuple": lambda site, *values: [values],
-    "while": _while,
+    "while": control.while_,
 }
 
 RULES: dict[str, Rule] = {

@@ -10,9 +10,13 @@ from accy.interop.combining import Scalarwise
 from accy.interop.scalars import in_total_order
 from accy.interop.syntax import Site
 from accy.tensor import control
-from accy.tensor.indexing import counter, gather
-from accy.tensor.positional import Node, constant, cut, expand, iota, move_axis
+from accy.tensor.indexing import counter, gather, positions_along
+from accy.tensor.positional import Node, constant, cut, expand, full, iota, move_axis
+from accy.tensor.reductions import extreme
 from accy.tracing.elementwise import select
+
+# For up to so many of the greatest elements, a pass for each costs less than sorting.
+_FEW = 32
 
 
 def _stages(count: int) -> list[int]:
@@ -60,7 +64,32 @@ def sort(site: Site, *xs: Node) -> list[Node]:
 
 
 def top_k(site: Site, x: Node) -> list[Node]:
-    last = x.rank - 1
-    ordered = _sorted([x], last, lambda a, b: in_total_order(a[0]) > in_total_order(b[0]))
-    pairs = zip(ordered, site.types, strict=True)
-    return [cut(each, {last: slice(site["k"])}).astype(type.format) for each, type in pairs]
+    last, count = x.rank - 1, site["k"]
+    keys = in_total_order(x)
+    if 0 < count <= _FEW:
+        places = _greatest(keys, count)
+    else:
+        places = cut(_sorted([keys], last, lambda a, b: a[0] > b[0])[1], {last: slice(count)})
+    if not places.type.size:
+        return [full(type.format, 0, type.shape) for type in site.types]
+    rows = [positions_along(places.shape, axis) for axis in range(last)]
+    return [gather(x, [*rows, places], range(x.rank)), places.astype(site.types[1].format)]
+
+
+def _greatest(keys: Node, count: int) -> Node:
+    """The places of the greatest keys in each row. Each trip finds the next below the last."""
+    *rows, extent = keys.shape
+    last, format = keys.rank - 1, counter(extent)
+
+    def spread(x: Node) -> Node:
+        return expand(x, keys.shape, range(last))
+
+    def next_below(state: list[Node], _: object) -> tuple[list[Node], Node]:
+        (key, place), here = map(spread, state), positions_along(keys.shape, last)
+        is_left = (keys < key) | ((keys == key) & (here > place))
+        best = extreme(select(is_left, keys, keys.format.min), "maximum", [last])
+        first = extreme(select(is_left & (keys == spread(best)), here, extent), "minimum", [last])
+        return [best, first], first
+
+    start = [full(keys.format, keys.format.max, rows), full(format, -1, rows)]
+    return move_axis(control.scan(next_below, start, [], length=count)[1], 0, last)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from accy.ir import AccyError, Source, Type
+from accy.ir import AccyError, Source, Type, Var
 from accy.tensor.positional import Node
 
 # A tensor's type, or a tuple's.
@@ -37,13 +37,22 @@ class Block:
     returns: tuple[Hashable, ...]
 
 
+class Write(NamedTuple):
+    """`row` replaces the row of `target` that is nearest to `start`."""
+
+    target: Var
+    start: Var
+    row: Var
+
+
 @dataclass(frozen=True)
 class Site:
-    """What a rule sees of its op, beside the operands."""
+    """What a rule sees of its op, beside the operands. All sites share `writes`, by result."""
 
     attrs: Mapping[str, Any]
     types: Sequence[Any]
     bodies: Sequence[Body]
+    writes: dict[Var, Write]
 
     @property
     def type(self) -> Type:

@@ -10,7 +10,7 @@ from typing import Any
 
 from accy.interop.checks import TOLERANCES
 from accy.interop.rules import RULES
-from accy.interop.syntax import Block, Site, Statement, unsupported
+from accy.interop.syntax import Block, Site, Statement, Write, unsupported
 from accy.ir import AccyError, Var, flatten, limits, require
 from accy.tensor.positional import Node
 from accy.tracing import Trace
@@ -32,6 +32,7 @@ class Translation:
     checks: list[tuple[Statement, list[Node]]] = field(default_factory=list)
     literals: set[Var] = field(default_factory=set)
     inputs: set[Var] = field(default_factory=set)
+    _writes: dict[Var, Write] = field(default_factory=dict)
     _sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def enter(self, name: str, arguments: Sequence[Any]) -> list[Any]:
@@ -79,7 +80,7 @@ class Translation:
             if statement.name in CHECKS:
                 return self._check(statement, operands)
             bodies = [partial(self._run, region, values) for region in statement.regions]
-            site = Site(statement.attrs, list(statement.results.values()), bodies)
+            site = Site(statement.attrs, list(statement.results.values()), bodies, self._writes)
             made = RULES[statement.name](site, *operands)
             results = [made] if isinstance(made, Node) else made
             found, declared = [x.type for x in flatten(results)[0]], flatten(site.types)[0]

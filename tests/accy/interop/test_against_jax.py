@@ -150,6 +150,19 @@ CASES = {
         whole(4, 3),
         np.int32(20),
     ),
+    "rows written in a loop": (
+        lambda x: (
+            lax.scan(lambda c, row: (c + row, c.sum()), x[0], x, reverse=True),
+            lax.fori_loop(
+                1, 4, lambda i, y: lax.dynamic_update_slice(y, x[i][None], (7 - i * i, 0)), x
+            ),
+            lax.fori_loop(
+                1, 5, lambda i, y: lax.dynamic_update_slice(y, 2 * y[i - 1][None], (i, 0)), x
+            ),
+        ),
+        whole(5, 3),
+    ),
+    "top k": (lambda x: (lax.top_k(x, 5), lax.top_k(x, 35), lax.top_k(x > 2, 9)), whole(2, 2, 40)),
     "branches": (
         lambda x, i: lax.map(
             lambda k: lax.switch(k, [jnp.abs, jnp.negative, lambda v: v * x], x), i
@@ -257,6 +270,13 @@ def test_ops_and_refusals_name_the_line_of_the_jax_code():
     assert str(caught.value) == f"test_against_jax.py:{line}: chlo.lgamma is not supported"
     (op,) = accy.from_jax(lambda x: lax.exp(x), whole(3)).body.ops
     assert op.source == (__file__, line + 6)
+
+
+def test_a_scan_does_not_carry_what_it_stacks():
+    program = accy.from_jax(lambda x: lax.scan(lambda c, row: (c + row, c), x[0], x), whole(9, 3))
+    (loop,) = (op for op in program.body.ops if op.regions)
+    assert loop.name == "scan"
+    assert {x.shape for x in loop.operands[: loop.attrs["carries"]]} == {(), (3,)}
 
 
 def test_what_jax_cannot_trace_is_refused():
