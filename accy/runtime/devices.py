@@ -9,6 +9,8 @@ from accy.ir import AccyError, Target, as_target
 from accy.runtime.device import Device
 
 _GROUP = "accy.devices"
+# This project's own entry point, for a checkout that runs without being installed.
+_UNLESS_REGISTERED = {"emu": "fakegpu:EmulatedDevice"}
 _BUILT_IN = {
     "interp": "accy.runtime.interp:InterpreterDevice",
     "cpu": "accy.runtime.cpu:CpuDevice",
@@ -18,8 +20,9 @@ _BUILT_IN = {
 
 @functools.cache
 def _classes() -> dict[str, EntryPoint]:
-    built_in = {name: EntryPoint(name, value, _GROUP) for name, value in _BUILT_IN.items()}
-    return {**{point.name: point for point in entry_points(group=_GROUP)}, **built_in}
+    registered = {point.name: point.value for point in entry_points(group=_GROUP)}
+    values = {**_UNLESS_REGISTERED, **registered, **_BUILT_IN}
+    return {name: EntryPoint(name, value, _GROUP) for name, value in values.items()}
 
 
 def device_names() -> list[str]:

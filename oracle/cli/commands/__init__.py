@@ -15,4 +15,4 @@ app = typer.Typer(
 
 for group in (check, triage, tools, faults, gpu):
     for command in group.COMMANDS:
-        app.command()(command)
+        app.command(context_settings=gpu.SETTINGS.get(command))(command)

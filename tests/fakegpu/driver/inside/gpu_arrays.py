@@ -1,15 +1,14 @@
-"""A GPU's arrays pass in and out by DLPack. The GPU here is a mock of the driver."""
+"""A GPU's arrays pass in and out by DLPack."""
 
 import gc
-import sys
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as cuda
 
 import accy
 from accy.ir import FORMATS
 from accy.tensor import dlpack
-from tests.accy.runtime.mock_driver import MockDriver
 
 
 class Foreign:
@@ -20,10 +19,8 @@ class Foreign:
 
 
 @pytest.fixture
-def driver(monkeypatch):
-    driver = MockDriver()
-    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
-    return driver
+def driver(install):
+    return install()
 
 
 def on_gpu(array, device):
@@ -46,7 +43,7 @@ def test_a_gpu_array_reaches_a_kernel_with_no_copy(driver, monkeypatch):
     foreign = Foreign(on_gpu(array, device))
     with monkeypatch.context() as patch:
         for copy in ("cuMemcpyHtoD", "cuMemcpyDtoH", "cuMemcpyDtoD"):
-            patch.setattr(driver, copy, None)
+            patch.setattr(cuda, copy, None)
         doubled = accy.jit(lambda x: x * 2, device=device)(accy.tensor(foreign, "row", "col"))
     np.testing.assert_array_equal(doubled.numpy(), 2 * array)
     program = accy.trace(lambda x: x + 1, accy.spec(accy.f32, row=2, col=3))
@@ -58,10 +55,10 @@ def test_a_gpu_array_reaches_a_kernel_with_no_copy(driver, monkeypatch):
 def test_a_capsule_keeps_the_memory_until_it_is_dropped(driver, options):
     capsule = on_gpu(np.ones((2, 3), np.float32), accy.device("cuda")).__dlpack__(**options)
     gc.collect()
-    assert len(driver.memory) == 1
+    assert len(driver.heap.blocks) == 1
     del capsule
     gc.collect()
-    assert not driver.memory
+    assert not driver.heap.blocks
 
 
 def test_a_copy_on_the_gpu_is_refused_as_the_protocol_says(driver):

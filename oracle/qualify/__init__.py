@@ -1,0 +1,1 @@
+"""What `accy qualify` runs on a GPU beyond the suites' own batches."""

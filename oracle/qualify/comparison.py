@@ -1,0 +1,150 @@
+"""The emulator against a GPU, one instruction form at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from accy.ir import WARP, AccyError, Array
+from accy.runtime.device import Device
+from fakegpu import EmulatedDevice
+from oracle.executors import DeviceExecutor, Panel
+from oracle.judge.outcomes import RUNNING, Fault, FaultError, Guard, SkipError, blaming
+from oracle.qualify.answers import KEPT_LANES
+from oracle.qualify.forms import Form, all_forms, element_format, elements, operands_for
+from oracle.qualify.leeway import differences, is_decidable
+from oracle.units import Probe
+from oracle.worker import is_gpu
+from reports import Finding, Report
+from reports.evidence import Element, Mismatch, Operand
+from reports.findings import Cause
+from reports.model import Verdict
+
+GROUP = "instruction forms"
+_STAGE = "emulator against GPU"
+_FORMS_PER_UNIT = 64
+
+
+@dataclass(frozen=True)
+class FormsUnit:
+    """Each answer of the first GPU is left in the folder `answers`, as OPCODE.npy."""
+
+    opcodes: tuple[str, ...]
+    seed: int
+    answers: Path | None
+
+    def __str__(self) -> str:
+        return f"{GROUP} from {self.opcodes[0]}, seed {self.seed}"
+
+    def trials(self) -> Iterator[Probe]:
+        return (functools.partial(self._probe, all_forms()[opcode]) for opcode in self.opcodes)
+
+    def _probe(self, form: Form, panel: Panel, guard: Guard) -> Report:
+        report = Report(executor_names=panel.names)
+        operands = operands_for(form, self.seed)
+        for number, gpu in enumerate(gpus(panel)):
+            verdict = Verdict.PASSED
+            try:
+                with guard(gpu.name, RUNNING), blaming(_STAGE, form.opcode):
+                    observed = _answer(form, gpu.device, operands)
+                if self.answers and not number:
+                    np.save(self.answers / f"{form.opcode}.npy", observed[:KEPT_LANES])
+                with blaming(_STAGE, form.opcode):
+                    emulated = form.run(EmulatedDevice(gpu.device.target), operands)
+                if found := _disagreement(form, operands, emulated, observed):
+                    verdict = Verdict.FAILED
+                    report.add_findings([self._finding(form, gpu, *found)])
+            except FaultError as error:
+                verdict = Verdict.FAILED
+                report.add_findings([self._finding(form, gpu, error.fault, operands)])
+            except SkipError as error:
+                verdict = Verdict.SKIPPED
+                report.reasons[gpu.name, f"{verdict}: {error}"] += 1
+            report.cases[GROUP, gpu.name, verdict] += 1
+        return report
+
+    def _finding(self, form: Form, gpu: DeviceExecutor, fault: Fault, operands: Array) -> Finding:
+        target, out = gpu.device.target, np.zeros((len(operands), len(form.results)), np.uint64)
+        shape = {"grid": (len(out) // WARP, 1, 1), "block": (WARP, 1, 1), "shared_bytes": 0}
+        return Finding(
+            **vars(replace(fault, stage=_STAGE, what=form.opcode, site=form.opcode)),
+            executor=gpu.name,
+            program=form.kernel(target),
+            inputs=(out, operands),
+            origin=f"{GROUP}, seed {self.seed}",
+            settings={"target": target.name, **shape, "outputs": (0,)},
+        )
+
+
+def gpus(panel: Panel) -> list[DeviceExecutor]:
+    return [x for x in panel.executors if isinstance(x, DeviceExecutor) and is_gpu(x.name)]
+
+
+def form_units(seed: int, answers: Path | None) -> list[FormsUnit]:
+    """Each has some of every instruction, so a run that is cut short has sampled them all."""
+    opcodes = list(all_forms())
+    count = -(-len(opcodes) // _FORMS_PER_UNIT)
+    return [FormsUnit(tuple(opcodes[i::count]), seed, answers) for i in range(count)]
+
+
+def saved_answers(folder: Path, seed: int) -> dict[str, tuple[Array, Array]]:
+    """What units left there, with the operands. A worker that was stopped may leave half a file."""
+    answers = {}
+    for path in folder.iterdir():
+        try:
+            answers[path.stem] = operands_for(all_forms()[path.stem], seed), np.load(path)
+        except (ValueError, EOFError):
+            continue
+    return answers
+
+
+def _answer(form: Form, gpu: Device, operands: Array) -> Array:
+    if not is_decidable(form):
+        raise SkipError("the ISA gives no bound for the approximation")
+    try:
+        return form.run(gpu, operands)
+    except AccyError as error:
+        if error.kind != "bad_ptx":
+            raise
+        raise SkipError(f"the driver has no such form for {gpu.target.name}") from None
+
+
+def _disagreement(
+    form: Form, operands: Array, emulated: Array, observed: Array
+) -> tuple[Fault, Array] | None:
+    """The first, and a warp's operands that show it."""
+    differs = differences(form, operands, emulated, observed)
+    if not differs.any():
+        return None
+    lane, result = map(int, np.argwhere(differs)[0])
+    expected = _element(form.results[result], emulated[lane, result])
+    mismatch = Mismatch(
+        output=f"result {result}",
+        index=(),
+        operands=tuple(
+            Operand(f"operand {i}", (), _element(type, operands[lane, i]), form.spans_warp)
+            for i, type in enumerate(form.operands)
+        ),
+        expected=(expected, expected),
+        may_be_nan=False,
+        observed=_element(form.results[result], observed[lane, result]),
+        ulps=None,
+        count=int(differs.sum()),
+        total=differs.size,
+    )
+    detail = "The expected value is the emulator's. The PTX ISA says which of the two is at fault."
+    fault = Fault("wrong_value", _STAGE, Cause.UNKNOWN.value, form.opcode, detail, mismatch)
+    first = lane - lane % WARP
+    return fault, operands[first : first + WARP] if form.spans_warp else operands[[lane] * WARP]
+
+
+def _element(type: str, bits: np.uint64) -> Element:
+    """A pair is shown as its bits."""
+    numbers = elements(type, np.array([bits]))[0]
+    if len(numbers) == 1:
+        return Element.at(numbers, (0,))
+    return Element(element_format(f"b{8 * numbers.nbytes}"), int(bits))

@@ -1,0 +1,146 @@
+"""The most valuable cases, which go first: the few that reach every op, construct and schedule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+import accy
+from accy import kernel as k
+from accy.backends.ptx import BACKEND
+from accy.ir import ELEMENTWISE, OPS, TARGETS, Kernel, Program, Target
+from accy.passes.lowering import lower
+from oracle.executors import Panel
+from oracle.judge import Trial, judge
+from oracle.judge.outcomes import Guard
+from oracle.qualify.comparison import gpus
+from oracle.units import Probe, SuiteUnit
+from properties import SUITES, Launch
+from properties.programs.reach import SCHEDULES, schedules
+from reports import Report
+from reports.model import Cell, Verdict
+
+# Cases are chosen for this target on any machine, so that they depend on the seed alone.
+_CHOSEN_FOR = TARGETS["sm_90"]
+_MOST_PASSES = 4
+
+
+class _Goal(NamedTuple):
+    """The names that a suite is to reach, and those of them that a trial does on a target."""
+
+    suite: str
+    kind: str
+    names: frozenset[str]
+    reached_by: Callable[[Trial, Target], set[str]]
+
+    def cell(self, name: str) -> Cell:
+        return Cell(f"{self.kind.split()[0]} {name}", "any")
+
+
+def _of_dialect(dialect: str) -> frozenset[str]:
+    return frozenset(name for name, row in OPS.items() if dialect in row.dialects) - ELEMENTWISE
+
+
+def _scalar_ops(trial: Trial, target: Target) -> set[str]:
+    return {cell.family for cell in trial.cells}
+
+
+def _ops(trial: Trial, target: Target) -> set[str]:
+    function = trial.function if isinstance(trial.function, Program) else trial.function.kernel
+    functions = [function] if isinstance(function, Program | Kernel) else []
+    if isinstance(function, Kernel) and "approx" in function.math:  # only lowering writes estimates
+        functions.append(lower(function, target, BACKEND).kernel)
+    return {op.name for each in functions for op in each.body.walk()}
+
+
+def _schedules(trial: Trial, target: Target) -> set[str]:
+    assert isinstance(trial.function, Program)
+    return set(_planned(trial.function, target))
+
+
+@functools.lru_cache(maxsize=2)
+def _planned(program: Program, target: Target) -> list[str]:
+    return [name.removeprefix("gpu ") for name in schedules(program, target)]
+
+
+_ON_GPU = frozenset(name.removeprefix("gpu ") for name in SCHEDULES if name.startswith("gpu "))
+_GOALS = (
+    _Goal("kernels", "kernel construct", _of_dialect("kernel"), _ops),
+    _Goal("programs", "tensor op", _of_dialect("graph"), _ops),
+    _Goal("programs", "schedule", _ON_GPU, _schedules),
+    _Goal("ops", "scalar op", ELEMENTWISE, _scalar_ops),
+)
+
+
+@dataclass(frozen=True)
+class Tour:
+    """Each case of a suite that reaches something which no earlier one did."""
+
+    suite: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"the tour of {self.suite}, seed {self.seed}"
+
+    def trials(self) -> Iterator[Probe]:
+        wanted = {goal: set(goal.names) for goal in _GOALS if goal.suite == self.suite}
+        for trial in self._candidates():
+            found = {g: w & g.reached_by(trial, _CHOSEN_FOR) for g, w in wanted.items() if w}
+            if any(found.values()):
+                yield functools.partial(_visit, trial, list(wanted))
+            for goal, names in found.items():
+                wanted[goal] -= names
+            if not any(wanted.values()):
+                return
+
+    def _candidates(self) -> Iterator[Trial]:
+        if self.suite == "kernels":
+            yield _never_generated()
+        for batch in range(_MOST_PASSES * SUITES[self.suite].batches):
+            yield from SuiteUnit(self.suite, self.seed, batch).trials()
+
+
+def _never_generated() -> Trial:
+    @k.define(k.buffer(accy.f32, 1), grid=1, block=1, math="approx")
+    def greet(x: k.Buffer) -> None:
+        k.print("accy qualify: a kernel can print {}", k.thread_id("x"))
+        x[0] = accy.exp2(x[0])
+
+    launch = Launch(greet, args=[np.float32([1.5])])
+    return Trial(launch, (), "kernels", "a kernel that prints and estimates")
+
+
+def _visit(trial: Trial, goals: Sequence[_Goal], panel: Panel, guard: Guard) -> Report:
+    report = judge(replace(trial, guard=guard), panel)
+    for gpu in gpus(panel):
+        verdict = next(v for (_, name, v) in report.cases if name == gpu.name)
+        for goal in goals:
+            for name in goal.names & goal.reached_by(trial, gpu.device.target):
+                report.cells[goal.cell(name), gpu.name, verdict] += 1
+    return report
+
+
+def tours(suites: Sequence[str], seed: int) -> list[Tour]:
+    return [
+        Tour(suite, seed) for suite in dict.fromkeys(g.suite for g in _GOALS) if suite in suites
+    ]
+
+
+def required(suites: Sequence[str]) -> frozenset[Cell]:
+    return frozenset(g.cell(name) for g in _GOALS if g.suite in suites for name in g.names)
+
+
+def reach(report: Report, suites: Sequence[str], gpu: str) -> dict[str, str]:
+    """For each kind of thing, how many the GPU has run, and which it has not."""
+    ran = {cell for cell, name, v in report.cells if name == gpu and v is not Verdict.SKIPPED}
+    rows = {}
+    for goal in (goal for goal in _GOALS if goal.suite in suites):
+        missed = sorted(name for name in goal.names if goal.cell(name) not in ran)
+        rows[f"{goal.kind}s"] = f"{len(goal.names) - len(missed)} of {len(goal.names)}" + (
+            f"; not reached: {', '.join(missed)}" if missed else ""
+        )
+    return rows
