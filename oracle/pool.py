@@ -7,6 +7,7 @@ pools. It tells of its steps and results over a socket, so watching it needs no 
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -23,7 +24,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from oracle.native.endings import ending
 
 # Machine code is never unloaded, so a worker's memory grows until it is replaced.
-_RESULTS_PER_WORKER = 2000
+_RESULTS_PER_WORKER = 500
 _SERVE = f"from {__name__} import serve; serve()"
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 
@@ -201,6 +202,8 @@ def serve() -> None:
     """A worker's whole life."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     connection = Connection(int(sys.argv[1]))
+    # Compiling makes many small objects, and at the default pace collecting takes a sixth of a run.
+    gc.set_threshold(50_000)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             connection.send(_perform(connection.recv(), connection))

@@ -168,25 +168,3 @@ def _record(report: Report, task: Job, result: Any) -> bool:
         lines = f"{task.unit}: {error}", *getattr(error, "__notes__", ())
         report.errors = sorted([*report.errors, "\n".join(lines)])
     return True
-
-
-@dataclass(frozen=True)
-class Limits:
-    """`jobs` workers, and `timeout` seconds for an executor on a trial."""
-
-    jobs: int = 1
-    timeout: float = math.inf
-
-
-def run(
-    units: Iterable[Unit], report: Report, target: Target | None, limits: Limits, progress: Progress
-) -> int:
-    """`Runner.check` on this machine. Return how many units were finished."""
-    with Runner.local(limits.jobs, limits.timeout) as runner:
-        return runner.check(units, report, target, progress)
-
-
-def reduce(report: Report, target: Target | None, jobs: int, budget: Budget) -> None:
-    """`Runner.reduce` on this machine."""
-    with Runner.local(jobs) as runner:
-        runner.reduce(report, target, budget, lambda done: None)

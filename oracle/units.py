@@ -15,15 +15,19 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Freedoms, Kernel, Program
 from oracle.executors import Panel
-from oracle.inputs import by_name, is_telling, read_npz
+from oracle.inputs import by_name, is_telling
 from oracle.judge import Trial
 from oracle.judge.outcomes import Guard
 from oracle.sources import Source
 from properties import INPUT_KINDS, SUITES, Launch, choose_inputs
 from reports import Report
+from reports.arrays import read_npz
 from reports.model import Cell
 
 T = TypeVar("T")
+
+# The kind of inputs that a StableHLO file holds.
+_RECORDED = "recorded"
 
 # A check that is not the judge's. It gives a part of a report, and guards its use of executors.
 Probe: TypeAlias = Callable[[Panel, Guard], Report]
@@ -82,11 +86,17 @@ class FileUnit:
         name = str(self.source)
         origin = str(self) if function.inputs else name
         trial = Trial(function, self._arrays(function), name, origin, must_decide=True)
+        imported = self.source.imported
+        # A file's recorded results hold only for its recorded inputs.
+        if imported and (imported.recorded is None or self.inputs == _RECORDED):
+            trial = replace(trial, checks=imported.checks)
         yield replace(trial, is_telling=isinstance(self.inputs, Path) or is_telling(self.inputs))
 
     def _arrays(self, function: Program | Launch) -> tuple[Array, ...]:
         if isinstance(self.inputs, Path):
             return by_name(function, read_npz(self.inputs))
+        if self.inputs == _RECORDED and (imported := self.source.imported):
+            return tuple(map(np.array, imported.recorded or ()))
         return choose_inputs(function, seed=self.seed, kinds=[self.inputs])[0].arrays
 
 
@@ -100,13 +110,20 @@ def function_of(source: Source, math: Freedoms | None) -> Program | Launch:
 def file_units(
     sources: Sequence[Source], *, seed: int, cases: int | None, math: Freedoms | None
 ) -> list[FileUnit]:
-    """For each source, a unit of every kind of input; or `cases` of them, going round the kinds."""
-    kinds = len(INPUT_KINDS)
-    return [
-        FileUnit(source, INPUT_KINDS[index % kinds], seed + index // kinds, math)
-        for source in sources
-        for index in range((cases or kinds) if function_of(source, None).inputs else 1)
-    ]
+    """For each source, a unit of every kind of input; or `cases` of them, going round the kinds.
+
+    Inputs that a file has recorded come first, and without `cases` alone.
+    """
+    units, kinds = [], len(INPUT_KINDS)
+    for source in sources:
+        is_recorded = source.imported is not None and source.imported.recorded is not None
+        count = cases or (1 if is_recorded else kinds)
+        units += [FileUnit(source, _RECORDED, seed, math)] * is_recorded
+        units += [
+            FileUnit(source, INPUT_KINDS[index % kinds], seed + index // kinds, math)
+            for index in range((count if function_of(source, None).inputs else 1) - is_recorded)
+        ]
+    return units
 
 
 def given_units(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -147,11 +146,6 @@ def _is_poisoned(panel: Panel) -> bool:
     except AccyError:
         return True
     return False
-
-
-def start() -> None:
-    # Ctrl-C reaches every process of the run, and is the parent's to handle.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 _panel = functools.cache(Panel.of)
