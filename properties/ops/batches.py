@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.random import Generator
 
 from accy.ir import f32
-from properties.cases import Case
+from properties.cases import Case, Cell
 from properties.generation import generate, generators
 from properties.ops import forms
 from properties.ops.forms import Group, Use
@@ -96,7 +96,15 @@ _GROUPS = tuple(_all_groups())
 _BATCHES = _pack(_GROUPS, _cost, _BATCH_COST)
 
 BATCHES = len(_BATCHES)
-CELLS = tuple(dict.fromkeys(use.variant.cell(g.freedom) for g in _GROUPS for use in g.uses))
+
+
+def cells_of(batch: int) -> list[Cell]:
+    """The cells that a batch fills, whatever the seed."""
+    groups = _BATCHES[batch % BATCHES]
+    return [use.variant.cell(group.freedom) for group in groups for use in group.uses]
+
+
+CELLS = tuple(dict.fromkeys(cell for batch in range(BATCHES) for cell in cells_of(batch)))
 
 
 def cases(seed: int, batch: int) -> Iterator[Case]:

@@ -19,7 +19,7 @@ def _weight(row: ScalarOp) -> float:
 
 
 def _other_operand(grower: Grower, x: Node) -> Operand:
-    return grower.pick(inviting(x.format)) if grower.chance(0.12) else grower.tensor(x.type)
+    return grower.pick(inviting(x.format)) if grower.chance(0.12) else grower.partner(x)
 
 
 def scalar_op(grower: Grower, x: Node) -> Node:
@@ -49,8 +49,8 @@ def select(grower: Grower, x: Node) -> Node:
     if x.format is i1:
         type = Type(grower.format(), x.shape)
         return accy.select(x, grower.tensor(type), grower.tensor(type))
-    flag = x < grower.tensor(x.type) if grower.chance(0.6) else grower.tensor(Type(i1, x.shape))
-    return accy.select(flag, x, grower.tensor(x.type))
+    flag = x < grower.partner(x) if grower.chance(0.6) else grower.tensor(Type(i1, x.shape))
+    return accy.select(flag, x, grower.partner(x))
 
 
 def stop_gradient(grower: Grower, x: Node) -> Node:

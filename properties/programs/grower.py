@@ -122,12 +122,17 @@ class Grower(Chooser):
         """Distinct axes, in any order."""
         return tuple(self.shuffled(range(rank))[:count])
 
-    def tensor(self, type: Type) -> Node:
+    def partner(self, x: Node) -> Node:
+        """Another operand. It is seldom `x` itself, since `x - x` hides all that came before."""
+        return self.tensor(x.type, but=x if self.chance(0.75) else None)
+
+    def tensor(self, type: Type, but: Node | None = None) -> Node:
         """A tensor of `type`: one that exists, a view of one, or a new one."""
-        alike = [x for x in self.tensors if x.type == type]
+        known = [x for x in self.tensors if but is None or x.var is not but.var]
+        alike = [x for x in known if x.type == type]
         if alike and self.chance(0.55):
             return self._use(self.pick(alike))
-        views = [(x, at) for x in self.tensors if (at := self._placed(x, type)) is not None]
+        views = [(x, at) for x in known if (at := self._placed(x, type)) is not None]
         if views and self.chance(0.5):
             x, places = self.pick(views)
             return self.spread(self._use(x).astype(type.format), type.shape, places)

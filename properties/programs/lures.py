@@ -86,7 +86,7 @@ def identity_matrix(grower: Grower, x: Node) -> Node | None:
 
 def near_twins(grower: Grower, x: Node) -> Node:
     """Two ops that differ only in an attribute, in the order of operands, or in a zero's sign."""
-    other = grower.tensor(x.type)
+    other = grower.partner(x)
     pairs: list[Callable[[], tuple[Node, Node]]] = [lambda: (x < other, other < x)]
     if x.format.is_float:
         pairs += [

@@ -49,6 +49,13 @@ def _scatter(op: Combiner | None, grower: Grower, x: Node) -> Node:
     return grower.builder.scatter(x, indices, updates, op=op or "replace")
 
 
+def _branch(grower: Grower, x: Node) -> Node:
+    """Members of a batch go different ways, to results that differ."""
+    flag = grower.builder.reduce(x, "add", 0, tuple(range(x.rank))) > 0
+    chosen: Node = grower.builder.cond(flag, lambda: x * x, lambda: -x)
+    return chosen
+
+
 def _saturate(grower: Grower, x: Node) -> Node:
     return (x * 200).astype("f8e4m3", saturate=True).astype(x.format)
 
@@ -78,7 +85,7 @@ _OF_TENSORS: list[_Grow] = [
     *(sums.cumsum, sums.dot, loops.scan, loops.cond),
     *(loops.iterate, calls.custom_call, elementwise.bitcast, sums.dot),
     # A `while` turns `grad` into `jvp` for all that share its program.
-    *(loops.while_loop, loops.rotate, loops.cond, loops.scan),
+    *(loops.while_loop, loops.rotate, _branch, loops.scan),
 ]
 
 
