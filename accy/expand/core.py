@@ -25,7 +25,7 @@ def is_core(op: Op) -> bool:
         format = op.result.format
         return op.attrs["kind"] == "cas" or (format.is_integer and format.bits >= 32)
     if op.name not in SCALAR_OPS and op.name != "convert":
-        return True
+        return op.name != "fma_pairs"
     options = op.attrs
     if options.get("rounding", "nearest_even") != "nearest_even":
         return False

@@ -24,3 +24,10 @@ def _fma(a: Value, b: Value, c: Value) -> Value:
     # The product must be exact, and that of two bf16 values can leave the range of f32.
     wide = f64 if a.format is bf16 else f32
     return nearest_sum(a.astype(wide) * b.astype(wide), c.astype(wide)).to_odd().astype(a.format)
+
+
+def fma_pairs(a: Value, b: Value, total: Value) -> Value:
+    """The op of that name. In this form it is right for subnormals too."""
+    for x, y in ((a & 0xFFFF0000, b & 0xFFFF0000), (a << 16, b << 16)):
+        total = apply("fma", x.bitcast(f32), y.bitcast(f32), total)
+    return total

@@ -21,6 +21,8 @@ def expansion(trace: Trace, op: Op, target: Target) -> Value:
     operands = [Value(trace, var) for var in op.operands]
     if op.name == "convert":
         return conversions.convert(*operands, **op.attrs)
+    if op.name == "fma_pairs":
+        return narrow.fma_pairs(*operands)
     rounding = op.attrs.get("rounding", "nearest_even")
     if op.attrs.get("approx"):
         return approx.approximate(op.name, operands, target, flush=op.attrs["flush"])

@@ -24,6 +24,7 @@ def _joined(last: Draft, ops: Sequence[Op], *, is_turned: bool) -> Draft | None:
 
     joined = Draft(last.level, last.shape)
     joined.outputs, joined.columns = last.outputs, (last.terms,)
+    joined.rows = tuple(axis for axis in joined.domain if axis in row_axes)
     joined.turned = (mix,) if is_turned else ()
     joined.need((var, joined.own_point()) for var in last.outputs)
     for op in reversed(ops):

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
-from accy.ir import ELEMENTWISE, Freedoms, GpuTarget, Op, Program, Region, Target, Var
+from accy.ir import ELEMENTWISE, Freedoms, Op, Program, Region, Target, Var
 from accy.passes.chain import chain
 from accy.passes.drafts import Draft
 from accy.passes.fold import FOLD_LIMIT
-from accy.schedules import Group, attention
+from accy.schedules import Group, can_attend
 from accy.schedules.access import EXPENSIVE, SOURCES, VIEWS, cost
 from accy.schedules.group import Axes, extents, size
 from accy.schedules.index import Point
@@ -60,8 +60,7 @@ def fuse(program: Program, target: Target) -> Fused:
     fuser = _Fuser(program.body, program.math, target)
     for op in reversed(program.body.ops):
         fuser.place(op)
-    if isinstance(target, GpuTarget):
-        fuser.join_attention()
+    fuser.join_attention()
     return Fused(program, fuser.finish())
 
 
@@ -126,7 +125,7 @@ class _Fuser:
                     ]
                     earlier = [rows, first, *scalings]
                     joined = chain(last, earlier, self.order)
-                    if joined and attention.can_schedule(joined.finish(self.math, self.order)):
+                    if joined and can_attend(joined.finish(self.math, self.order), self.target):
                         for draft in (last, *earlier):
                             self.levels[draft.level].remove(draft)
                         self.levels[joined.level].append(joined)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from accy.ir import Constant, GpuTarget, Op, Program, Target, Type, Var, other_axes
+from accy.ir import Constant, GpuTarget, Op, Program, Shape, Target, Type, Var, other_axes
 from accy.ir.graph_ops import identity
 from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Whole, fuse
 from accy.passes.simplify import simplify
@@ -17,20 +18,22 @@ _MOST_PARTS = 32
 _PIECE = 8192
 # A GPU thread that has a whole row to itself needs many others beside it.
 _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 32_768, 512
+# A CPU block does best to read whole pages, which leaves few blocks for a large matrix.
+_BAND, _ENOUGH_BANDS, _LARGE = 1024, 32, 2**20
 
 
 def split(program: Program, target: Target) -> Program:
     program = _turn_products(program)
-    may_attend = isinstance(target, GpuTarget) and "rescale" in program.math
-    attended = set(_in_attention(fuse(program, target))) if may_attend else set()
+    attended = functools.cache(lambda: set(_in_attention(fuse(program, target))))
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
         operands = [Value(trace, var) for var in op.operands]
         if op.name == "dot" and 1 in (*op.result.shape[-2:], op.operands[0].shape[-1]):
             return [_thin_product(operands[0], operands[1], op, target).var]
-        if op.name == "reduce" and op.result not in attended:
-            x, init = operands
-            return [_reduce(x, init, op.attrs["op"], op.attrs["axes"], target).var]
+        if op.name == "reduce":
+            (x, init), axes = operands, op.attrs["axes"]
+            if _pieces(x.shape, axes, target) > 1 and op.result not in attended():
+                return [_reduce(x, init, op.attrs["op"], axes, target).var]
         if op.name == "concatenate":
             return [_concatenate(operands, op.attrs["axis"]).var]
         return None
@@ -82,18 +85,22 @@ def _thin_product(a: Value, b: Value, op: Op, target: Target) -> Value:
     return _reduce(products, _constant(products, 0), "add", (term,), target)
 
 
-def _reduce(x: Value, init: Value, op: str, axes: tuple[int, ...], target: Target) -> Value:
+def _pieces(shape: Shape, axes: tuple[int, ...], target: Target) -> int:
     """Few long rows are reduced in pieces first, so that many blocks can share the work."""
-    length = math.prod(x.shape[axis] for axis in axes)
-    rows, longest = x.type.size // length, max(axes, key=x.shape.__getitem__, default=0)
-    is_by_thread = (
-        isinstance(target, GpuTarget) and math.prod(x.shape[max(axes, default=0) + 1 :]) > 1
-    )
-    if is_by_thread and rows < _ENOUGH_THREADS and length > _LONG_FOR_A_THREAD:
-        pieces = min(math.isqrt(length), ceil_div(_ENOUGH_THREADS, rows))
-    elif rows < ENOUGH_ROWS and length > LONG_ROW:
-        pieces = min(ceil_div(length, _PIECE), 1024)
-    else:
+    length = math.prod(shape[axis] for axis in axes)
+    rows = math.prod(shape) // length
+    if math.prod(shape[max(axes, default=0) + 1 :]) > 1:  # the rows run across memory
+        if isinstance(target, GpuTarget):
+            if rows < _ENOUGH_THREADS and length > _LONG_FOR_A_THREAD:
+                return min(math.isqrt(length), ceil_div(_ENOUGH_THREADS, rows))
+        elif rows <= _ENOUGH_BANDS // 4 * _BAND and rows * length >= _LARGE:
+            return min(math.isqrt(length), _ENOUGH_BANDS // ceil_div(rows, _BAND))
+    return min(ceil_div(length, _PIECE), 1024) if rows < ENOUGH_ROWS and length > LONG_ROW else 1
+
+
+def _reduce(x: Value, init: Value, op: str, axes: tuple[int, ...], target: Target) -> Value:
+    pieces, longest = _pieces(x.shape, axes, target), max(axes, key=x.shape.__getitem__)
+    if pieces == 1:
         return x.emit("reduce", x, init, op=op, axes=axes)
     neutral = _constant(x, identity(op, x.format))
     x = _cut(x, longest, min(pieces, x.shape[longest]), neutral)

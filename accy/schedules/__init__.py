@@ -6,12 +6,22 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from accy.ir import GpuTarget, Target
-from accy.schedules import attention, flat, matrix_cpu, matrix_gpu, rows, scan, scatter, transpose
+from accy.schedules import (
+    attention,
+    attention_cpu,
+    flat,
+    matrix_cpu,
+    matrix_gpu,
+    rows,
+    scan,
+    scatter,
+    transpose,
+)
 from accy.schedules.group import Group, Kind
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing import Trace
 
-__all__ = ["Group", "Scheduled", "schedule"]
+__all__ = ["Group", "Scheduled", "can_attend", "schedule"]
 
 Schedule: TypeAlias = Callable[[Writer], Scheduled]
 
@@ -20,6 +30,7 @@ _CPU: dict[Kind, Schedule] = {
     "transpose": transpose.cpu,
     "reduce": rows.cpu,
     "matrix": matrix_cpu.cpu,
+    "attention": attention_cpu.cpu,
     "scan": scan.cpu,
     "scatter": scatter.serial,
 }
@@ -32,6 +43,11 @@ _GPU: dict[Kind, Schedule] = {
     "scan": scan.gpu,
     "scatter": scatter.gpu,
 }
+
+
+def can_attend(group: Group, target: Target) -> bool:
+    """Whether `target` has a schedule for this group of two products."""
+    return (attention if isinstance(target, GpuTarget) else attention_cpu).can_schedule(group)
 
 
 def schedule(group: Group, target: Target) -> Scheduled:

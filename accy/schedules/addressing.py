@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from accy import kernel as k
-from accy.ir import Format, GpuTarget, Target
+from accy.ir import Format, GpuTarget, Target, i8, i32
 from accy.kernel import Buffer, Value
 from accy.schedules.index import Atom, Index, Known, Lane, Picked, Quotient, Remainder
 from accy.tracing import Trace
@@ -33,7 +33,7 @@ class Addressing:
     ) -> None:
         self.trace = trace
         self.format = format
-        self._aligns = isinstance(target, GpuTarget)
+        self._is_gpu = isinstance(target, GpuTarget)
         self._pick = pick
         self._values: dict[Index, Value] = {}
 
@@ -82,7 +82,19 @@ class Addressing:
 
     def inside(self, index: Index, extent: int) -> Mask:
         """Where `index` is in `range(extent)`, or None if it always is."""
-        return None if index.within(extent) else k.ult(self.value(index), extent)
+        if index.within(extent):
+            return None
+        lane, start = index.lane, adjacent(index)
+        if self._is_gpu or lane is None or start is None or start.low < 0:
+            return k.ult(self.value(index), extent)
+        return self.first_lanes(self._constant(extent) - self.value(start), lane.extent)
+
+    def first_lanes(self, count: Value, width: int) -> Value:
+        """On in the first `count` lanes. They are compared as narrow numbers, in one register."""
+        format = i32 if width <= 16 else i8
+        room = minimum(maximum(count, 0), width).astype(format)
+        mask: Value = k.constant(format, range(width)) < k.splat(room, width)
+        return mask
 
     def load(self, buffer: Buffer, offset: Index, mask: Mask = None) -> Value:
         """A vector if the lanes of `offset` differ, and else a scalar. Masked lanes read 0."""
@@ -108,7 +120,7 @@ class Addressing:
     def _is_aligned(self, buffer: Buffer, start: Index, lane: Lane, mask: Mask) -> bool:
         whole = mask is None or not mask.shape
         piece = min(lane.extent, 16 // buffer.format.nbytes)
-        return self._aligns and whole and lane.extent.bit_count() == 1 and start.is_multiple(piece)
+        return self._is_gpu and whole and lane.extent.bit_count() == 1 and start.is_multiple(piece)
 
     def guard(self, offset: Index, count: int) -> Mask:
         """Like `inside`, but one flag for all lanes where they can only be in or out together."""

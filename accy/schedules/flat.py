@@ -45,7 +45,10 @@ def cpu(writer: Writer) -> Scheduled:
 
         def write(vector: Index, is_masked: bool) -> None:
             column = vector * width + lanes(width)
-            mask = (end - value(column)) > 0 if is_masked else None
+            mask = None
+            if is_masked:
+                room = end - value(vector * width)
+                mask = writer.address.first_lanes(room, width) if width > 1 else room > 0
             at = place | spread(column, inner)
             for var in writer.outputs:  # the inputs may end at `count` too
                 writer.elements.at(var, group.point(var, at), mask)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 from accy import kernel as k
-from accy.ir import WARP, Format
+from accy.ir import WARP, Format, i32
 from accy.kernel import Value
 from accy.schedules.addressing import Mask
 from accy.schedules.index import Index, known, lanes
@@ -77,6 +77,18 @@ def across_lanes(op: str, value: Value) -> Value:
         half = value.type.size // 2
         value = apply(op, k.permute(value, range(half)), k.permute(value, range(half, 2 * half)))
     return value[0] if value.shape else value
+
+
+def turn(vectors: Sequence[Value]) -> list[Value]:
+    """Transpose a square by perfect shuffles, each of which rotates the bits of a place."""
+    side, half = len(vectors), len(vectors) // 2
+    zipped = [lane + side * second for lane in range(side) for second in (0, 1)]
+
+    def shuffle(_: Index, vectors: list[Value]) -> list[Value]:
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        return [k.permute(a, part, b) for a, b in pairs for part in (zipped[:side], zipped[side:])]
+
+    return fold(i32, side.bit_length() - 1, list(vectors), shuffle, unroll=4)
 
 
 def across_warp(op: str, value: Value) -> Value:

@@ -1,166 +1,133 @@
-"""The matrix schedule for CPUs: packed panels, and a tile of accumulators in registers."""
+"""The matrix schedule for CPUs.
+
+A block packs a panel of the right factor that stays in the second-level cache, and runs the left
+factor's rows past it, a slab at a time. A slab's outputs are written as soon as it has its sums.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from accy import kernel as k
-from accy.ir import CpuTarget, Format, Op
-from accy.kernel import Buffer, Value
-from accy.schedules.addressing import widen
+from accy.ir import CpuTarget, Op
+from accy.kernel import Buffer
 from accy.schedules.index import Index, Point, known, lanes, unravel
-from accy.schedules.loops import ceil_div, power_of_two, repeat, round_up
-from accy.schedules.products import Factor, factors, multiply_add
+from accy.schedules.loops import ceil_div, repeat, round_up, where
+from accy.schedules.panels import Tile, is_read_in_place, pack_right, read_left, slab_rows
+from accy.schedules.products import Factor, factors
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing.elementwise import minimum
 
-# A block's three panels take about 1 MB in f32, and stay in the second-level cache.
-_BLOCK_ROWS, _BLOCK_COLUMN_BYTES, _BLOCK_DEPTH = 264, 2048, 256
-_FEWEST_BLOCKS = 4
+_PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
+_FEWEST_BLOCKS = 8
 _PRODUCTS_WORTH_A_BLOCK = 2**19
 
 
 @dataclass(frozen=True)
-class _Tiling:
-    """A block computes `rows` × `columns`, `depth` terms at a time, in `height` × `span` tiles."""
+class _Blocking:
+    """A block computes `rows` of `strips` tiles' widths, in `steps` of `depth` words."""
 
-    width: int
-    height: int
-    span: int
     rows: int
-    columns: int
+    strips: int
+    steps: int
     depth: int
 
 
-def _tiling(target: CpuTarget, format: Format, batches: int, m: int, n: int, depth: int) -> _Tiling:
-    nbytes = max(format.nbytes, 4)
-    width = min(target.vector_bytes // nbytes, power_of_two(n))
-    vectors = min(target.vector_registers // 8, ceil_div(n, width))
-    # One register for each vector of the right factor, and two to spare; the rest accumulate.
-    height = min((target.vector_registers - vectors - 2) // vectors, 12, m)
-    if format.is_narrow:
-        vectors, height = 1, min(4, m)  # each step expands into many ops
-    span = vectors * width
-    down, across = ceil_div(m, _BLOCK_ROWS), ceil_div(n * nbytes, _BLOCK_COLUMN_BYTES)
-    wanted = min(_FEWEST_BLOCKS, batches * m * n * depth // _PRODUCTS_WORTH_A_BLOCK)
-    while batches * down * across < wanted and (m > down * height or n > across * span):
-        taller = m // down >= n // across and m > down * height
-        down, across = (2 * down, across) if taller or n <= across * span else (down, 2 * across)
-    rows, columns = round_up(ceil_div(m, down), height), round_up(ceil_div(n, across), span)
-    return _Tiling(
-        width, height, span, rows, columns, ceil_div(depth, ceil_div(depth, _BLOCK_DEPTH))
-    )
+def blocks_wanted(products: int) -> int:
+    return min(_FEWEST_BLOCKS, products // _PRODUCTS_WORTH_A_BLOCK)
+
+
+def _blocking(tile: Tile, a: Factor, batches: int, n: int, slab: int) -> _Blocking:
+    m, words, in_place = a.lines, tile.words(a.terms), is_read_in_place(tile, a)
+    # A narrow panel has room for more terms, but each one packs the left factor again.
+    fewest_strips = min(2 if in_place else 4, ceil_div(n, tile.span))
+    steps = ceil_div(words * fewest_strips * tile.vectors, _PANEL_VECTORS * 5 // 4)
+    depth = ceil_div(words, steps)
+    across = ceil_div(n, max(_PANEL_VECTORS // (depth * tile.vectors), fewest_strips) * tile.span)
+    # Between steps, all of a block's sums wait in its own memory.
+    down = ceil_div(m * ceil_div(n, across * tile.width), 2 * _PANEL_VECTORS) if steps > 1 else 1
+    wanted = blocks_wanted(batches * m * n * a.terms)
+    while batches * down * across < wanted and (m > down * slab or n > across * tile.span):
+        is_taller = m // down >= n // across * (3 if in_place else 1) and m > down * slab
+        if is_taller or n <= across * tile.span:
+            down *= 2
+        else:
+            across *= 2
+    rows = round_up(ceil_div(m, down), tile.height)
+    return _Blocking(rows, ceil_div(n, across * tile.span), steps, depth)
+
+
+@contextmanager
+def pieces(writer: Writer, start: Index, end: int, most: int, each: int) -> Iterator[Index]:
+    """Run the block for each piece of `each` from `start` on, within `most` and up to `end`."""
+    count = ceil_div(most, each)
+    if (start + (count - 1) * each).within(end):
+        with repeat(writer.format, count) as piece:
+            yield piece
+    else:
+        left = (end + each - 1 - writer.address.value(start)) // each
+        with k.loop(0, minimum(left, count)) as counter:
+            yield known(counter, count)
 
 
 def cpu(writer: Writer) -> Scheduled:
     assert isinstance(writer.target, CpuTarget)
     (op,) = writer.group.ops("dot")
-    address, format = writer.address, op.result.format
     *batch_shape, m, n = op.result.shape
-    batches, depth = math.prod(batch_shape), op.operands[0].shape[-1]
-    tiling = _tiling(writer.target, format, batches, m, n, depth)
-    grid = batches, ceil_div(m, tiling.rows), ceil_div(n, tiling.columns)
+    batches, address, tile = math.prod(batch_shape), writer.address, Tile.of(writer, op, m, n)
+    any_a, _ = factors(writer, op, (Index(),) * len(batch_shape))
+    size = _blocking(tile, any_a, batches, n, tile.height)
+    slab = min(slab_rows(tile, any_a, m), size.rows)
+    rows, columns = round_up(size.rows, slab), size.strips * tile.span
+    grid = batches, ceil_div(m, rows), ceil_div(n, columns)
     batch_index, down, across = unravel(writer.block(math.prod(grid)), grid)
     batch = unravel(batch_index, tuple(batch_shape))
-    top, left = down * tiling.rows, across * tiling.columns
-
-    sums = k.scratch(format, tiling.rows * tiling.columns, name="sums", align=64)
-    with repeat(writer.format, tiling.rows * tiling.columns // tiling.width) as vector:
-        address.store(sums, vector * tiling.width + lanes(tiling.width), k.constant(format, 0))
+    top, left = down * rows, across * columns
     a, b = factors(writer, op, batch)
-    with repeat(writer.format, ceil_div(depth, tiling.depth)) as step, writer.trace.at(op.source):
-        first = step * tiling.depth
-        left_panel = _pack_left(writer, tiling, format, a, top, first)
-        right_panel = _pack_right(writer, tiling, format, b, left, first)
-        terms = minimum(depth - address.value(first), tiling.depth)
-        _multiply(writer, tiling, left_panel, right_panel, sums, terms)
-    _write(writer, tiling, op, sums, batch, top, left)
+
+    is_kept = size.steps > 1
+    sums = k.scratch(tile.format, (rows if is_kept else slab) * columns, name="sums", align=64)
+    with repeat(writer.format, size.steps) as step, writer.trace.at(op.source):
+        first = step * size.depth
+        words = 0, minimum(tile.words(a.terms) - address.value(first), size.depth)
+        right = pack_right(tile, b, left, first, size.strips, size.depth)
+        with pieces(writer, top, m, rows, slab) as number:
+            slab_top, held = top + number * slab, number * slab * is_kept
+            panel = read_left(tile, a, slab_top, first, slab, size.depth)
+            with (
+                pieces(writer, slab_top, m, slab, tile.height) as band,
+                pieces(writer, left, n, columns, tile.span) as strip,
+            ):
+                cells = tile.cells(held + band * tile.height, strip, columns)
+                tile.add(sums, cells, step, panel, band * tile.height, right, strip, words)
+            with where(address.inside(Index(size.steps - 1) - step, 1)):
+                corner = (*batch, slab_top, left)
+                write_sums(tile, op, sums, held, corner, slab, columns)
     return writer.finish("matrix", math.prod(grid))
 
 
-@dataclass(frozen=True)
-class _Panel:
-    """The left factor's rows for one step, in whichever order was quicker to read."""
-
-    buffer: Buffer
-    row_stride: int
-    term_stride: int
-
-
-def _pack_left(
-    writer: Writer, tiling: _Tiling, format: Format, a: Factor, top: Index, first: Index
-) -> _Panel:
-    by_term = a.runs_along_terms
-    lines, length = (tiling.rows, tiling.depth) if by_term else (tiling.depth, tiling.rows)
-    width = min(writer.vector_width(), power_of_two(length))
-    # An odd number of vectors to a line spreads the lines over the cache's sets.
-    stride = (ceil_div(length, width) | 1) * width
-    buffer = k.scratch(format, lines * stride, name="left", align=64)
-    with repeat(writer.format, lines) as line, repeat(writer.format, ceil_div(length, width)) as i:
-        along = i * width + lanes(width)
-        row, term = (line, along) if by_term else (along, line)
-        value = a.at(top + row, first + term).astype(format)
-        writer.address.store(buffer, line * stride + along, value)
-    return _Panel(buffer, stride, 1) if by_term else _Panel(buffer, 1, stride)
-
-
-def _pack_right(
-    writer: Writer, tiling: _Tiling, format: Format, b: Factor, left: Index, first: Index
-) -> Buffer:
-    """Strips of `span` columns, each with its terms in order."""
-    buffer = k.scratch(format, tiling.depth * tiling.columns, name="right", align=64)
-    strips, swap = tiling.columns // tiling.span, b.runs_along_terms
-    outer_count, inner_count = (strips, tiling.depth) if swap else (tiling.depth, strips)
-    with repeat(writer.format, outer_count) as outer, repeat(writer.format, inner_count) as inner:
-        strip, term = (outer, inner) if swap else (inner, outer)
-        for start in range(0, tiling.span, tiling.width):
-            column = lanes(tiling.width) + start
-            value = b.at(left + strip * tiling.span + column, first + term).astype(format)
-            offset = (strip * tiling.depth + term) * tiling.span + column
-            writer.address.store(buffer, offset, value)
-    return buffer
-
-
-def _multiply(
-    writer: Writer, tiling: _Tiling, left: _Panel, right: Buffer, sums: Buffer, terms: Value
+def write_sums(
+    tile: Tile,
+    op: Op,
+    sums: Buffer,
+    held: Index,
+    corner: Point,
+    rows: int,
+    columns: int,
+    before_row: Callable[[Index], None] = lambda row: None,
 ) -> None:
-    address = writer.address
-    columns = [lanes(tiling.width) + start for start in range(0, tiling.span, tiling.width)]
-    with (
-        repeat(writer.format, tiling.columns // tiling.span) as strip,
-        repeat(writer.format, tiling.rows // tiling.height) as band,
-    ):
-        rows = [band * tiling.height + row for row in range(tiling.height)]
-        cells = [r * tiling.columns + strip * tiling.span + c for r in rows for c in columns]
-
-        def step(counter: Value, tile: list[Value]) -> list[Value]:
-            term, before = known(counter, tiling.depth), iter(tile)
-            line = (strip * tiling.depth + term) * tiling.span
-            bs = [address.load(right, line + column) for column in columns]
-            after = []
-            for row in rows:
-                a = address.load(left.buffer, row * left.row_stride + term * left.term_stride)
-                a = widen(a, columns[0].lane)
-                after += [multiply_add(a, b, next(before)) for b in bs]
-            return after
-
-        tile = k.for_loop(0, terms, 1, [address.load(sums, cell) for cell in cells], step)
-        for cell, value in zip(cells, tile, strict=True):
-            address.store(sums, cell, value)
-
-
-def _write(
-    writer: Writer, tiling: _Tiling, op: Op, sums: Buffer, batch: Point, top: Index, left: Index
-) -> None:
-    address, (m, n) = writer.address, op.result.shape[-2:]
-    width = min(tiling.width, writer.vector_width())
-    start = address.value(top)
-    with (
-        k.loop(start, minimum(start + tiling.rows, m)) as counter,
-        repeat(writer.format, tiling.columns // width) as vector,
-    ):
-        row, column = known(counter, m), vector * width + lanes(width)
-        writer.elements.give(op.result, address.load(sums, (row - top) * tiling.columns + column))
-        place = writer.group.place(op.result, (*batch, row, left + column))
-        writer.write(place, address.inside(left + column, n))
+    """Compute and store the outputs from `rows` × `columns` sums, which start at row `held`."""
+    writer, group, (*batch, top, left) = tile.writer, tile.writer.group, corner
+    m, n = group.orient(op, *op.result.shape[-2:])
+    address, width = writer.address, min(tile.width, writer.vector_width())
+    with pieces(writer, top, m, rows, 1) as row:
+        before_row(row)
+        line = known(address.value(top + row), m)
+        with pieces(writer, left, n, columns, width) as vector:
+            column = vector * width + lanes(width)
+            writer.elements.give(op.result, address.load(sums, (held + row) * columns + column))
+            point = (*batch, *group.orient(op, line, left + column))
+            writer.write(group.place(op.result, point), address.inside(left + column, n))

@@ -25,6 +25,10 @@ class Factor:
     def terms(self) -> int:
         return self.var.shape[-1 if self.is_left else -2]
 
+    @property
+    def lines(self) -> int:
+        return self.var.shape[-2 if self.is_left else -1]
+
     def point(self, line: Index, term: Index) -> Point:
         return (*self.batch, line, term) if self.is_left else (*self.batch, term, line)
 
@@ -34,9 +38,8 @@ class Factor:
     @property
     def runs_along_terms(self) -> bool:
         """Whether a line's terms are adjacent in the memory that it chiefly comes from."""
-        lines = self.var.shape[-2 if self.is_left else -1]
         term, producers = Axis(0, self.terms), self.writer.group.producers
-        var, point = self.var, self.point(Index.of(Axis(1, lines)), Index.of(term))
+        var, point = self.var, self.point(Index.of(Axis(1, self.lines)), Index.of(term))
         while var in producers and producers[var].name in SOURCES and producers[var].operands:
             op = producers[var]
             var, point = SOURCES[op.name](op, point)[-1 if op.name == "gather" else 0]

@@ -13,10 +13,11 @@ from accy import kernel as k
 from accy.ir import WARP, Op, Var
 from accy.ir.graph_ops import identity
 from accy.kernel import Buffer, Value
+from accy.schedules import columns
 from accy.schedules.access import EXPENSIVE, cost, reduced_point
 from accy.schedules.addressing import Mask, both, widen
 from accy.schedules.flat import GPU_THREADS
-from accy.schedules.group import Axes, Group, Place, offset_of, size, spread
+from accy.schedules.group import Group, Place, offset_of, size, spread
 from accy.schedules.index import Point
 from accy.schedules.loops import ceil_div, power_of_two
 from accy.schedules.teams import Alone, Lanes, Team, Warps, own_rows, rows_in_turn
@@ -42,11 +43,10 @@ def _row_length(group: Group) -> int:
 def cpu(writer: Writer) -> Scheduled:
     group, length = writer.group, _row_length(writer.group)
     if _by_column(group):
-        return _columns(writer)
-    # Several registers of accumulators hide the latency of the combining op.
-    width = min(writer.vector_width(4 if length >= 256 else 1), power_of_two(length))
+        sweeps = length >= _SHORT_ROW and columns.is_wide(writer)
+        return columns.cpu(writer) if sweeps else _columns(writer)
     with rows_in_turn(writer, group.rows, length) as (place, blocks):
-        _pipeline(writer, Lanes(writer, width), place, None, keeps=True)
+        _pipeline(writer, Lanes.along(writer, length), place, None)
     return writer.finish("row", blocks)
 
 
@@ -72,25 +72,24 @@ def gpu(writer: Writer) -> Scheduled:
     return writer.finish("row", blocks, team * teams)
 
 
-def _pipeline(writer: Writer, team: Team, row: Place, mask: Mask, *, keeps: bool = False) -> None:
-    group, elements = writer.group, writer.elements
-    reductions = group.ops("reduce")
-    for position, op in enumerate(reductions):
-        later = [*(each.operands[0] for each in reductions[position + 1 :]), *writer.outputs]
-        kept = _worth_keeping(writer, op, later) if keeps else {}
-        elements.give(op.result, _reduce(writer, team, op, row, kept))
-        for var, buffer in kept.items():
-            elements.give(var, partial(_recall, writer, var, buffer))
-
-    passes: dict[Axes, list[Var]] = {}
-    for var in writer.outputs:
-        columns = tuple(axis for axis in group.layouts[var] if axis not in group.rows)
-        passes.setdefault(columns, []).append(var)
-    for columns, outputs in passes.items():
-        if columns:
-            team.fold(columns, None, partial(_write, writer, row, mask, outputs))
+def _pipeline(writer: Writer, team: Team, row: Place, mask: Mask) -> None:
+    reduce_row(writer, team, row, [*writer.outputs])
+    for along, outputs in writer.outputs_by_columns().items():
+        if along:
+            team.fold(along, None, partial(_write, writer, row, mask, outputs))
         else:
             writer.write(row, both(mask, team.leader()), outputs)
+
+
+def reduce_row(writer: Writer, team: Team, row: Place, wanted: Sequence[Var]) -> None:
+    """Give the results of one row's reductions. The caller will then compute `wanted`."""
+    reductions = writer.group.ops("reduce")
+    for position, op in enumerate(reductions):
+        later = [*(each.operands[0] for each in reductions[position + 1 :]), *wanted]
+        kept = _worth_keeping(writer, op, later) if isinstance(team, Lanes) else {}
+        writer.elements.give(op.result, _reduce(writer, team, op, row, kept))
+        for var, buffer in kept.items():
+            writer.elements.give(var, partial(_recall, writer, var, buffer))
 
 
 def _write(

@@ -76,6 +76,12 @@ class Lanes:
     writer: Writer
     width: int
 
+    @staticmethod
+    def along(writer: Writer, length: int) -> Lanes:
+        # Several registers of accumulators hide the latency of the combining op.
+        registers = 4 if length >= 256 else 1
+        return Lanes(writer, min(writer.vector_width(registers), power_of_two(length)))
+
     def lane(self, columns: Axes) -> Lane | None:
         return lanes(self.width).lane
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accy import kernel as k
@@ -17,12 +16,12 @@ from accy.schedules.addressing import both
 from accy.schedules.flat import GPU_THREADS
 from accy.schedules.group import Group, Place, extents
 from accy.schedules.index import Axis, Index, lanes, unravel
-from accy.schedules.loops import ceil_div, repeat
+from accy.schedules.loops import ceil_div, repeat, turn
 from accy.schedules.writer import Scheduled, Writer
 
 _SHORTEST_SIDE = 16
 _MOST_TILES = 4
-_CPU_BLOCK_SIDE = 128
+_CPU_BLOCK_DOWN, _CPU_BLOCK_ACROSS = 128, 256
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,10 @@ def find_crossing(group: Group) -> Crossing | None:
     return None
 
 
-def _corner(writer: Writer, crossing: Crossing, side: int) -> tuple[Place, int]:
+def _corner(writer: Writer, crossing: Crossing, down: int, across: int) -> tuple[Place, int]:
     """The first place of this block's square, and the number of blocks."""
-    domain, tiled = writer.group.domain, (crossing.down, crossing.across)
-    steps = [side if axis in tiled else 1 for axis in domain]
+    domain, tiled = writer.group.domain, {crossing.down: down, crossing.across: across}
+    steps = [tiled.get(axis, 1) for axis in domain]
     grid = tuple(map(ceil_div, extents(domain), steps))
     parts = zip(domain, unravel(writer.block(math.prod(grid)), grid), steps, strict=True)
     return {axis: index * step for axis, index, step in parts}, math.prod(grid)
@@ -80,36 +79,34 @@ def _write(writer: Writer, crossing: Crossing, place: Place) -> None:
 
 
 def cpu(writer: Writer) -> Scheduled:
+    """Both reading and writing go in long runs, as single lines a page apart evict each other."""
     crossing = find_crossing(writer.group)
     assert crossing
     address, side = writer.address, min(writer.vector_width(), _SHORTEST_SIDE)
-    shortest = min(crossing.down.extent, crossing.across.extent)
-    count = ceil_div(min(_CPU_BLOCK_SIDE, shortest), side)
-    corner, blocks = _corner(writer, crossing, count * side)
-    tiles = {v: k.scratch(v.format, side * side, name="tile", align=64) for v in crossing.offsets}
-    with repeat(writer.format, count) as down, repeat(writer.format, count) as across:
-        corner = _moved(corner, crossing, down * side, across * side)
-        for var, offset in crossing.offsets.items():
-            places = (_moved(corner, crossing, lanes(side), Index(i)) for i in range(side))
-            for i, row in enumerate(_turn([_read(writer, var, offset, at) for at in places])):
-                address.store(tiles[var], lanes(side) + i * side, row)
-        with repeat(writer.format, side) as line:
-            for var, tile in tiles.items():
-                writer.elements.give(var, address.load(tile, line * side + lanes(side)))
-            _write(writer, crossing, _moved(corner, crossing, line, lanes(side)))
+    downs = ceil_div(min(_CPU_BLOCK_DOWN, crossing.down.extent), side)
+    acrosses = ceil_div(min(_CPU_BLOCK_ACROSS, crossing.across.extent), side)
+    corner, blocks = _corner(writer, crossing, downs * side, acrosses * side)
+    stride = (acrosses | 1) * side
+    tiles = {
+        v: k.scratch(v.format, downs * side * stride, name="tile", align=64)
+        for v in crossing.offsets
+    }
+    for var, offset in crossing.offsets.items():
+        with repeat(writer.format, acrosses) as across, repeat(writer.format, downs) as down:
+            places = (
+                _moved(corner, crossing, down * side + lanes(side), across * side + i)
+                for i in range(side)
+            )
+            for i, row in enumerate(turn([_read(writer, var, offset, at) for at in places])):
+                address.store(
+                    tiles[var], (down * side + i) * stride + across * side + lanes(side), row
+                )
+    with repeat(writer.format, downs * side) as line, repeat(writer.format, acrosses) as across:
+        column = across * side + lanes(side)
+        for var, tile in tiles.items():
+            writer.elements.give(var, address.load(tile, line * stride + column))
+        _write(writer, crossing, _moved(corner, crossing, line, column))
     return writer.finish("transpose", blocks)
-
-
-def _turn(vectors: Sequence[Value]) -> Sequence[Value]:
-    """Transpose a square by perfect shuffles, each of which rotates the bits of a place."""
-    side, half = len(vectors), len(vectors) // 2
-    zipped = [lane + side * second for lane in range(side) for second in (0, 1)]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [
-            k.permute(a, part, b) for a, b in pairs for part in (zipped[:side], zipped[side:])
-        ]
-    return vectors
 
 
 def gpu(writer: Writer) -> Scheduled:
@@ -117,7 +114,7 @@ def gpu(writer: Writer) -> Scheduled:
     assert crossing
     address, warps = writer.address, GPU_THREADS // WARP
     stride = WARP + 1  # so that a column falls in 32 banks
-    corner, blocks = _corner(writer, crossing, WARP)
+    corner, blocks = _corner(writer, crossing, WARP, WARP)
     warp, lane = divmod(writer.thread(GPU_THREADS), WARP)
     tiles = {var: k.shared(var.format, WARP * stride, name="tile") for var in crossing.offsets}
     for line in (warp + first for first in range(0, WARP, warps)):

@@ -10,7 +10,7 @@ from accy.ir import BufferType, CpuTarget, Format, Kernel, Target, Type, Var, i3
 from accy.kernel import Buffer, Value
 from accy.schedules.addressing import Mask
 from accy.schedules.elements import Elements
-from accy.schedules.group import Group, Place, offset_of
+from accy.schedules.group import Axes, Group, Place, offset_of
 from accy.schedules.hoisting import hoist
 from accy.schedules.index import Index, known
 from accy.tracing import Trace, prune, share
@@ -73,6 +73,14 @@ class Writer:
         """The lanes of the group's widest format that fill a CPU's vector registers."""
         assert isinstance(self.target, CpuTarget)
         return min(registers * self.target.vector_bytes // self.group.widest, limits.VECTOR_LANES)
+
+    def outputs_by_columns(self) -> dict[Axes, list[Var]]:
+        """The outputs of a row pipeline, by the loops that they have beside its rows."""
+        found: dict[Axes, list[Var]] = {}
+        for var in self.outputs:
+            columns = tuple(axis for axis in self.group.layouts[var] if axis not in self.group.rows)
+            found.setdefault(columns, []).append(var)
+        return found
 
     def write(self, place: Place, mask: Mask = None, outputs: Sequence[Var] | None = None) -> None:
         """Compute the outputs' elements at `place`, and store them where `mask` is on."""

@@ -17,6 +17,7 @@ from accy.ir import WARP, Kernel, Op
 from accy.ir.launches import MAX_THREADS
 
 WORD = 8
+CACHE_LINE = 64
 MEMORY_ALIGNMENT = 1024
 
 
@@ -34,7 +35,7 @@ class Job(NamedTuple):
     """The words that describe a launch. Scalar arguments follow, then module globals' addresses.
 
     The caller and up to `workers` others claim `chunk` blocks of a row at a time. Offsets are into
-    the memory that each of them has.
+    the memory that each of them has. Streams are prefetched `prefetch_bytes` ahead.
     """
 
     entry: int
@@ -47,6 +48,7 @@ class Job(NamedTuple):
     memory_bytes: int
     dynamic_shared_offset: int
     frames_offset: int
+    prefetch_bytes: int
     threads: int
     grid_size_x: int
     grid_size_y: int

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from accy.backends.cpu.builder import Builder, Value, constant, from_bits, poison, spell
-from accy.ir import Constant, Format, Op, Target, Type, f16, f32, f64, i1, i32
+from accy.ir import Constant, CpuTarget, Format, Op, Target, Type, f16, f32, f64, i1, i32
 
 Rule = Callable[..., Value]
 
@@ -16,6 +16,8 @@ Rule = Callable[..., Value]
 def is_native(op: Op, target: Target) -> bool:
     """Whether an op outside the core is emitted as it is, with the contract's bits."""
     format = op.operands[0].format
+    if op.name == "fma_pairs":
+        return isinstance(target, CpuTarget) and target.has_fma_pairs and op.result.shape == (16,)
     if op.name == "atomic":
         return format.is_integer or (op.attrs["kind"] == "add" and not format.is_narrow)
     if op.name == "convert":
@@ -184,6 +186,14 @@ def _float_to_integer(b: Builder, x: Value, to: Format) -> Value:
     return b.resize(b.select(_isnan(b, x), result.full(0), result), to)
 
 
+def _fma_pairs(b: Builder, x: Value, y: Value, total: Value) -> Value:
+    name, pairs = "llvm.x86.avx512bf16.dpbf16ps.512", "<32 x bfloat>"
+    b.declarations.add(f"declare {total.type} @{name}({total.type}, {pairs}, {pairs})")
+    left, right = (b.emit(f"bitcast {each} to {pairs}", x.format).name for each in (y, x))
+    text = f"call {total.type} @{name}({total}, {pairs} {left}, {pairs} {right})"
+    return b.emit(text, f32, total.shape)
+
+
 def _pack(b: Builder, *lanes: Value) -> Value:
     vector = poison(lanes[0].format, (len(lanes),))
     for lane, x in enumerate(lanes):
@@ -215,6 +225,7 @@ RULES: dict[str, Rule] = {
     "shr": partial(_shift, "ashr"),
     "ushr": partial(_shift, "lshr"),
     "umulhi": _umulhi,
+    "fma_pairs": _fma_pairs,
     "convert": _convert,
     "bitcast": Builder.bitcast,
     "select": Builder.select,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from accy.backends.cpu import memory
 from accy.backends.cpu.abi import (
+    CACHE_LINE,
     JOB,
     JOB_BYTES,
     SCHEDULER_BYTES,
@@ -21,6 +22,7 @@ from accy.backends.cpu.builder import Builder, Value, Values, constant, iota
 from accy.backends.cpu.frames import keep_in_frame
 from accy.backends.cpu.gangs import Gang, Ramp, gang_size
 from accy.backends.cpu.prepare import prepare
+from accy.backends.cpu.streams import find_streams
 from accy.backends.cpu.threads import MEMORY, RUN, WORDS, Thread, suspends
 from accy.backends.cpu.varying import find_varying
 from accy.ir import (
@@ -38,7 +40,6 @@ from accy.ir import (
     u32,
 )
 
-_CACHE_LINE = 64
 _SIGNATURE = "ptr %run, ptr %memory, i32 %first, i32 %last, i32 %y, i32 %z"
 
 
@@ -66,6 +67,7 @@ class _Function:
         self.lanes = gang_size(kernel)
         self.job = self.pointer(RUN, Run.JOB, u8)
         self.block_size = [self.word(JOB[f"block_size_{axis}"], u32) for axis in "xyz"]
+        self.ahead = self.word(JOB["prefetch_bytes"], i64)
         self.block_bytes = SCHEDULER_BYTES * self.is_resumable
         self.frame_bytes = 0
 
@@ -134,7 +136,7 @@ class _Function:
         """Place the buffers that ops of this name declare, and give the first byte left free."""
         for op in self.named(name):
             nbytes = copies * op.attrs["size"] * op.result.format.nbytes
-            start = round_up(start, max(op.attrs["align"], _CACHE_LINE * (nbytes >= _CACHE_LINE)))
+            start = round_up(start, max(op.attrs["align"], CACHE_LINE * (nbytes >= CACHE_LINE)))
             self.values[op.result] = self.b.offset(base, start, op.result.format)
             start += nbytes
         return start
@@ -178,6 +180,7 @@ class _Function:
         self.bind_ids("thread_id", thread_id)
         sites = {op: site for site, op in enumerate(self.ops, 1)}
         thread = Thread(b, self.values, sites, block_id, rank, b.block("next"))
+        thread.streams, thread.ahead = find_streams(self.kernel), self.ahead
         taken = constant(u32, 1)
         if self.lanes > 1:
             thread, taken = self.gang(thread, thread_id[0])
@@ -187,7 +190,7 @@ class _Function:
         else:
             self.body(thread)
         alignments = [op.attrs["align"] for op in self.named("scratch")]
-        self.frame_bytes = round_up(used, max([_CACHE_LINE, *alignments]))
+        self.frame_bytes = round_up(used, max([CACHE_LINE, *alignments]))
         return taken
 
     def gang(self, leader: Thread, x: Value) -> tuple[Gang, Value]:

@@ -13,6 +13,7 @@ from functools import partial
 from accy.backends.cpu import memory
 from accy.backends.cpu.arithmetic import RULES, compute, sign_of
 from accy.backends.cpu.builder import Value, Values, constant, iota
+from accy.backends.cpu.streams import is_global
 from accy.backends.cpu.threads import Thread, has_trips, may_spin
 from accy.backends.cpu.varying import is_scratch
 from accy.ir import Kernel, Op, Region, Var, i1, i64, u32
@@ -115,6 +116,8 @@ class Gang(Thread):
         if index_var not in self.ramps:
             return move(self.widen(index), mask)
         ramp, kept = self.unwrapped(self.ramps[index_var]), mask
+        if is_global(buffer):
+            memory.prefetch(b, self.values[buffer], ramp.first, self.lanes, self.ahead)
         if not memory.has_mask_registers(b.target):
             # Masks are slow here, so only a whole gang takes the quick way.
             ramp = replace(ramp, holds=b.both(ramp.holds, b.all(mask)))

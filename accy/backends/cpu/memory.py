@@ -5,6 +5,7 @@ Buffers may alias and masked lanes may point anywhere, so nothing is `noalias` o
 
 from __future__ import annotations
 
+from accy.backends.cpu.abi import CACHE_LINE
 from accy.backends.cpu.arithmetic import sign_of
 from accy.backends.cpu.builder import Builder, Value, Values, constant, mangle, spell
 from accy.ir import CpuTarget, Format, Shape, i1, i32, i64, u8
@@ -71,6 +72,14 @@ def load(
     else:
         (loaded,) = b.branch(b.all(mask), whole, lambda: masked(mask), is_likely=True)
     return b.compare("ne", loaded, 0) if buffer.format is i1 else loaded
+
+
+def prefetch(b: Builder, buffer: Value, index: Value, lanes: int, ahead: Value) -> None:
+    """Fetch what lies `ahead` bytes past these lanes. No address can make that fault."""
+    far = b.offset(address(b, buffer, index), ahead)
+    to_read, to_keep, data = (constant(i32, number) for number in (0, 3, 1))
+    for line in range(0, lanes * buffer.format.nbytes, CACHE_LINE):
+        b.perform(b.call_text("void", "prefetch.p0", (b.offset(far, line), to_read, to_keep, data)))
 
 
 def _opaque(b: Builder, mask: Value) -> Value:

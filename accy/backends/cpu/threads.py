@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 
 from accy.backends.cpu import memory
@@ -40,6 +40,8 @@ class Thread:
     rank: Value
     next_thread: Block
     resumes: dict[int, Block] = field(default_factory=dict)
+    streams: Set[Op] = frozenset()
+    ahead: Value = field(default=constant(i64, 0))
 
     def region(self, region: Region, *arguments: Value) -> Values:
         self.values.update(zip(region.params, arguments, strict=True))
@@ -54,6 +56,9 @@ class Thread:
             return [compute(self.b, op.name, op.attrs, operands)]
         if op.name not in STATEMENTS:
             raise AccyError("unsupported", f"a CPU cannot run {op.name}", op.source)
+        if op in self.streams:
+            lanes = (op.result if op.results else op.operands[2]).type.size
+            memory.prefetch(self.b, operands[0], operands[1], lanes, self.ahead)
         return STATEMENTS[op.name](self, op, *operands) or ()
 
     def write_state(self, state: int) -> None:

@@ -28,7 +28,11 @@ def targets_for(triple: str, features: frozenset[str]) -> list[CpuTarget]:
     if triple.startswith(("aarch64", "arm64")):
         names = ["neon"]
     else:
-        levels = {"avx512": _X86_64_V4, "avx2": _X86_64_V3}
+        levels = {
+            "avx512bf16": _X86_64_V4 | {"avx512bf16"},
+            "avx512": _X86_64_V4,
+            "avx2": _X86_64_V3,
+        }
         names = [name for name, needed in levels.items() if needed <= features]
     if not names:
         raise AccyError(

@@ -58,10 +58,6 @@ def fused(program):
     return [group.kind for group in groups]
 
 
-def is_gpu(device):
-    return device.target.name.startswith("sm_")
-
-
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(1, 1, 1), (2, 2, 2), (1, 37, 5), (7, 1, 5), (37, 301, 70), (271, 9, 523)]
 )
@@ -139,11 +135,10 @@ def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
     ("fn", "pos", "ctx", "size"),
     [(attention, 128, 128, 64), *((fn, 37, 70, 20) for fn in ATTENTIONS)],
 )
-def test_short_attention_is_one_gpu_kernel(device, fn, pos, ctx, size):
+def test_short_attention_is_one_kernel(device, fn, pos, ctx, size):
     executable = compiled_right(device, fn, *heads(pos, ctx, size), kinds=("scaled",))
-    if is_gpu(device):
-        assert schedules(executable) == ["matrix"]
-        assert len(executable.plan.buffers) == 4
+    assert schedules(executable) == ["matrix"]
+    assert len(executable.plan.buffers) == 4
 
 
 @pytest.mark.parametrize("fn", ATTENTIONS)
@@ -152,7 +147,7 @@ def test_long_attention_is_one_gpu_kernel_only_with_rescale(device, fn):
     executable = accy.compile(program, device, math={"rescale"})
     assert_right(executable, ("scaled", "one_special", "huge"))
     assert len(fused(program)) > 1
-    assert (len(executable.kernels) == 1) == is_gpu(device)
+    assert len(executable.kernels) == 1
 
 
 @pytest.mark.parametrize("fn", ATTENTIONS)

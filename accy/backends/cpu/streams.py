@@ -1,0 +1,47 @@
+"""Finds the loads and stores that go through global memory in order, which gain from prefetching.
+
+A processor's own prefetcher stops at each page's end, and while a kernel works on other data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from accy.ir import BufferType, Kernel, Op, Var
+
+PAGE = 4096
+
+
+def is_global(buffer: Var) -> bool:
+    return isinstance(buffer.type, BufferType) and buffer.type.space == "global"
+
+
+def find_streams(kernel: Kernel) -> set[Op]:
+    """The accesses that move on by their own width with each trip of a loop that may be long."""
+    ops = list(kernel.body.walk())
+    numbers = {
+        op.result: int(op.attrs["value"].array.item())
+        for op in ops
+        if op.name == "constant" and op.result.format.is_integer and not op.result.shape
+    }
+    return {access for op in ops if op.name == "for" for access in _streams(op, numbers)}
+
+
+def _streams(loop: Op, numbers: Mapping[Var, int]) -> Iterator[Op]:
+    (body,), (lower, upper, step, *_) = loop.regions, loop.operands
+    if step not in numbers:
+        return
+    length = numbers.get(upper, PAGE) - numbers.get(lower, 0)
+    # How much each value grows in a trip, if it does so evenly.
+    strides = {body.params[0]: numbers[step]}
+    for op in body.ops:
+        if op.name in ("load", "store"):
+            buffer, index, *rest = op.operands
+            lanes = (op.result if op.name == "load" else rest[0]).type.size
+            is_long = length * lanes * buffer.format.nbytes >= PAGE // 2
+            if lanes > 1 and strides.get(index) == lanes and is_global(buffer) and is_long:
+                yield op
+        elif op.name == "add" and not strides.keys().isdisjoint(op.operands):
+            strides[op.result] = sum(strides.get(operand, 0) for operand in op.operands)
+        elif op.name == "mul" and op.operands[0] in strides and op.operands[1] in numbers:
+            strides[op.result] = strides[op.operands[0]] * numbers[op.operands[1]]

@@ -1,0 +1,115 @@
+"""The CPU's schedules at the sizes where they change, natively and under the sanitizer."""
+
+import numpy as np
+import pytest
+
+import accy
+from accy.backends.cpu import toolchain
+from tests.accy.programs import product, schedules, softmax
+
+HOSTS = [target.name for target in toolchain.host_targets()]
+
+
+@pytest.fixture(
+    params=[*(("cpu", name) for name in HOSTS), ("interp", "avx512bf16"), ("interp", "neon")],
+    ids="-".join,
+)
+def device(request):
+    name, target = request.param
+    return accy.device(name, target=target)
+
+
+def integers(*specs):
+    rng = np.random.default_rng(0)
+    return [rng.integers(-3, 4, spec.shape).astype(spec.format.dtype) for spec in specs]
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.bf16])
+@pytest.mark.parametrize(("left", "right"), [("mk", "kn"), ("km", "nk")])
+def test_products_of_each_layout(device, format, left, right):
+    sizes = {"m": 61, "k": 67, "n": 83}
+    specs = [accy.spec(format, {axis: sizes[axis] for axis in axes}) for axes in (left, right)]
+    a, b = integers(*specs)
+    expected = np.einsum(f"{left},{right}->mn", a.astype(np.float32), b.astype(np.float32))
+    found = accy.compile(accy.trace(product, *specs), device)(a, b)
+    assert (found == expected.astype(format.dtype)).all()
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.f16, accy.bf16])
+@pytest.mark.parametrize("target", HOSTS)
+def test_products_of_several_steps_and_blocks(target, format):
+    specs = accy.spec(format, m=131, k=2707), accy.spec(format, k=2707, n=269)
+    a, b = integers(*specs)
+    found = accy.compile(accy.trace(product, *specs), "cpu", target=target)(a, b)
+    assert (found == (a.astype(np.float32) @ b.astype(np.float32)).astype(format.dtype)).all()
+
+
+@pytest.mark.parametrize("target", HOSTS)
+@pytest.mark.parametrize("term", [0, 5000])
+@pytest.mark.parametrize(("x", "y"), [(2.0**-130, 4), (4, 2.0**-130), (2.0**-65, 2.0**-65)])
+def test_a_bf16_product_keeps_subnormals(target, term, x, y):
+    """The instruction for pairs of bf16 flushes them, so it must not be used on these."""
+    specs = accy.spec(accy.bf16, m=16, k=5001), accy.spec(accy.bf16, k=5001, n=320)
+    a, b = (np.zeros(spec.shape, accy.bf16.dtype) for spec in specs)
+    a[7, term], b[term, 100] = x, y
+    found = accy.compile(accy.trace(product, *specs), "cpu", target=target)(a, b)
+    assert float(found[7, 100]) == x * y
+    assert np.count_nonzero(found) == 1
+
+
+def test_bf16_products_use_the_instruction_for_pairs():
+    program = accy.trace(product, accy.spec("bf16", m=64, k=64), accy.spec("bf16", k=64, n=64))
+    for target in "avx512bf16", "avx512":
+        (launch,) = accy.compile(program, target=target).kernels
+        assembly = toolchain.assembly(launch.code, accy.ir.TARGETS[target])
+        assert ("vdpbf16ps" in assembly) == (target == "avx512bf16")
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.bf16])
+def test_attention_over_several_slabs_and_steps(device, format):
+    def attention(q, k, v):
+        scores = q.contract(k, "d").astype(accy.f32)
+        is_best = scores == scores.max("key")
+        return is_best.astype(format).contract(v, "key") + scores.min("key").astype(format)
+
+    specs = [accy.spec(format, query=53, d=19)]
+    specs += [accy.spec(format, key=301, d=19), accy.spec(format, key=301, e=21)]
+    arrays = integers(*specs)
+    q, k, v = (x.astype(np.float32) for x in arrays)
+    scores = q @ k.T
+    expected = (scores == scores.max(1, keepdims=True)) @ v + scores.min(1, keepdims=True)
+    executable = accy.compile(accy.trace(attention, *specs), device)
+    assert (executable(*arrays) == expected).all()
+
+
+@pytest.mark.parametrize("columns", [65, 1100])
+def test_wide_column_reductions_sweep_memory_in_order(device, columns):
+    def centred(x):
+        lowest = x.min("row")
+        return (x - lowest).reduce("add", 5, "row") + x, lowest
+
+    spec = accy.spec(accy.i32, batch=2, row=17, col=columns)
+    (x,) = integers(spec)
+    executable = accy.compile(accy.trace(centred, spec), device)
+    total, lowest = executable(x)
+    assert set(schedules(executable)) == {"column"}
+    assert (lowest == x.min(1)).all()
+    expected = (x - x.min(1, keepdims=True)).sum(1, keepdims=True) + 5 + x
+    assert (total == expected.transpose(0, 2, 1)).all()
+
+
+def test_a_large_column_sum_is_shared_among_many_blocks():
+    spec = accy.spec(accy.f32, row=1031, col=1021)
+    executable, (x,) = accy.compile(accy.trace(lambda x: x.sum("row"), spec)), integers(spec)
+    assert executable.kernels[0].grid[0] >= 16
+    assert (executable(x) == x.sum(0)).all()
+
+
+def test_streams_are_prefetched_and_short_runs_are_not():
+    def prefetches(fn):
+        program = accy.trace(fn, accy.spec(accy.f32, row=4096, col=1024))
+        return "llvm.prefetch" in accy.compile(program, target="avx512").kernels[0].code
+
+    assert prefetches(accy.neg)
+    assert prefetches(lambda x: softmax(x, "col"))
+    assert not prefetches(lambda x: x.transpose("col", "row"))
