@@ -19,6 +19,7 @@ from accy.backends.cpu.pool import Pool, Report, thread_count
 from accy.backends.cpu.pool_text import OUT_OF_MEMORY, pool_text
 from accy.backends.cpu.prepare import prepare
 from accy.backends.cpu.reports import Reports
+from accy.backends.cpu.streams import PAGE
 from accy.ir import WARP, AccyError, Array, CpuTarget, Format, Op, Target, as_format
 from accy.runtime.cache import cached
 from accy.runtime.device import Buffer, Device, Dispatch, Module, out_of_memory
@@ -26,6 +27,8 @@ from accy.runtime.device import Buffer, Device, Dispatch, Module, out_of_memory
 _ALIGNMENT = 64
 # More chunks even out the threads' loads; fewer keep them off the counter that hands chunks out.
 _CHUNKS_PER_THREAD = 32
+# A smaller buffer is in a near cache, and a page ahead in it is another thread's to write.
+_BYTES_WORTH_PREFETCHING = 2**21
 _FIRST_USE = threading.Lock()
 _JOB = struct.Struct(f"{len(Job._fields)}Q")
 
@@ -122,6 +125,7 @@ def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:
     # A gang ends when it is full, or with its row or its warp.
     gangs = block_threads // needs.gang_size + math.prod(dispatch.block[1:]) + block_threads // WARP
     frames = min(gangs, block_threads) if needs.is_resumable else 1
+    largest = max((arg.nbytes for arg in dispatch.args if isinstance(arg, Buffer)), default=0)
     return Job(
         loaded.entry,
         needs.is_resumable,
@@ -133,6 +137,7 @@ def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:
         frames_offset + frames * needs.frame_bytes,
         dynamic_shared_offset,
         frames_offset,
+        PAGE if largest >= _BYTES_WORTH_PREFETCHING else 0,
         block_threads,
         *dispatch.grid,
         *dispatch.block,
