@@ -1,6 +1,7 @@
 """An authored saxpy on `cpu`, one thread for each element, beside the generated `a*x + y`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def _formula(a: Any, x: Any, y: Any) -> Any:
 
 
 def measure(size: int) -> dict[str, float]:
-    """Both read and write buffers that stay on the device, so they move the same bytes."""
+    """Both are checked beforehand, and use buffers that stay on the device."""
     device = accy.device("cpu")
     a = np.float32(1.7)
     x, y = np.random.default_rng(0).standard_normal((2, size), np.float32)
@@ -44,8 +45,8 @@ def measure(size: int) -> dict[str, float]:
     device.upload(xs, x)
     device.upload(ys, y)
 
-    def authored() -> None:
-        device.launch(module, grid=-(-size // _BLOCK), block=_BLOCK, args=[out, a, xs, ys, size])
+    dispatch = device.prepare(module, -(-size // _BLOCK), _BLOCK, [out, a, xs, ys, size])
+    authored = partial(device.bind(dispatch), *map(device.unwrap, (out, xs, ys)))
 
     with generated.prepare(a, device.unwrap(xs), device.unwrap(ys)) as invocation:
         contenders: dict[str, Callable[[], object]] = {

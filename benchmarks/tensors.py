@@ -1,90 +1,125 @@
-"""Tensor programs on `cpu`, beside NumPy and `jax.jit`."""
+"""Tensor programs on `cpu`, beside NumPy, `jax.jit`, eager PyTorch and `torch.compile`.
 
+python -m benchmarks.tensors [WORD...] runs the workloads whose names have any of the words.
+"""
+
+import multiprocessing
+import os
 import statistics
-from collections.abc import Callable
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from rich.console import Console
-from rich.table import Table
-
 import accy
-from benchmarks.timing import race
+from benchmarks import peaks
+from benchmarks.peers import on_numpy
+from benchmarks.timing import best_of_few, rounds, table
+from benchmarks.workloads import Workload, workloads
 
-# Every contender's answer must be this close to the f64 answer, as a share of its largest value.
-_AGREEMENT = 1e-5
+OURS = ("strict", "fast")
+PEERS = ("NumPy", "JAX", "PyTorch", "torch.compile")
+_THREADS = ("ACCY_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+_calls: list[Callable[[], Any]] = []  # in a contender's process, the one that is being timed
+
+
+def _ours(workload: Workload, math: str) -> Callable[[], Any]:
+    arrays, compiled = workload.arrays(), cache(lambda: accy.compile(workload.program(), math=math))
+    return lambda: compiled()(*arrays)
+
+
+def _start(name: str, workload: Workload) -> float | None:
+    """In a contender's process: check its answer, and give the seconds of its first call."""
+    to_numpy = None
+    if name in OURS:
+        call = _ours(workload, name)
+    elif name in ("NumPy", "JAX"):
+        call = import_module(f"benchmarks.peers.on_{name.lower()}").prepare(workload)
+    else:
+        from benchmarks.peers.on_torch import prepare, to_numpy
+
+        call = prepare(workload, compiled=name == "torch.compile")
+    if call is None:
+        return None
+    start = time.perf_counter()
+    answer = call()
+    seconds = time.perf_counter() - start
+    on_numpy.check(workload, name, to_numpy(answer) if to_numpy else answer)
+    _calls[:] = [call]
+    return seconds
+
+
+def _time() -> float:
+    return best_of_few(_calls[0])
 
 
 @dataclass(frozen=True)
-class Workload:
-    name: str
-    arguments: list[dict[str, int]]
-    named: Callable[..., Any]
-    positional: Callable[..., Any]  # takes NumPy or jax.numpy first
+class Result:
+    workload: Workload
+    first: Mapping[str, float]
+    seconds: Mapping[str, float]
+
+    def ratio(self, name: str) -> float:
+        """How many times as fast as the fastest peer."""
+        return (
+            min(self.seconds[peer] for peer in PEERS if peer in self.seconds) / self.seconds[name]
+        )
 
 
-def _softmax(x: Any) -> Any:
-    e = accy.exp(x - x.max("col"))
-    return e / e.sum("col")
-
-
-def _positional_softmax(xp: Any, x: Any) -> Any:
-    e = xp.exp(x - x.max(1, keepdims=True))
-    return e / e.sum(1, keepdims=True)
-
-
-WORKLOADS = [
-    Workload(
-        "tanh(a*b+c), 4M",
-        [{"i": 2**22}] * 3,
-        lambda a, b, c: accy.tanh(a * b + c),
-        lambda xp, a, b, c: xp.tanh(a * b + c),
-    ),
-    Workload("softmax, 4096×1024", [{"row": 4096, "col": 1024}], _softmax, _positional_softmax),
-    Workload(
-        "product, 1024³",
-        [{"m": 1024, "k": 1024}, {"k": 1024, "n": 1024}],
-        lambda a, b: a.contract(b, "k"),
-        lambda xp, a, b: a @ b,
-    ),
-]
-
-
-def measure(workload: Workload) -> dict[str, float]:
-    rng = np.random.default_rng(0)
-    arrays = [rng.standard_normal(tuple(axes.values()), np.float32) for axes in workload.arguments]
-    specs = [accy.spec(accy.f32, axes) for axes in workload.arguments]
-    ours = accy.compile(accy.trace(workload.named, *specs))
-    jitted = jax.jit(lambda *args: workload.positional(jnp, *args))
-    resident = jax.device_put(arrays)
-    contenders = {
-        "accy": lambda: ours(*arrays),
-        "NumPy": lambda: workload.positional(np, *arrays),
-        "JAX": lambda: jitted(*resident).block_until_ready(),
+def _measure(workload: Workload, processes: Mapping[str, Executor]) -> Result:
+    started = {
+        name: each.submit(_start, name, workload).result() for name, each in processes.items()
     }
-    truth = workload.positional(np, *(array.astype(np.float64) for array in arrays))
-    for name, call in contenders.items():
-        error = np.abs(np.asarray(call()) - truth).max() / np.abs(truth).max()
-        if not error <= _AGREEMENT:
-            raise SystemExit(f"{name} is wrong by {error:.1e} on {workload.name}")
-    return race(contenders)
+    first = {name: seconds for name, seconds in started.items() if seconds is not None}
+    timers = {
+        name: partial(lambda each: each.submit(_time).result(), processes[name]) for name in first
+    }
+    return Result(workload, first, rounds(timers))
 
 
-def main() -> None:
-    table = Table("f32, strict", "accy ms", "NumPy ms", "JAX ms", "× NumPy", "× JAX")
-    ratios = []
-    for workload in WORKLOADS:
-        seconds = measure(workload)
-        ratios.append([seconds[peer] / seconds["accy"] for peer in ("NumPy", "JAX")])
-        cells = [*(1e3 * each for each in seconds.values()), *ratios[-1]]
-        table.add_row(workload.name, *(f"{cell:.2f}" for cell in cells))
-    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    table.add_row("geometric mean", "", "", "", *(f"{mean:.2f}" for mean in means))
-    Console().print(table)
+def _rows(results: list[Result], peak: peaks.Peaks) -> Iterator[list[str]]:
+    for result in results:
+        workload, seconds = result.workload, result.seconds
+        times = [f"{1e3 * seconds[name]:.2f}" if name in seconds else "" for name in OURS + PEERS]
+        ratios = [f"{result.ratio(name):.2f}" for name in OURS]
+        yield [str(workload), *times, *ratios, peak.share(workload, seconds["strict"])]
+    means = [
+        statistics.geometric_mean(each.ratio(name) for each in results) for name in OURS + PEERS[:3]
+    ]
+    yield ["against the fastest peer", *(f"{mean:.2f}×" for mean in means), *[""] * 4]
+
+
+def main(*words: str) -> None:
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    os.environ.update(dict.fromkeys(_THREADS, "2"))
+    if hasattr(os, "sched_setaffinity"):  # XLA has no setting for its threads
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    context, everything = multiprocessing.get_context("spawn"), []
+    with ExitStack() as stack:
+        os.environ["ACCY_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
+        peak = peaks.measure()
+        print(peak)
+        processes = {
+            name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in OURS + PEERS
+        }
+        for is_odd in (False, True):
+            chosen = [w for w in workloads(is_odd) if any(x in str(w) for x in words or [""])]
+            results = [_measure(workload, processes) for workload in chosen]
+            if results:
+                table(["ms", *OURS, *PEERS, "× strict", "× fast", "of peak"], _rows(results, peak))
+            everything += results
+    for name in ("strict", "JAX"):
+        median = statistics.median(result.first[name] for result in everything)
+        print(f"{name}: trace, compile and first call take {1e3 * median:.0f} ms, by median")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
