@@ -133,8 +133,8 @@ class Executable:
         from accy.runtime.cpu import CpuDevice  # which loads LLVM
         from accy.runtime.host import HostPlan
 
-        is_plain = type(self.device) is CpuDevice
-        return HostPlan(self.plan, self.device, self._modules) if is_plain else None
+        device = self.device
+        return HostPlan(self.plan, device, self._modules) if type(device) is CpuDevice else None
 
     def __call__(self, *args: Any) -> Any:
         """Fresh NumPy results, nested as the program's are."""

@@ -1,1 +1,1 @@
-"""The workloads in other libraries. Each module's `prepare` gives a call, or None if it has none."""
+"""The workloads in other libraries. Each module's `prepare` gives a call, if it has one."""
