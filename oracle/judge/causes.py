@@ -15,6 +15,7 @@ from accy.tracing import Rule, Trace, rewrite
 from oracle.judge import variants
 from oracle.judge.comparison import Comparison
 from oracle.judge.outcomes import FaultError
+from oracle.judge.provenance import steering
 from oracle.judge.terms import Terms
 from oracle.truth import Enclosure
 from oracle.truth.enclosure import bits_of, is_nan
@@ -90,10 +91,12 @@ def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
     """The first variant that allows every element, and settles those that were wrong."""
     # Most variants only round differently, and one evaluation may rule them all out.
     is_near = model.nearby is None or not Comparison(model.nearby(), wrong.observed).failed
+    # A loop whose counter no longer wraps, say, would never end.
+    spared = steering(model.function.body)
     for cause, rule in variants.rules(model.function, is_near):
         # A variant may be ill-typed, or lead a kernel out of bounds.
         with suppress(AccyError):
-            applied = _Counting(rule)
+            applied = _Counting(rule, spared)
             variant = rewrite(model.function, applied)
             if applied.count:
                 found = Comparison(model.predict(variant), wrong.observed)
@@ -105,10 +108,11 @@ def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
 @dataclass
 class _Counting:
     rule: Rule
+    spared: set[Var]
     count: int = 0
 
     def __call__(self, trace: Trace, op: Op) -> Sequence[Var] | None:
-        results = self.rule(trace, op)
+        results = self.rule(trace, op) if self.spared.isdisjoint(op.results) else None
         self.count += results is not None
         return results
 

@@ -5,6 +5,7 @@ No stage can be seen inside one, so a fault's site is the op that it first shows
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +29,7 @@ from reports.findings import Cause
 
 # Each experiment may cost the executor a compile.
 _MOST_OPS_TRIED = 48
-_ULPS_TRIED = (1, 2, 3, 4, 5, 8, 16, 32)
+_MOST_ULPS = 32
 
 
 def run(executor: Executor, program: Program, inputs: Sequence[Array]) -> list[Array]:
@@ -110,12 +111,15 @@ def _experiments(
 def _ulps_needed(terms: Terms, graph: Program, inputs: Sequence[Array], wrong: Comparison) -> str:
     ops = (op.name for op in graph.body.walk() if op.name in SCALAR_OPS)
     names = sorted({name for name in ops if SCALAR_OPS[name].elementary})
-    for count in _ULPS_TRIED if names else ():
-        ulps = dict.fromkeys(names, count)
-        (allowed,) = (terms | Terms(ulps=ulps)).evaluate(graph, inputs)
-        if not Comparison(allowed, wrong.observed).failed:
-            return f"On these inputs, ulps={ulps} would have allowed it."
-    return ""
+
+    def allows(count: int) -> bool:
+        (allowed,) = (terms | Terms(ulps=dict.fromkeys(names, count))).evaluate(graph, inputs)
+        return not Comparison(allowed, wrong.observed).failed
+
+    if not (names and allows(_MOST_ULPS)):
+        return ""
+    least = bisect.bisect(range(_MOST_ULPS), False, lo=1, key=allows)
+    return f"On these inputs, ulps={dict.fromkeys(names, least)} would have allowed it."
 
 
 def by_design(declared: Terms, compare: Callable[[Terms], Sequence[Comparison]]) -> str:

@@ -30,6 +30,27 @@ def part(program: Program, output: int) -> Program:
     return Program.of(program.name, body, program.math)
 
 
+def steering(body: Region) -> set[Var]:
+    """The values that may decide how many trips some loop makes, other than through memory."""
+    sources: dict[Var, tuple[Var, ...]] = {}
+    pending: list[Var] = []
+    for op in body.walk():
+        yields = [var for region in op.regions for var in region.yields]
+        params = [var for region in op.regions for var in region.params]
+        sources.update(dict.fromkeys((*op.results, *params), (*op.operands, *yields)))
+        if op.name == "for":
+            sources[params[0]] = op.operands[:3]
+            pending += op.operands[:3]
+        elif op.name == "while":
+            pending += op.regions[0].yields
+    found: set[Var] = set()
+    while pending:
+        if (var := pending.pop()) not in found:
+            found.add(var)
+            pending += sources.get(var, ())
+    return found
+
+
 def cell(op: Op) -> Cell:
     """An op's place in the coverage matrix."""
     if op.name in ("convert", "bitcast"):

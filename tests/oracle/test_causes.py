@@ -5,7 +5,10 @@ import pytest
 
 import accy
 import oracle
-from tests.oracle.damaged import with_code_changed
+from accy import kernel as k
+from oracle.executors import Panel
+from oracle.judge import Trial, judge, launches
+from tests.oracle.damaged import subtracting, with_code_changed
 
 F32, F64, F16, I8 = (accy.spec(format, n=101) for format in ("f32", "f64", "f16", "i8"))
 MUL_ADD = accy.trace(lambda a, b, c: a * b + c, F32, F32, F32)
@@ -122,3 +125,20 @@ def test_a_freedom_that_would_have_allowed_it_is_shown():
     program = accy.trace(lambda x: x / 41, F32)
     report = oracle.check(program, subject=lambda x: x * (1 / np.float32(41)))
     assert "by the freedom reciprocal" in str(report)
+
+
+def test_no_experiment_makes_a_loop_endless(monkeypatch):
+    @k.define(k.buffer(accy.f32), grid=1, block=1)
+    def counting(out):
+        start = k.constant(accy.u8, 250)
+        trips = k.while_loop(lambda n: n + 1 != 0, lambda n: n + 1, start)
+        out[0] = out[0] + trips.astype(accy.f32)
+
+    def interpret(kernel, *args, real=launches.interpret, **options):
+        assert accy.i32 not in {var.format for op in kernel.body.walk() for var in op.results}
+        return real(kernel, *args, **options)
+
+    monkeypatch.setattr(launches, "interpret", interpret)
+    trial = Trial(oracle.Launch(counting, args=[np.ones(1, np.float32)]), (), "tests", "tests")
+    (finding,) = judge(trial, Panel.of([subtracting(None)])).findings
+    assert finding.cause == "wrong value"
