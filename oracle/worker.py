@@ -52,9 +52,11 @@ class Task:
         panel = _panel(self.on, self.target)
         for number, trial in itertools.islice(enumerate(self.unit.trials()), self.first, None):
             guard = functools.partial(self._guard, mark, number)
-            is_plain = isinstance(trial, Trial)
-            part = judge(replace(trial, guard=guard), panel) if is_plain else trial(panel, guard)
-            part.unavailable |= panel.unavailable
+            if isinstance(trial, Trial):
+                part = judge(replace(trial, guard=guard), panel)
+            else:
+                part = trial(panel, guard)
+            part.unavailable.update(panel.unavailable)
             yield part
             if part.findings and _is_poisoned(panel):
                 raise SpoiltError

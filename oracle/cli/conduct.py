@@ -32,6 +32,9 @@ _REPLAYING = 0.1, 3.0
 _REDUCING = 0.2, 10.0
 _WRITING = 0.1, 3.0
 _SAVE_SECONDS = 1
+_LEAST_TIMEOUT = 30
+# Its attempts should run out before its seconds do, or the report depends on the machine's load.
+_REDUCTION = Budget(seconds=60)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def conduct(work: Work, options: Options) -> Status:
     target = None if options.target is None else as_target(options.target)
     known = {} if options.known is None else reports.read_known(options.known)
     baseline = Report() if options.baseline is None else reports.read(options.baseline)
-    with _pool(options) as pool, Runner.of(pool, options.timeout or TIMEOUT) as runner:
+    with _pool(options) as pool, Runner.of(pool, _timeout(options)) as runner:
         runner.deadline = lambda: options.started + (options.budget or math.inf)
         report = _begin(runner, work, options, target)
         report.known, report.baseline = known, frozenset(baseline.outstanding)
@@ -67,9 +70,14 @@ def conduct(work: Work, options: Options) -> Status:
         compare(report, baseline, runner)
         runner.deadline = keeper.end_of_reducing
         with keeper.watching("reducing", len(report.findings)) as progress:
-            runner.reduce(report, target, Budget(), progress)
+            runner.reduce(report, target, _REDUCTION, progress)
         pool.cancel()
         return publish(_amended(report, work), options.out)
+
+
+def _timeout(options: Options) -> float:
+    """A hang must show well within the budget, or it would pass for work that was under way."""
+    return options.timeout or min(TIMEOUT, max(_LEAST_TIMEOUT, (options.budget or math.inf) / 4))
 
 
 def _pool(options: Options) -> AbstractContextManager[Pool]:

@@ -106,7 +106,10 @@ JobsOption = Annotated[
 TimeoutOption = Annotated[
     float | None,
     Option(
-        "--timeout", parser=seconds, metavar="TIME", help="When a case counts as hung. Default: 5m."
+        "--timeout",
+        parser=seconds,
+        metavar="TIME",
+        help="When a case counts as hung. Default: 5m, or less under a short budget.",
     ),
 ]
 CasesOption = Annotated[

@@ -1,5 +1,6 @@
 """Runs that are sharded, compared with earlier ones, or cut short."""
 
+import math
 import os
 import resource
 import signal
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import reports
+from oracle.cli import conduct
+from oracle.reducer import Budget
 from tests.oracle import damaged
 from tests.oracle.cli.processes import parent, stall, stalled_worker, start, stored, until
 
@@ -19,6 +22,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.fixture(autouse=True)
 def _plugins(run, tmp_path, monkeypatch):
     damaged.install(tmp_path, monkeypatch)
+    monkeypatch.setattr(conduct, "_REDUCTION", Budget(attempts=4, seconds=math.inf))
 
 
 def test_three_shards_merged_are_the_unsharded_run(run):
