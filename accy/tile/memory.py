@@ -64,7 +64,7 @@ class Pointer:
         self, *index: object, mask: Tile | None = None, other: Operand = 0, latency: Latency = None
     ) -> Tile:
         """What is at each address. Where `mask` is false nothing is read, and `other` stands in."""
-        self._refuse_cell(index)
+        self._refuse_cell(*index)
         shape = common_shape(self.offsets, mask)
         guard = (
             [] if mask is None else [as_tile(mask, i1, shape), as_tile(other, self.format, shape)]
@@ -77,7 +77,7 @@ class Pointer:
         self, value: Operand, *index: object, mask: Tile | None = None, latency: Latency = None
     ) -> None:
         """Write `value`, which broadcasts to the pointers' shape, where `mask` is true."""
-        self._refuse_cell(index)
+        self._refuse_cell(*index)
         require(not self.read_only, "read_only", f"{self.name} is declared read_only")
         stored = as_tile(value, self.format, self.shape)
         if stored.format is not self.format:
@@ -89,13 +89,16 @@ class Pointer:
         guard = [] if mask is None else [as_tile(mask, i1, self.shape)]
         self._access("write", latency, self.distances(), stored, *guard)
 
-    def _refuse_cell(self, index: Sequence[object]) -> None:
+    @step
+    def _refuse_cell(self, *index: object) -> None:
         if index:
             raise AccyError(
                 "bad_parameter",
                 f"{self.name} is a pointer, and has no cells. "
                 f"Add offsets, as in ({self.name} + t.iota(accy.i32, 8)).load(), or use t.cells.",
             )
+
+    __getitem__ = __setitem__ = _refuse_cell
 
     def _access(self, name: str, latency: Latency, *operands: Tile) -> list[Tile]:
         is_table = latency is None or isinstance(latency, Mapping)
@@ -170,7 +173,8 @@ class Cells:
             "or declare it with t.pointer to add offsets.",
         )
 
-    __add__ = __radd__ = __sub__ = __mul__ = __getitem__ = __setitem__ = _refuse_offsets
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_offsets
+    __getitem__ = __setitem__ = _refuse_offsets
 
     def _stride(self, axis: int) -> int:
         return math.prod(extent or 1 for extent in self.extents[axis + 1 :])

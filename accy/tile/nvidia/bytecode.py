@@ -24,8 +24,17 @@ _HEADER = b"\x7fTileIR\0" + struct.pack("<BBH", 13, 3, 0)
 _PADDING = b"\xcb"
 _END, _STRINGS, _FUNCTIONS, _CONSTANTS, _TYPES, _GLOBALS = 0, 1, 2, 4, 5, 6
 _ELEMENT_TAGS = {
-    "i1": 0, "i8": 1, "i16": 2, "i32": 3, "i64": 4,
-    "f16": 5, "bf16": 6, "f32": 7, "f64": 9, "f8e4m3": 10, "f8e5m2": 11,
+    "i1": 0,
+    "i8": 1,
+    "i16": 2,
+    "i32": 3,
+    "i64": 4,
+    "f16": 5,
+    "bf16": 6,
+    "f32": 7,
+    "f64": 9,
+    "f8e4m3": 10,
+    "f8e5m2": 11,
 }
 _POINTER, _TILE, _FUNCTION, _TOKEN = 12, 13, 16, 17
 _INTEGER, _FLOAT, _DICTIONARY = 1, 2, 10
