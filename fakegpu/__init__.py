@@ -1,7 +1,8 @@
 """GPUs without hardware."""
 
+from fakegpu.compilers import from_cuda, from_ptx, from_triton
 from fakegpu.emulator import EmulatedDevice
 from fakegpu.references import Reference
 from fakegpu.table import TableDevice
 
-__all__ = ["EmulatedDevice", "Reference", "TableDevice"]
+__all__ = ["EmulatedDevice", "Reference", "TableDevice", "from_cuda", "from_ptx", "from_triton"]

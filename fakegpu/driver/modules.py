@@ -21,6 +21,7 @@ from fakegpu.driver.calls import Refused, demand, entry, lasting, read, read_tex
 from fakegpu.driver.devices import attributes
 from fakegpu.driver.heap import Block
 from fakegpu.driver.state import Driver, Resource
+from fakegpu.emulator.launch import initial_bytes
 from fakegpu.emulator.parser import parse
 from fakegpu.emulator.syntax import Unit, Variable
 
@@ -119,25 +120,20 @@ def _load(driver: Driver, image: bytes) -> int:
         raise Refused("NOT_SUPPORTED" if is_ours else "INVALID_PTX", str(error)) from None
     module = _Module(context, unit)
     handle = driver.keep(module)
-    for variable in unit.variables:
-        if variable.space in ("global", "const"):
-            module.variables[variable.name] = _variable(driver, module, variable)
+    variables = {
+        each: driver.heap.place(Storage(each.nbytes), "variable", context, context.gpu)
+        for each in unit.variables
+    }
+    addresses = {variable: block.address for variable, block in variables.items()}
+    for variable, block in variables.items():
+        contents = initial_bytes(unit, variable, addresses).ljust(variable.nbytes, b"\0")
+        block.storage.upload(np.frombuffer(contents, np.uint8))
+        module.variables[variable.name] = block
     for name, kernel in kernels.items():
-        own = kernel.loaded.program.function.variables
-        variables = {
-            v: _variable(driver, module, v) if v in own else module.variables[v.name]
-            for v in kernel.loaded.storage
-        }
         kernel = replace(kernel, loaded=replace(kernel.loaded, storage={}), globals={})
         room = MAX_STATIC_SHARED_BYTES - kernel.static_shared_bytes
         module.functions[name] = driver.keep(Function(context, handle, kernel, variables, room))
     return handle
-
-
-def _variable(driver: Driver, module: _Module, variable: Variable) -> Block:
-    storage = Storage(variable.nbytes)
-    storage.upload(np.frombuffer(variable.initial.ljust(variable.nbytes, b"\0"), np.uint8))
-    return driver.heap.place(storage, "variable", module.context, module.context.gpu)
 
 
 @entry("cuModuleUnload", "", "p")

@@ -16,6 +16,7 @@ from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import Access
 from accy.ir import Array
 from accy.ir.kernel_ops import Scope
+from fakegpu.emulator.forms import move_all
 from fakegpu.emulator.frames import Frame, Step, Supplied, by_byte
 from fakegpu.emulator.operands import (
     BITS,
@@ -29,10 +30,16 @@ from fakegpu.emulator.operands import (
     format_of,
 )
 from fakegpu.emulator.spaces import Piece
-from fakegpu.emulator.syntax import Operand, Register, Variable, malformed, unmodelled
+from fakegpu.emulator.syntax import Cell, Operand, Variable, malformed, unmodelled
 
 SCOPES: dict[str, Scope] = {"cta": "block", "gpu": "device", "sys": "system"}
 _TYPES = (*BYTES, *BITS, *INTEGERS, "f32", "f64")
+EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last")
+_HINTS = (
+    [f"L1::{each}" for each in (*EVICTIONS, "no_allocate")],
+    [f"L2::{each}" for each in EVICTIONS],
+    [f"L2::{size}B" for size in (64, 128, 256)],
+)
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -104,8 +111,42 @@ def gather(
     return data, marks
 
 
+def scatter(
+    frame: Frame,
+    site: Hashable,
+    space: str | None,
+    addresses: Lanes,
+    data: Array,
+    marks: Array | None,
+) -> None:
+    """The reverse of `gather`."""
+    who, nbytes = frame.access(site), data.shape[1]
+    size = min(nbytes, 8)
+    for piece in frame.context.spaces.pieces(who, space, np.broadcast_to(addresses, len(data))):
+        at = slice(None) if piece.at is None else piece.at
+        writer = who if piece.at is None else who._replace(lanes=who.lanes[at])
+        require_writable(writer, piece)
+        memory, index, total = elements(writer, piece, size, nbytes // size)
+        own = None if marks is None else marks[at].reshape(len(index), total, -1).max(axis=2).T
+        memory.store(writer, index, np.ascontiguousarray(data[at]).view(memory.dtype).T, own, total)
+
+
+def require_writable(who: Access, piece: Piece) -> None:
+    if piece.space in ("const", "param"):
+        raise who.fault("out_of_bounds", who.lanes[0], f"writes to .{piece.space} memory")
+
+
+def take_hints(modifiers: Modifiers, operands: Operands) -> None:
+    """Caches are not modelled, so hints about them are checked and have no effect."""
+    for choices in _HINTS:
+        modifiers.take(*choices)
+    if modifiers.flag("L2::cache_hint") and operands.all:
+        operands.source(operands.all[-1], "b64")
+        operands.all = operands.all[:-1]
+
+
 def _shape(modifiers: Modifiers) -> tuple[str, int]:
-    type, count = modifiers.need(*_TYPES), int((modifiers.take("v2", "v4") or "v1")[1])
+    type, count = modifiers.need(*_TYPES), int((modifiers.take("v2", "v4", "v8") or "v1")[1])
     if count * format_of(type).nbytes > 16:
         raise unmodelled(f"{modifiers.opcode}, which moves more than 16 bytes")
     return type, count
@@ -120,7 +161,8 @@ def _order(modifiers: Modifiers, one_way: str) -> Order | None:
 
 
 def _load(modifiers: Modifiers, operands: Operands) -> Step:
-    space = modifiers.take("global", "shared", "local", "const", "param")
+    space = modifiers.space("global", "shared", "local", "const", "param")
+    take_hints(modifiers, operands)
     (type, count), order = _shape(modifiers), _order(modifiers, "acquire")
     if not order:
         modifiers.take("ca", "cg", "cs", "lu", "cv")
@@ -128,8 +170,10 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
     to, address = operands.exactly(2)
     results = [operands.destination(x, type, may_be_wider=True) for x in operands.vector(to, count)]
     dtype = format_of(type).dtype
-    if space == "param":
-        return _move_all(_parameters(operands, address, type, count), results)
+    if isinstance(address, Cell) and count == 1:
+        return move_all([operands.source(address, type)], results)
+    if space == "param" and isinstance(operands.address(address).base, Variable):
+        return move_all(_parameters(operands, address, type, count), results)
 
     def weak(frame: Frame, who: Access, piece: Piece) -> None:
         memory, index, total = elements(who, piece, dtype.itemsize, count)
@@ -162,10 +206,8 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
 def _parameters(operands: Operands, address: Operand, type: str, count: int) -> list[Input]:
     base, offset = operands.address(address)
     dtype = format_of(type).dtype
-    if not isinstance(base, Variable) or base not in operands.params:
-        if offset or count > 1:
-            raise unmodelled("reading part of a call's result")
-        return [operands.source(operands.cell(base), type)]
+    if not isinstance(base, Variable) or base.space != "param":
+        raise malformed(f"{operands.opcode} takes a parameter")
     if not 0 <= offset <= base.nbytes - count * dtype.itemsize or offset % dtype.itemsize:
         raise malformed(f"{operands.opcode} does not fit {base.name} at byte {offset}")
     operands.variables.append(base)
@@ -176,16 +218,9 @@ def _parameters(operands: Operands, address: Operand, type: str, count: int) -> 
     return [Input(at(offset + i * dtype.itemsize), dtype) for i in range(count)]
 
 
-def _move_all(inputs: Sequence[Input], results: Sequence[Register]) -> Step:
-    def step(frame: Frame) -> None:
-        for source, result in zip(inputs, results, strict=True):
-            frame.write(result, extended(source.read(frame), result), frame.marks_of(source.key))
-
-    return step
-
-
 def _store(modifiers: Modifiers, operands: Operands) -> Step:
-    space = modifiers.take("global", "shared", "local", "param")
+    space = modifiers.space("global", "shared", "local", "param")
+    take_hints(modifiers, operands)
     (type, count), order = _shape(modifiers), _order(modifiers, "release")
     if not order:
         modifiers.take("wb", "cg", "cs", "wt")
@@ -193,12 +228,12 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
     inputs = [operands.source(x, type, may_be_wider=True) for x in operands.vector(source, count)]
     size = format_of(type).nbytes
     if space == "param":
-        base, offset = operands.address(address)
-        if offset or count > 1:
-            raise unmodelled("writing part of a call's argument")
-        return _move_all(inputs, [operands.destination(operands.cell(base), type)])
+        if not isinstance(address, Cell) or count > 1:
+            raise malformed(f"{operands.opcode} must write a function's parameter or result")
+        return move_all(inputs, [operands.destination(address, type)])
 
     def weak(frame: Frame, who: Access, piece: Piece) -> None:
+        require_writable(who, piece)
         memory, index, total = elements(who, piece, size, count)
         values = [each.read(frame).view(_UNSIGNED[size]) for each in inputs]
         marks = _stored_marks(frame, inputs, size, total)
@@ -212,6 +247,7 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
 
     def strong(frame: Frame, who: Access, piece: Piece) -> None:
         assert order
+        require_writable(who, piece)
         memory = piece.region.memory.view(_UNSIGNED[size])
         index = memory.index_of(who, piece.offsets, count)
         order.before(frame)
@@ -242,4 +278,4 @@ def _stored_marks(frame: Frame, inputs: Sequence[Input], size: int, total: int) 
     return merged
 
 
-ROWS: dict[str, Row] = {"ld": _load, "st": _store}
+ROWS: dict[str, Row] = {"ld": _load, "ldu": _load, "st": _store}

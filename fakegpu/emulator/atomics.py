@@ -7,18 +7,30 @@ from typing import Any
 import numpy as np
 
 from accy.backends.interp.arithmetic import flush
+from accy.backends.interp.marks import merge
 from accy.backends.interp.memory import Memory
 from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.scalars import scalar_function
 from accy.backends.interp.threads import Access
-from fakegpu.emulator.accesses import SCOPES, Order, each_piece, elements, write_only
+from fakegpu.emulator.accesses import (
+    SCOPES,
+    Order,
+    each_piece,
+    elements,
+    require_writable,
+    take_hints,
+    write_only,
+)
+from fakegpu.emulator.forms import halves
 from fakegpu.emulator.frames import Frame, Step
-from fakegpu.emulator.operands import FLOATS, Modifiers, Operands, Row, format_of
+from fakegpu.emulator.operands import PAIRS, Modifiers, Operands, Row, format_of
 from fakegpu.emulator.spaces import Piece
-from fakegpu.emulator.syntax import Literal, malformed
+from fakegpu.emulator.syntax import Literal, Negated, Register, malformed
 
+_HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 _WORDS = ("b32", "b64")
 _TYPES = {
-    "add": ("u32", "s32", "u64", *FLOATS),
+    "add": ("u32", "s32", "u64", "f32", "f64", *_HALVES),
     **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
     **dict.fromkeys(("and", "or", "xor", "exch"), _WORDS),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
@@ -37,33 +49,60 @@ def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
     has_result = modifiers.name == "atom"
     semantics = modifiers.take("relaxed", "release", *["acquire", "acq_rel"] * has_result)
     order = Order(semantics, modifiers.take(*SCOPES) or "gpu")
-    space = modifiers.take("global", "shared")
+    space = modifiers.space("global", "shared")
+    take_hints(modifiers, operands)
     name = modifiers.need(*(each for each in _TYPES if has_result or each not in ("exch", "cas")))
-    type = modifiers.need(*_TYPES[name])
-    if format_of(type).is_narrow:
+    count = 1
+    if name in ("add", "min", "max"):
+        count = int((modifiers.take("v2", "v4", "v8") or "v1")[1])
+    type = modifiers.need(*(_TYPES[name] if count == 1 else _HALVES + ("f32",) * (name == "add")))
+    element, nbytes = format_of(PAIRS.get(type, type)), count * format_of(type).nbytes
+    if element.is_narrow:
         modifiers.need("noftz")
-    address, *sources = operands.exactly(2 + has_result + (name == "cas"))[has_result:]
-    inputs = [operands.source(source, type) for source in reversed(sources)]
-    result = operands.destination(operands.all[0], type) if has_result else None
+    if nbytes > 16:
+        raise malformed(f"{modifiers.opcode} would move more than 16 bytes")
+    address, source, *swapped = operands.exactly(2 + has_result + (name == "cas"))[has_result:]
+    compared = [operands.source(source, type)] if swapped else []
+    inputs = [operands.source(x, type) for x in operands.vector((source, *swapped)[-1], count)]
+    to = operands.vector(operands.all[0], count) if has_result else ()
+    results = [operands.destination(each, type) for each in to]
+    kind = (
+        scalar_function(f"f{name}", element)
+        if element.is_narrow and name != "add"
+        else _UPDATES.get(name, name)
+    )
 
     def update(frame: Frame, who: Access, piece: Piece) -> None:
+        """Each element of a vector or a pair is updated by itself."""
+        require_writable(who, piece)
         if piece.space == "local":
             raise who.fault("out_of_bounds", who.lanes[0], "makes an atomic access to local memory")
-        memory = piece.region.memory.view(format_of(type).dtype)
-        index = memory.index_of(who, piece.offsets)
-        value, expected = (*(each.read(frame) for each in inputs), None)[:2]
-        kind = _UPDATES.get(name, name)
-        if type == "f32" and piece.space == "global" and _could_flush(memory, index, value):
-            kind = _flushing_add
-        arguments = kind, index, value, expected, frame.marks_of(*(each.key for each in inputs))
+        memory = piece.region.memory.view(element.dtype)
+        index = memory.index_of(who, piece.offsets, nbytes // element.nbytes)
+        values = [each.read(frame) for each in inputs]
+        values = [x for each in values for x in halves(each, type)] if type in PAIRS else values
+        expected = compared[0].read(frame) if compared else None
+        marks = frame.marks_of(*(each.key for each in (*inputs, *compared)))
         order.before(frame)
-        if result is None:
-            write_only(who, memory.atomic, *arguments)
-        else:
-            frame.write(result, *memory.atomic(who, *arguments))
+        found = []
+        for i, value in enumerate(values):
+            at = index + i if i else index
+            flushes = type == "f32" and piece.space == "global" and _could_flush(memory, at, value)
+            arguments = _flushing_add if flushes else kind, at, value, expected, marks
+            if has_result:
+                found.append(memory.atomic(who, *arguments))
+            else:
+                write_only(who, memory.atomic, *arguments)
+        if type in PAIRS:
+            found = [
+                (np.stack([low, high], axis=1).view(np.uint32)[:, 0], merge(first, second))
+                for (low, first), (high, second) in zip(found[::2], found[1::2], strict=True)
+            ]
+        for result, each in zip(results, found, strict=True):
+            frame.write(result, *each)
         order.after(frame)
 
-    return each_piece(operands, address, space, update, format_of(type).nbytes)
+    return each_piece(operands, address, space, update, nbytes)
 
 
 def _could_flush(memory: Memory, index: Lanes, value: Lanes) -> bool:
@@ -77,13 +116,16 @@ def _flushing_add(held: Lanes, value: Lanes) -> Lanes:
 
 
 def _fence(modifiers: Modifiers, operands: Operands) -> Step:
-    operands.exactly(0)
+    semantics = None
     if modifiers.name == "membar":
         scope = modifiers.need("cta", "gl", "sys").replace("gl", "gpu")
     else:
-        modifiers.take("sc", "acq_rel")
+        semantics = modifiers.take("sc", "acq_rel", "acquire", "release")
         scope = modifiers.need(*SCOPES)
-    return lambda frame: frame.context.batch.fence(frame.lanes, SCOPES[scope])
+    modifiers.finish()
+    operands.exactly(0)
+    sides = {"acquire": semantics != "release", "release": semantics != "acquire"}
+    return lambda frame: frame.context.batch.fence(frame.lanes, SCOPES[scope], **sides)
 
 
 def _copy(modifiers: Modifiers, operands: Operands) -> Step:
@@ -92,6 +134,7 @@ def _copy(modifiers: Modifiers, operands: Operands) -> Step:
     if kind in ("ca", "cg"):
         modifiers.need("shared", "shared::cta")
         modifiers.need("global")
+        take_hints(modifiers, operands)
         return _start_copy(operands, sizes=(16,) if kind == "cg" else (4, 8, 16))
     counts = [operands.integer(each) for each in operands.exactly(kind == "wait_group")]
 
@@ -110,10 +153,16 @@ def _start_copy(operands: Operands, sizes: tuple[int, ...]) -> Step:
     if nbytes not in sizes:
         raise malformed(f"{operands.opcode} cannot move {nbytes} bytes")
     pointer = operands.pointer(to, "shared")
-    wanted = operands.source(partial[0] if partial else Literal(nbytes), "u32")
+    last = partial[0] if partial else Literal(nbytes)
+    is_flag = isinstance(last, Negated) or (isinstance(last, Register) and last.bits == 1)
+    wanted = operands.source(last, "pred" if is_flag else "u32")
+
+    def sizes_of(frame: Frame) -> Lanes:
+        """A predicate there says to read nothing."""
+        return ~wanted.read(frame) * np.uint32(nbytes) if is_flag else wanted.read(frame)
 
     def copy(frame: Frame, who: Access, origin: Piece) -> None:
-        taken = np.broadcast_to(wanted.read(frame), frame.lanes.shape)
+        taken = np.broadcast_to(sizes_of(frame), frame.lanes.shape)
         who.require_initialized(frame.marks_of(wanted.key), "branches on")
         if (taken > nbytes).any():
             lane, most = who.first(taken > nbytes, taken)
@@ -139,7 +188,7 @@ def _start_copy(operands: Operands, sizes: tuple[int, ...]) -> Step:
         start(frame)
         if frame.context.counts:
             at = operands.instruction
-            frame.count(at, "global", origin.read(frame, site), nbytes, wanted.read(frame))
+            frame.count(at, "global", origin.read(frame, site), nbytes, sizes_of(frame))
             frame.count(at, "shared", pointer.read(frame, site), nbytes)
 
     return step

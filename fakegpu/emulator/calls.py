@@ -4,35 +4,31 @@ from __future__ import annotations
 
 import re
 import sys
+from typing import Any, cast
 
 import numpy as np
 
 from accy.backends.interp.threads import Access
 from accy.ir import Array, Source
-from fakegpu.emulator.accesses import elements
+from fakegpu.emulator.accesses import gather
 from fakegpu.emulator.frames import Frame, Step
 from fakegpu.emulator.operands import Modifiers, Operands, Row
-from fakegpu.emulator.syntax import Group, Name, Operand, malformed, unmodelled
+from fakegpu.emulator.syntax import Fault, Group, Name, malformed, unmodelled
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(l{0,2})(.?)", re.S)
-_PRINTED_AS = {
-    **dict.fromkeys("di", "i"),
-    **dict.fromkeys("uxXo", "u"),
-    **dict.fromkeys("eEfgG", "f"),
-}
+_CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)(.?)", re.S)
+_LENGTHS = {"hh": 1, "h": 2, "": 4}
+_WIDEST = 9999
 
 
 def _call(modifiers: Modifiers, operands: Operands) -> Step:
-    modifiers.flag("uni")
-    *results, function = operands.all[:-1] or operands.exactly(1)
-    if not isinstance(function, Name) or function.text not in ("vprintf", "__assertfail"):
-        raise unmodelled("calls to anything but vprintf and __assertfail")
+    """The linker has left only calls to the system, each with its three operands."""
+    results, function, arguments = cast(tuple[Group, Name, Group], operands.all)
     prints = function.text == "vprintf"
-    *_, arguments = operands.exactly(2, 2 + prints)
     types = ("s64", "s64") if prints else ("s64", "s64", "u32", "s64", "u64")
-    given = zip(_listed(arguments, len(types)), types, strict=True)
-    inputs = [operands.source(operands.cell(x), type) for x, type in given]
-    statuses = [operands.destination(operands.cell(*_listed(x, 1)), "b32") for x in results]
+    if len(arguments.items) != len(types) or len(results.items) > prints:
+        raise malformed(f"the call does not fit the parameters of {function.text}")
+    inputs = [operands.source(*each) for each in zip(arguments.items, types, strict=True)]
+    statuses = [operands.destination(each, "b32") for each in results.items]
     site = operands.site
 
     def step(frame: Frame) -> None:
@@ -45,80 +41,110 @@ def _call(modifiers: Modifiers, operands: Operands) -> Step:
             raise frame.access(place).fault(
                 "assertion", frame.lanes[0], "fails an assertion", f": {message}"
             )
-        counts = _print(frame, who, *values)
+        counts = _print(frame, site, *values)
         for status in statuses:
             frame.write(status, counts)
 
     return step
 
 
-def _listed(operand: Operand, count: int) -> tuple[Operand, ...]:
-    if not isinstance(operand, Group) or operand.mark != "(" or len(operand.items) != count:
-        raise malformed(f"the call needs a list of {count} in parentheses")
-    return operand.items
-
-
 def _string(frame: Frame, who: Access, address: int) -> str:
     reader = who._replace(lanes=who.lanes[:1])
     (piece,) = frame.context.spaces.pieces(reader, None, np.int64(address))
     memory, start, data = piece.region.memory.view(np.uint8), piece.offsets, bytearray()
-    while byte := memory.load(reader, start + len(data))[0].item():
-        data.append(byte)
-    return data.decode(errors="replace")
+    while True:
+        byte, marks = memory.load(reader, start + len(data))
+        reader.require_initialized(marks, "prints")
+        if not byte.item():
+            return data.decode(errors="replace")
+        data.append(byte.item())
 
 
-def _print(frame: Frame, who: Access, templates: Array, buffers: Array) -> Array:
-    """Print a line for each lane, and give the number of values in each."""
-    counts = np.zeros(len(templates), np.uint32)
+def _print(frame: Frame, site: Source, templates: Array, buffers: Array) -> Array:
+    """Print for each lane in turn, and give the number of values that each has printed."""
+    counts, lines = np.zeros(len(templates), np.uint32), np.empty(len(templates), object)
     for address in np.unique(templates).tolist():
         at = np.flatnonzero(templates == address)
-        printers = who._replace(lanes=who.lanes[at])
-        template, dtypes = _python_format(_string(frame, printers, address))
-        columns, offset = [], 0
-        for dtype in dtypes:
-            offset += -offset % dtype.itemsize
-            columns.append(_gather(frame, printers, buffers[at] + offset, dtype).tolist())
-            offset += dtype.itemsize
-        rows = zip(*columns, strict=True) if columns else [()] * len(at)
-        sys.stdout.write("".join(template % row for row in rows))
-        counts[at] = len(dtypes)
+        values = _Values(frame.part(at), site, buffers[at])
+        template = _string(values.frame, values.who, address)
+        pieces, start = [], 0
+        for match in _CONVERSION.finditer(template):
+            pieces += [[template[start : match.start()]] * len(at), _converted(match, values)]
+            start = match.end()
+        pieces.append([template[start:]] * len(at))
+        lines[at], counts[at] = list(map("".join, zip(*pieces, strict=True))), values.count
+    sys.stdout.write("".join(lines))
     return counts
 
 
-def _python_format(template: str) -> tuple[str, list[np.dtype[np.generic]]]:
-    dtypes = []
+class _Values:
+    """The arguments that some lanes have laid out in memory, each at its own alignment."""
 
-    def convert(match: re.Match[str]) -> str:
-        options, length, letter = match.groups()
-        if match[0] == "%%":
-            return match[0]
-        if letter not in _PRINTED_AS:
-            raise unmodelled(f"{match[0]!r} in a format for vprintf")
-        kind = _PRINTED_AS[letter]
-        dtypes.append(np.dtype(f"{kind}{8 if length or kind == 'f' else 4}"))
-        return f"%{options}{letter}"
+    def __init__(self, frame: Frame, site: Source, buffers: Array) -> None:
+        self.frame, self.who, self.count = frame, frame.access(site), 0
+        self._buffers, self._offset = buffers, 0
 
-    return _CONVERSION.sub(convert, template), dtypes
+    def take(self, kind: str, size: int) -> list[Any]:
+        """A value that is narrower than an int was passed as one."""
+        passed = max(size, 4)
+        start = self._offset + -self._offset % passed
+        self._offset, self.count = start + passed, self.count + 1
+        data, marks = gather(self.frame, self.who.site, None, self._buffers + start, passed)
+        self.who.require_initialized(None if marks is None else marks.T, "prints")
+        return list(data.view(f"{kind}{size}")[:, 0].tolist())
 
 
-def _gather(frame: Frame, who: Access, addresses: Array, dtype: np.dtype[np.generic]) -> Array:
-    values = np.empty(len(addresses), dtype)
-    for piece in frame.context.spaces.pieces(who, None, addresses):
-        reader = who._replace(lanes=who.lanes[piece.at])
-        whole = piece._replace(region=piece.region._replace(itemsize=0))
-        memory, index, _ = elements(reader, whole, dtype.itemsize, 1)
-        found, marks = memory.load(reader, index)
-        reader.require_initialized(marks, "prints")
-        values[piece.at] = found.view(dtype)
-    return values
+def _converted(match: re.Match[str], values: _Values) -> list[str]:
+    flags, width, precision, length, letter = match.groups()
+    lanes = len(values.frame.lanes)
+    if match[0] == "%%":
+        return ["%"] * lanes
+    if not letter or letter not in "diuxXoeEfFgGcsp":
+        raise unmodelled(f"{match[0]!r} in a format for vprintf, at {values.who.site}")
+    widths, precisions = (
+        values.take("i", 4) if x == "*" else [-1 if x is None else int(x or 0)] * lanes
+        for x in (width, precision)
+    )
+    if letter in "sp":
+        column = values.take("i" if letter == "s" else "u", 8)
+    elif letter in "eEfFgG":
+        column = values.take("f", 8)
+    else:
+        size = 1 if letter == "c" else _LENGTHS.get(length, 8)
+        column = values.take("i" if letter in "di" else "u", size)
+    if letter == "s":
+        column = [
+            _string(values.frame, values.who._replace(lanes=values.who.lanes[i:]), x)
+            if x
+            else "(null)"
+            for i, x in enumerate(column)
+        ]
+    return [_as_in_c(flags, *each, letter) for each in zip(widths, precisions, column, strict=True)]
+
+
+def _as_in_c(flags: str, width: int, precision: int, value: Any, letter: str) -> str:
+    """Python's `%`, but for the few things that it does in another way."""
+    if letter == "p":
+        value, letter = hex(value) if value else "(nil)", "s"
+    if letter in "uxXo":
+        flags = flags.replace("+", "").replace(" ", "")
+    if letter in "xXo" and "#" in flags and (letter == "o" or not value):
+        flags, precision = flags.replace("#", ""), max(precision, len(f"{value:o}") + bool(value))
+    if (letter in "diuxXo" and precision >= 0) or (letter in "eEfFgG" and not np.isfinite(value)):
+        flags = flags.replace("0", "")
+    digits = f".{min(precision, _WIDEST)}" if precision >= 0 else ""
+    return str(
+        f"%{flags}{'-' * (width < 0)}{min(abs(width), _WIDEST) or ''}{digits}{letter}" % value
+    )
 
 
 def _trap(modifiers: Modifiers, operands: Operands) -> Step:
-    operands.exactly(0)
-    site = operands.site
+    reasons = [each for each in operands.all if isinstance(each, Fault)]
+    operands.exactly(len(reasons))
+    (kind, deed), site = reasons[0] if reasons else ("assertion", "traps"), operands.site
 
     def step(frame: Frame) -> None:
-        raise frame.access(site).fault("assertion", frame.lanes[0], "traps")
+        raise frame.access(site).fault(kind, frame.lanes[0], deed)
 
     return step
 

@@ -13,18 +13,34 @@ from accy.ir import AccyError, Array, Source
 from fakegpu.emulator import (
     accesses,
     atomics,
+    barriers,
+    bits,
     calls,
+    comparisons,
+    conversions,
     floats,
     flow,
+    hints,
     integers,
     matrices,
-    meetings,
     moves,
+    products,
+    warps,
 )
 from fakegpu.emulator.forms import FormRow, apply_form, read_form
 from fakegpu.emulator.frames import Frame, Step
-from fakegpu.emulator.fusion import fuse
-from fakegpu.emulator.operands import Action, Input, Jump, Meeting, Modifiers, Operands, Row
+from fakegpu.emulator.idioms import fuse, relax_guesses
+from fakegpu.emulator.linker import link
+from fakegpu.emulator.operands import (
+    Action,
+    Input,
+    Jump,
+    Meeting,
+    Modifiers,
+    Operands,
+    Row,
+    Surroundings,
+)
 from fakegpu.emulator.syntax import (
     Function,
     Instruction,
@@ -36,15 +52,28 @@ from fakegpu.emulator.syntax import (
 )
 
 ROWS: dict[str, Row] = {
-    **moves.ROWS,
-    **accesses.ROWS,
-    **atomics.ROWS,
-    **meetings.ROWS,
-    **calls.ROWS,
-    **matrices.ROWS,
+    name: row
+    for family in (
+        accesses,
+        atomics,
+        barriers,
+        bits,
+        calls,
+        comparisons,
+        hints,
+        integers,
+        matrices,
+        moves,
+        products,
+        warps,
+    )
+    for name, row in family.ROWS.items()
 }
-FORMS = {**floats.FORMS, **integers.FORMS, **moves.FORMS}
-_FLOAT_TYPES = ("f16", "f32", "f64", "f16x2")
+FORMS: dict[str, FormRow] = {
+    name: row
+    for family in (floats, bits, comparisons, conversions, integers, moves)
+    for name, row in family.FORMS.items()
+}
 
 
 class Straight(NamedTuple):
@@ -71,33 +100,41 @@ class Control(NamedTuple):
 class Program:
     """`undefined` may be read before they are written. `written` may be stored through.
 
-    `opcodes` has those of each node, as they were written.
+    `opcodes` has those of each node, as they were written. `variables` has the parameters
+    only if their addresses are taken, and `most_live` is the most registers in use at once.
     """
 
     function: Function
+    params: Sequence[Variable]
     nodes: Sequence[Straight | Control]
     opcodes: Sequence[Sequence[str]]
     variables: Sequence[Variable]
     written: frozenset[Variable]
     undefined: Sequence[Register]
     waits_on_memory: bool
+    most_live: int
 
     def bytes_in(self, space: str) -> int:
         return sum(variable.nbytes for variable in self.variables if variable.space == space)
 
 
-def decode(unit: Unit, function: Function) -> Program:
-    cells: dict[Variable, Register] = {}
-    decoded = []
-    for instruction in (*fuse(function.instructions), Instruction("ret", (), None, 0, None)):
-        operands = Operands(instruction, unit.source(instruction), function.params, cells)
+def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
+    """With `is_structured`, the code is accy's own, in which no 64-bit index may wrap."""
+    written = link(unit, function)
+    understood = fuse(written if is_structured else relax_guesses(written))
+    instructions = [*understood, Instruction("ret", (), None, 0, ())]
+    around, decoded = Surroundings(), []
+    for instruction, site in zip(instructions, unit.sites(instructions), strict=True):
+        operands = Operands(instruction, site, around)
         try:
             guard = operands.source(instruction.guard, "pred") if instruction.guard else None
             decoded.append(flow.Decoded(_action(operands), guard, operands))
         except AccyError as error:
             raise at_line(instruction.line, error) from None
+        if is_structured and instruction.opcode in ("mad.lo.s64", "mad.lo.u64"):
+            around.indices[operands.writes[0]] = instruction.operands[1], instruction.opcode[-3:]
     runs = flow.runs(decoded)
-    deaths, live_at = flow.lifetimes(decoded, runs)
+    deaths, live_at, most_live = flow.lifetimes(decoded, runs)
     cycles = flow.cycles(decoded, live_at)
     gauged = {key for cycle in cycles.values() for pair in cycle.gauges for key, *_ in pair}
     deaths = [[x for x in each if x not in gauged] for each in deaths] if gauged else deaths
@@ -117,24 +154,26 @@ def decode(unit: Unit, function: Function) -> Program:
             nodes.append(Control(action, guard, operands.site, None, ([], [])))
         else:
             nodes.append(Straight([(_guarded(decoded[i]), deaths[i]) for i in run]))
-    variables = dict.fromkeys(v for each in decoded for v in each.operands.variables)
-    waits = any(cycle.reads_memory for cycle in cycles.values())
-    opcodes = [
-        [each.opcode for each in function.instructions[run.start : run.stop]] for run in runs
-    ]
+    used = [v for *_, each in decoded for v in each.variables if v.space != "param"]
     return Program(
-        function, nodes, opcodes, [*variables], flow.written(decoded), [*live_at[0]], waits
+        function,
+        [param for param in function.params if isinstance(param, Variable)],
+        nodes,
+        [[each.opcode for each in written[run.start : run.stop]] for run in runs],
+        [*dict.fromkeys([*used, *(v for *_, each in decoded for v in each.addressed)])],
+        flow.written(decoded),
+        [*live_at[0]],
+        any(cycle.reads_memory for cycle in cycles.values()),
+        most_live,
     )
 
 
 @functools.lru_cache(maxsize=4096)
 def form_row(opcode: str) -> FormRow | None:
-    name = opcode.partition(".")[0]
-    return (
-        floats.FORMS.get(name)
-        if name != "selp" and opcode.endswith(_FLOAT_TYPES)
-        else FORMS.get(name)
-    )
+    name, *modifiers = opcode.split(".")
+    if name in floats.FORMS and any(each in floats.TYPES for each in modifiers):
+        return floats.FORMS[name]
+    return None if "cc" in modifiers and name in ROWS else FORMS.get(name)
 
 
 def _action(operands: Operands) -> Action:

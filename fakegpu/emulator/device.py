@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -17,13 +16,12 @@ from accy.runtime.device import Buffer, Dispatch, Module, Param
 from accy.runtime.interp import SanitizedDevice
 from fakegpu.emulator.counters import Counts
 from fakegpu.emulator.decoder import decode
-from fakegpu.emulator.launch import Loaded, run
+from fakegpu.emulator.launch import Loaded, initial_bytes, run
 from fakegpu.emulator.parser import parse
-from fakegpu.emulator.syntax import Variable
+from fakegpu.emulator.spaces import MAX_REGIONS, global_addresses
+from fakegpu.emulator.syntax import Variable, at_line, too_large
 
 _MAX_LOCAL_BYTES = 512 * 1024
-# The kernels of a program may share a module, and are loaded one after another.
-_parse = functools.lru_cache(maxsize=2)(parse)
 
 
 class EmulatedDevice(SanitizedDevice):
@@ -88,23 +86,28 @@ class EmulatedDevice(SanitizedDevice):
     def _decode(
         self, text: str, entry: str | None, formats: Mapping[str, Format], is_structured: bool
     ) -> Loaded:
-        unit = _parse(text)
+        unit = parse(text)
+        if not unit.entries:
+            ending = AccyError("no_kernel", "the text ends, and has defined no .entry")
+            raise at_line(len(text.splitlines()), ending)
         if unit.sm > self.target.sm:
             raise AccyError("unsupported", f"the PTX is for sm_{unit.sm}, not {self.target.name}")
-        program = decode(unit, unit.entries[choose_entry(list(unit.entries), entry)])
+        program = decode(unit, unit.entries[choose_entry(list(unit.entries), entry)], is_structured)
         for space, most in ("shared", MAX_STATIC_SHARED_BYTES), ("local", _MAX_LOCAL_BYTES):
             if program.bytes_in(space) > most:
-                raise AccyError("limit", f"a kernel declares at most {most:,} bytes of .{space}")
+                raise too_large(f"a kernel declares at most {most:,} bytes of .{space}")
+        if len({*unit.variables, *program.params, *program.variables}) > MAX_REGIONS:
+            raise too_large(f"a kernel has at most {MAX_REGIONS:,} variables and parameters")
+        addresses = dict(zip(unit.variables, global_addresses(len(unit.variables)), strict=True))
         storage = {
-            variable: self._variable(variable, formats.get(variable.name))
-            for variable in (*unit.variables, *program.function.variables)
-            if variable.space in ("global", "const")
+            each: self._variable(each, initial_bytes(unit, each, addresses), formats.get(each.name))
+            for each in unit.variables
         }
         return Loaded(program, storage, is_structured)
 
-    def _variable(self, variable: Variable, format: Format | None) -> Buffer:
+    def _variable(self, variable: Variable, initial: bytes, format: Format | None) -> Buffer:
         contents = np.zeros(variable.nbytes, np.uint8)
-        contents[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
+        contents[: len(initial)] = np.frombuffer(initial, np.uint8)
         buffer = self.wrap(contents.view((format or declared_format(variable.type)).dtype))
         buffer.is_borrowed = True
         return buffer

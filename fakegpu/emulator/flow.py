@@ -10,9 +10,18 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fakegpu.emulator.operands import Action, Input, Jump, Meeting, Operands
-from fakegpu.emulator.syntax import Address, Register, Variable
+from fakegpu.emulator.syntax import (
+    MAX_INSTRUCTIONS,
+    MAX_LIVE_REGISTERS,
+    MAX_LOOPS,
+    Address,
+    Register,
+    Variable,
+    at_line,
+    too_large,
+)
 
-_WRITES = ("st.", "atom.", "red.", "cp.")
+_WRITES = ("st.", "atom.", "red.", "cp.", "stmatrix.", "wmma.store.")
 _STRONG = ("atom.", ".relaxed", ".acquire", ".volatile")
 _COUNTING = re.compile(r"(add|sub|setp|mov|st)\..*(32|64)$|.*\.pred$|bra")
 
@@ -55,12 +64,12 @@ def runs(code: Sequence[Decoded]) -> list[range]:
 
 def lifetimes(
     code: Sequence[Decoded], runs: Sequence[range]
-) -> tuple[list[list[Register]], Mapping[int, set[Register]]]:
-    """The registers that die at each instruction, and those that are live where each run starts."""
+) -> tuple[list[list[Register]], Mapping[int, set[Register]], int]:
+    """The registers that die at each instruction, those live at each run, and the most live."""
     deaths: list[list[Register]] = [[] for _ in code]
     live_at: dict[int, set[Register]] = defaultdict(set)
     heads: set[int] = set()
-    is_settled = False
+    is_settled, most = False, 0
     while not is_settled:
         is_settled = True
         for run in reversed(runs):
@@ -73,9 +82,13 @@ def lifetimes(
                 if guard is None:
                     live.difference_update(operands.writes)
                 live.update(operands.reads)
+                most = max(most, len(live))
+            if most > MAX_LIVE_REGISTERS:
+                error = too_large(f"at most {MAX_LIVE_REGISTERS:,} registers hold a value at once")
+                raise at_line(code[run.start].operands.instruction.line, error)
             is_settled &= run.start not in heads or live == live_at[run.start]
             live_at[run.start] = live
-    return deaths, live_at
+    return deaths, live_at, most
 
 
 def _successors(last: Decoded, following: int) -> list[int]:
@@ -92,8 +105,14 @@ def cycles(code: Sequence[Decoded], live_at: Mapping[int, set[Register]]) -> dic
         for i, (action, _, _) in enumerate(code)
         if isinstance(action, Jump) and action.target is not None and action.target <= i
     }
+    if len(ends) > MAX_LOOPS:
+        raise too_large(f"a kernel has at most {MAX_LOOPS:,} loops")
     for head in sorted(ends, reverse=True):
         ends[head] = max(end for start, end in ends.items() if head <= start < ends[head])
+    if sum(end - head for head, end in ends.items()) > MAX_INSTRUCTIONS:
+        raise too_large(
+            f"a kernel's loops have at most {MAX_INSTRUCTIONS:,} instructions between them"
+        )
     return {head: _cycle(code, range(head, end), live_at[head]) for head, end in ends.items()}
 
 
@@ -103,9 +122,13 @@ def _cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
 
     def decided_by(roots: list[Operands]) -> list[Operands]:
         """What `roots` depend on, with the jumps that decide whether any of it runs."""
-        found = _sources(roots, inside)
-        more = [jump for jumps, reach in forks if not reach.isdisjoint(found) for jump in jumps]
-        return found if set(more) <= set(roots) else decided_by([*roots, *more])
+        while True:
+            found = _sources(roots, inside)
+            reached = set(found)
+            more = [x for jumps, reach in forks if not reach.isdisjoint(reached) for x in jumps]
+            if reached.issuperset(more):
+                return found
+            roots = [*roots, *(each for each in more if each not in reached)]
 
     deciding = decided_by(exits)
     loads = [each for each in deciding if _touches_memory(each)]
@@ -164,7 +187,8 @@ def _is_write(operands: Operands) -> bool:
 
 
 def _touches_memory(operands: Operands) -> bool:
-    return ".param" not in operands.opcode and any(type(x) is Address for x in operands.all)
+    is_plain = ".param" in operands.opcode or operands.opcode.startswith(("mov", "cvta"))
+    return not is_plain and any(type(x) is Address for x in operands.all)
 
 
 def _sources(roots: Sequence[Operands], among: Iterable[Operands]) -> list[Operands]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from accy.backends.interp.marks import merge
 from accy.backends.interp.rounding import Lanes
 from accy.ir import Array
-from fakegpu.emulator.frames import Frame, Step
-from fakegpu.emulator.operands import Input, Modifiers, Operands, extended
+from fakegpu.emulator.frames import Frame, Step, by_byte
+from fakegpu.emulator.operands import PAIRS, Input, Modifiers, Operands, extended, format_of
 from fakegpu.emulator.syntax import TYPE_BITS, Register
 
 Function: TypeAlias = Callable[..., Lanes]
@@ -33,6 +36,35 @@ FormRow: TypeAlias = Callable[[Modifiers], Form]
 
 def uniform(type: str, arity: int, function: Function) -> Form:
     return Form(type, (type,) * arity, function)
+
+
+def halves(word: Lanes, type: str) -> list[Lanes]:
+    """The elements of a value of one of the `PAIRS`, the low one first."""
+    dtype = format_of(PAIRS[type]).dtype
+    return [half.astype(np.uint16).view(dtype) for half in (word, word >> 16)]
+
+
+def paired(type: str, function: Function) -> Function:
+    """`function` on each half of its operands. A predicate serves both."""
+
+    def on_words(*words: Lanes) -> Lanes:
+        split = ([x, x] if x.dtype == bool else halves(x, type) for x in words)
+        low, high = (x.view(np.uint16).astype(np.uint32) for x in map(function, *split))
+        return high << 16 | low
+
+    return on_words
+
+
+def _marks_by_half(values: list[Lanes], marks: list[Array | None], lanes: int) -> Array | None:
+    merged = by_byte(merge(*marks), 4, lanes)
+    return merged.reshape(2, 2, lanes).max(axis=1).repeat(2, axis=0)
+
+
+def elementwise(type: str, arity: int, function: Function) -> Form:
+    """As `uniform`, but for one of the `PAIRS`, `function` is that of its elements."""
+    if type in PAIRS:
+        return Form(type, (type,) * arity, paired(type, function), _marks_by_half)
+    return uniform(type, arity, function)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,6 +105,31 @@ def apply_form(form: Form, operands: Operands) -> Step:
     if any(each.is_negated for each in inputs):
         return careful
     return _quick(function, inputs, result, careful)
+
+
+def apply_many(
+    inputs: Sequence[Input], results: Sequence[Register], function: Callable[..., Sequence[Lanes]]
+) -> Step:
+    """For an instruction with several results, which any marked operand spoils."""
+
+    def step(frame: Frame) -> None:
+        values = function(*(each.read(frame) for each in inputs))
+        marks = frame.marks_of(*(each.key for each in inputs))
+        for result, value in zip(results, values, strict=False):
+            frame.write(result, value, marks)
+
+    return step
+
+
+def move_all(inputs: Sequence[Input], results: Sequence[Register]) -> Step:
+    def step(frame: Frame) -> None:
+        held = [(each.read(frame), frame.marks.get(each.key)) for each in inputs]
+        for result, (value, marks) in zip(results, held, strict=True):
+            if marks is not None and len(marks) != result.bits // 8:
+                marks = marks[: value.itemsize].max(axis=0)
+            frame.write(result, extended(value, result), marks)
+
+    return step
 
 
 def _quick(function: Function, inputs: list[Input], result: Register, careful: Step) -> Step:

@@ -20,6 +20,7 @@ from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import THREAD_SHIFT, Access, Batch
 from accy.ir import WARP, Array
 from accy.ir.targets import TensorCore
+from fakegpu.emulator.arrivals import Arrivals
 from fakegpu.emulator.counters import Counts
 from fakegpu.emulator.spaces import Spaces, is_within
 from fakegpu.emulator.syntax import Instruction, Register, Variable
@@ -38,6 +39,10 @@ class Context:
 
     def __post_init__(self) -> None:
         self.awaited = np.ones(self.batch.size, bool)
+
+    @cached_property
+    def arrivals(self) -> Arrivals:
+        return Arrivals(self.batch, self.awaited)
 
     @cached_property
     def copies(self) -> Copies:

@@ -1,4 +1,4 @@
-"""Integer arithmetic, logic, shifts and bit fields."""
+"""Integer arithmetic."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from accy.backends.interp.marks import merge
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.scalars import scalar_function
-from accy.ir import Array, u64
-from fakegpu.emulator.forms import Form, FormRow, Function, uniform
-from fakegpu.emulator.frames import by_byte, whole
-from fakegpu.emulator.operands import BITS, INTEGERS, SIGNED, Modifiers, format_of
-from fakegpu.emulator.syntax import TYPE_BITS
+from accy.ir import i32, u64
+from fakegpu.emulator.forms import Form, FormRow, Function, apply_many, elementwise, uniform
+from fakegpu.emulator.frames import Step
+from fakegpu.emulator.operands import INTEGERS, SIGNED, Modifiers, Operands, Row, format_of
+from fakegpu.emulator.syntax import TYPE_BITS, Literal
 
 # The ISA leaves division by zero to the machine. This is no answer that code could be hoping for.
 _UNSPECIFIED = 0x5A5A_5A5A_5A5A_5A5A
@@ -26,8 +25,20 @@ _BINARY: dict[str, Function] = {
 }
 
 
+def _saturated(function: Function) -> Function:
+    """An operation on s32 that stops at the ends of its range."""
+    return lambda *x: (
+        function(*(each.astype(np.int64) for each in x)).clip(i32.min, i32.max).astype(np.int32)
+    )
+
+
 def _binary(modifiers: Modifiers) -> Form:
-    return uniform(modifiers.need(*INTEGERS), 2, _BINARY[modifiers.name])
+    name, plain = modifiers.name, _BINARY[modifiers.name]
+    type = modifiers.need(*INTEGERS, *(() if name == "sub" else ("u16x2", "s16x2")))
+    if name in ("min", "max") and type in ("s32", "s16x2") and modifiers.flag("relu"):
+        return elementwise(type, 2, lambda a, b: np.maximum(plain(a, b), 0))
+    saturates = name in ("add", "sub") and type == "s32" and modifiers.flag("sat")
+    return elementwise(type, 2, _saturated(plain) if saturates else plain)
 
 
 def _unary(modifiers: Modifiers) -> Form:
@@ -42,20 +53,34 @@ def _high_half(a: Lanes, b: Lanes) -> Lanes:
     return high - ((a >> 63) & b) - ((b >> 63) & a) if a.dtype.kind == "i" else high
 
 
+_PRODUCTS: dict[str, Function] = {"lo": operator.mul, "hi": _high_half}
+
+
+def _product_of_24_bits(shift: int, a: Lanes, b: Lanes) -> Lanes:
+    return ((a << 8 >> 8).astype(np.int64) * (b << 8 >> 8) >> shift).astype(a.dtype)
+
+
 def _multiply(modifiers: Modifiers) -> Form:
-    part = modifiers.need("lo", "hi", "wide")
-    type = result = modifiers.need(*(t for t in INTEGERS if part != "wide" or TYPE_BITS[t] < 64))
-    product: Function = _high_half if part == "hi" else operator.mul
-    if part == "wide":
+    product: Function
+    if modifiers.name.endswith("24"):
+        part, type = modifiers.need("lo", "hi"), modifiers.need("u32", "s32")
+        result, product = type, partial(_product_of_24_bits, 16 * (part == "hi"))
+    elif (part := modifiers.need("lo", "hi", "wide")) != "wide":
+        type = result = modifiers.need(*INTEGERS)
+        product = _PRODUCTS[part]
+    else:
+        type = modifiers.need("u16", "s16", "u32", "s32")
         result = f"{type[0]}{2 * TYPE_BITS[type]}"
         wide = format_of(result).dtype
 
         def product(a: Lanes, b: Lanes) -> Lanes:
             return a.astype(wide) * b
 
-    if modifiers.name == "mul":
+    if modifiers.name.startswith("mul"):
         return Form(result, (type, type), product)
-    return Form(result, (type, type, result), lambda a, b, c: product(a, b) + c)
+    saturates = (part, type) == ("hi", "s32") and modifiers.flag("sat")
+    add = _saturated(operator.add) if saturates else operator.add
+    return Form(result, (type, type, result), lambda a, b, c: add(product(a, b), c))
 
 
 def _divide(modifiers: Modifiers) -> Form:
@@ -70,105 +95,56 @@ def _divide(modifiers: Modifiers) -> Form:
     return uniform(type, 2, function)
 
 
-def _logic(modifiers: Modifiers) -> Form:
-    type = modifiers.need("pred", *BITS)
-    form = uniform(
-        type, 2 - (modifiers.name == "not"), scalar_function(modifiers.name, format_of(type))
-    )
-    if modifiers.name not in ("and", "or"):
-        return form
-    zero = format_of(type).dtype.type(0)
-    return form._replace(marks=partial(_unsettled, zero if modifiers.name == "and" else ~zero))
+def _absolute_difference(modifiers: Modifiers) -> Form:
+    return uniform(modifiers.need(*INTEGERS), 3, lambda a, b, c: c + np.where(a < b, b - a, a - b))
 
 
-def _unsettled(
-    settling: Lanes, values: list[Lanes], marks: list[Array | None], lanes: int
-) -> Array | None:
-    """One operand that is `settling` decides the result, whatever the other holds."""
-    a, b = (by_byte(each, settling.itemsize, lanes) for each in marks)
-    is_settled = ((values[0] == settling) & (a == 0)) | ((values[1] == settling) & (b == 0))
-    return np.where(is_settled, 0, np.maximum(a, b))
+def _dot(modifiers: Modifiers) -> Form:
+    count = int(modifiers.name[2])
+    first = 2 * (count == 2 and modifiers.need("lo", "hi") == "hi")
+    types = modifiers.need("u32", "s32"), modifiers.need("u32", "s32")
+
+    def part(x: Lanes, i: int, bits: int) -> Lanes:
+        return (x << 32 - (i + 1) * bits >> 32 - bits).view(np.uint32)
+
+    def function(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+        return sum((part(a, i, 32 // count) * part(b, first + i, 8) for i in range(count)), c)
+
+    return Form("b32", (*types, "b32"), function)
 
 
-def _shift(modifiers: Modifiers) -> Form:
-    type = modifiers.need(*BITS, *(INTEGERS if modifiers.name == "shr" else ()))
-    format = format_of(type)
-    shift, bits = scalar_function(modifiers.name, format), format.bits
+def _with_carry(modifiers: Modifiers, operands: Operands) -> Step:
+    """A difference adds the complement, so it sets the flag when it does *not* borrow.
 
-    def function(x: Lanes, amount: Lanes) -> Lanes:
-        if amount.ndim:
-            return shift(x, np.minimum(amount, bits).astype(format.dtype))
-        return shift(x, format.dtype.type(min(int(amount), bits)))
+    That shows only where sums and differences share a chain, as in NVIDIA's 128-bit division.
+    """
+    name, carries_in = modifiers.name[:3], modifiers.name.endswith("c")
+    type, carries_out = modifiers.need("u32", "s32", "u64", "s64"), modifiers.flag("cc")
+    product = name == "mad" and _PRODUCTS[modifiers.need("lo", "hi")]
+    to, *sources = operands.exactly(4 if product else 3)
+    inputs = [operands.source(each, type) for each in sources]
+    initial = Literal(int(name == "sub"))
+    inputs.append(operands.source(operands.around.carry if carries_in else initial, "pred"))
+    results = [operands.destination(to, type)]
+    if carries_out:
+        results.append(operands.destination(operands.around.carry, "pred"))
 
-    return Form(type, (type, "u32"), function)
+    def function(*values: Lanes) -> list[Lanes]:
+        terms = (product(*values[:2]), values[2]) if product else values[:2]
+        (a, b), carry = (x.view(f"u{x.itemsize}") for x in terms), values[-1]
+        total = a + (~b if name == "sub" else b) + carry
+        return [total, (total < a) | ((total == a) & carry)]
 
-
-def _count(modifiers: Modifiers) -> Form:
-    type = modifiers.need("b32", "b64")
-    count = scalar_function("popcount" if modifiers.name == "popc" else "clz", format_of(type))
-    return Form("u32", (type,), lambda x: count(x).astype(np.uint32))
-
-
-def _field(x: Lanes, position: Lanes, length: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Where a field starts, how many of its bits lie inside `x`, and that many ones."""
-    bits = 8 * x.itemsize
-    start = np.minimum(position & 255, bits).astype(x.dtype)
-    inside = np.minimum((length & 255).astype(x.dtype), bits - start)
-    return start, inside, ~(~x.dtype.type(0) << inside)
-
-
-def _extract(modifiers: Modifiers) -> Form:
-    type = modifiers.need("u32", "u64", "s32", "s64")
-    bits = TYPE_BITS[type]
-
-    def function(x: Lanes, position: Lanes, length: Lanes) -> Lanes:
-        start, inside, ones = _field(x, position, length)
-        field = (x >> start) & ones
-        if type[0] == "u":
-            return field
-        is_negative = ((x >> (start + inside - 1)) & 1 != 0) & (length & 255 != 0)
-        return np.where(is_negative, field | ~ones, field)
-
-    return Form(f"b{bits}", (f"b{bits}", "u32", "u32"), function, _extracted_marks)
-
-
-def _insert(modifiers: Modifiers) -> Form:
-    type = modifiers.need("b32", "b64")
-
-    def function(field: Lanes, x: Lanes, position: Lanes, length: Lanes) -> Lanes:
-        start, _, ones = _field(x, position, length)
-        return (x & ~(ones << start)) | ((field & ones) << start)
-
-    return Form(type, (type, type, "u32", "u32"), function, _inserted_marks)
-
-
-def _bytes_of(x: Lanes, position: Lanes, length: Lanes) -> Array:
-    """Which bytes of `x` a field touches, and which it covers."""
-    low = 8 * np.arange(x.itemsize)[:, None]
-    start, end = position & 255, (position & 255) + (length & 255)
-    return np.array([(low + 8 > start) & (low < end), (low >= start) & (low + 8 <= end)])
-
-
-def _extracted_marks(values: list[Lanes], marks: list[Array | None], lanes: int) -> Array | None:
-    touched, _ = _bytes_of(*values)
-    field = whole(by_byte(marks[0], values[0].itemsize, lanes) * touched)
-    return merge(field, *map(whole, marks[1:]))
-
-
-def _inserted_marks(values: list[Lanes], marks: list[Array | None], lanes: int) -> Array | None:
-    touched, covered = _bytes_of(*values[1:])
-    field, kept = (by_byte(each, len(touched), lanes) for each in (whole(marks[0]), marks[1]))
-    return merge(field * touched, kept * ~covered, *map(whole, marks[2:]))
+    return apply_many(inputs, results, function)
 
 
 FORMS: dict[str, FormRow] = {
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(("abs", "neg"), _unary),
-    **dict.fromkeys(("mul", "mad"), _multiply),
+    **dict.fromkeys(("mul", "mad", "mul24", "mad24"), _multiply),
     **dict.fromkeys(("div", "rem"), _divide),
-    **dict.fromkeys(("and", "or", "xor", "not"), _logic),
-    **dict.fromkeys(("shl", "shr"), _shift),
-    **dict.fromkeys(("popc", "clz"), _count),
-    "bfe": _extract,
-    "bfi": _insert,
+    **dict.fromkeys(("dp2a", "dp4a"), _dot),
+    "sad": _absolute_difference,
 }
+# `add`, `sub` and `mad` come here only with `.cc`.
+ROWS: dict[str, Row] = dict.fromkeys(("add", "sub", "mad", "addc", "subc", "madc"), _with_carry)

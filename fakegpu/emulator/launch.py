@@ -17,12 +17,13 @@ from fakegpu.emulator.counters import Counts
 from fakegpu.emulator.decoder import Program
 from fakegpu.emulator.frames import Context
 from fakegpu.emulator.machine import Machine
-from fakegpu.emulator.spaces import Region, Space, Spaces, global_space, variable_region
-from fakegpu.emulator.syntax import Variable
+from fakegpu.emulator.spaces import WINDOWS, Region, Space, Spaces, global_space, variable_region
+from fakegpu.emulator.syntax import Unit, Variable
 
 # Few enough lanes for a register to stay in cache, yet enough to hide Python's cost.
 _BATCH_LANES = 1 << 15
 _BATCH_BYTES = 1 << 22
+_BATCH_REGISTERS = 1 << 24
 # How many turns resting batches take before the next is let in, unless they are all stuck.
 _TURNS = 4
 
@@ -36,6 +37,18 @@ class Loaded:
     is_structured: bool
     # A driver hands out lasting addresses, and so lays out global memory itself.
     layout: Callable[[Dispatch], tuple[Space, dict[Variable, int]]] | None = None
+
+
+def initial_bytes(unit: Unit, variable: Variable, addresses: Mapping[Variable, int]) -> bytes:
+    """What the start of a variable holds, given the global address of each of the module's."""
+    data = bytearray(variable.initial)
+    for at, size, shift, target, addend, is_generic, _ in variable.relocations:
+        if isinstance(target, str):
+            address = unit.address_of(target)
+        else:
+            address = addresses[target] + WINDOWS[target.space] * is_generic
+        data[at : at + size] = (((address + addend) >> shift) % 256**size).to_bytes(size, "little")
+    return bytes(data)
 
 
 def run(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> None:
@@ -72,9 +85,7 @@ def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> I
     program = loaded.program
     space, addresses = (loaded.layout or _global_memory)(dispatch)
     arguments = {}
-    for variable, param, arg in zip(
-        program.function.params, module.params, dispatch.args, strict=True
-    ):
+    for variable, param, arg in zip(program.params, module.params, dispatch.args, strict=True):
         value = np.uint64(addresses.get(variable, 0)) if isinstance(arg, Buffer) else arg
         check_argument_size(module.name, param.name, value.nbytes, variable.nbytes)
         arguments[variable] = value.tobytes()
@@ -82,9 +93,18 @@ def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> I
     nbytes = dispatch.shared_bytes + program.bytes_in("shared")
     nbytes += program.bytes_in("local") * grid.block_threads
     size = max(1, min(_BATCH_LANES // grid.block_threads, _BATCH_BYTES // (nbytes or 1)))
+    size = max(1, min(size, _BATCH_REGISTERS // (grid.block_threads * (program.most_live or 1))))
     for first in range(0, grid.block_count, size):
         batch = Batch(grid, first, min(size, grid.block_count - first))
-        spaces = Spaces(batch, space, addresses, program.variables, dispatch.shared_bytes)
+        spaces = Spaces(
+            batch,
+            space,
+            addresses,
+            program.variables,
+            arguments,
+            dispatch.shared_bytes,
+            loaded.is_structured,
+        )
         context = Context(batch, spaces, arguments, target.tensor_core, counts)
         yield Machine(program, context, loaded.is_structured)
 
@@ -93,14 +113,15 @@ def _global_memory(dispatch: Dispatch) -> tuple[Space, dict[Variable, int]]:
     """The global space, and the address in it of each variable and of each parameter's buffer."""
     loaded: Loaded = dispatch.module.loaded
     program = loaded.program
-    given = zip(program.function.params, dispatch.args, strict=True)
+    given = zip(program.params, dispatch.args, strict=True)
     # The module's own come first, so that their addresses are the same in every launch.
     buffers = {**loaded.storage, **{v: arg for v, arg in given if isinstance(arg, Buffer)}}
     written = {buffers[variable] for variable in program.written & buffers.keys()}
     memories: dict[Buffer, Memory] = {}
+    names = {v: each.name for v, each in zip(program.params, dispatch.module.params, strict=True)}
     regions = []
     for variable, buffer in buffers.items():
-        name = user_name(variable.name)
+        name = names.get(variable) or user_name(variable.name)
         if buffer not in memories:
             # An address that an earlier launch left in memory can only be the module's own.
             is_constant = buffer not in written and not buffer.is_borrowed

@@ -6,6 +6,7 @@ those that part at a branch meet again after it. A loop that waits on memory res
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -18,8 +19,9 @@ from accy.ir import AccyError, Array, Source
 from fakegpu.emulator.decoder import Control, Program, Straight, read_guard
 from fakegpu.emulator.flow import Cycle
 from fakegpu.emulator.frames import Context, Frame
-from fakegpu.emulator.operands import Input, Meeting
-from fakegpu.emulator.syntax import Register, unmodelled
+from fakegpu.emulator.meetings import join
+from fakegpu.emulator.operands import Exchange, Input, Meeting
+from fakegpu.emulator.syntax import Register
 
 # The most backward jumps in a batch. Nearly every endless loop is recognised long before.
 STEP_BUDGET = 1 << 26
@@ -97,7 +99,7 @@ class Machine:
                 self.resting.append(rest)
             else:
                 self._queue(rest.place, rest.lanes)
-        while self._ready:
+        while self._ready or self._wake():
             place = min(self._ready)
             groups = self._ready.pop(place)
             if place in self._waiting:
@@ -108,6 +110,30 @@ class Machine:
         if self._waiting and not self.resting:
             place = min(self._waiting)
             raise self._divergence(place, self._frame([self._waiting[place]]))
+
+    def _wake(self) -> bool:
+        """Make ready the lanes that wait for others who have come to other instructions."""
+        if self._is_structured:
+            return False
+        parties: dict[str, dict[int, tuple[Exchange, Array]]] = defaultdict(dict)
+        for place, lanes in self._waiting.items():
+            meeting = cast(Meeting, cast(Control, self._nodes[place]).action)
+            absent = meeting.absent(self._frame([lanes]))
+            if absent is None or (absent < 0).any():
+                self._ready[place] = []
+            elif meeting.exchange:
+                parties[meeting.exchange.opcode][place] = meeting.exchange, lanes
+        for alike in () if self._ready else parties.values():
+            site = cast(Control, self._nodes[min(alike)]).site
+            met = join(self._root, [*alike.values()], site)
+            for place, (_, lanes) in alike.items():
+                if (has_met := np.isin(lanes, met)).any():
+                    self._queue(place + 1, lanes[has_met])
+                    self._waiting[place] = lanes[~has_met]
+                    if counts := self._context.counts:
+                        counts.issue(self._opcodes[place], self._frame([lanes[has_met]]).warp_count)
+        self._waiting = {place: lanes for place, lanes in self._waiting.items() if lanes.size}
+        return bool(self._ready)
 
     def _frame(self, groups: Sequence[Array]) -> Frame:
         if sum(map(len, groups)) == len(self._root.lanes):
@@ -226,10 +252,5 @@ class Machine:
         detail = f", but {who.batch.thread_name(other)} does not."
         for there, lanes in self._waiting.items():
             if other in lanes:
-                twin = cast(Control, self._nodes[there])
-                detail += f" It waits{at(twin.site)}."
-                is_alike = cast(Meeting, twin.action).what == meeting.what
-                if is_alike and not (meeting.is_aligned or self._is_structured):
-                    what = f"lanes that meet at two instructions, {node.site} and {twin.site}"
-                    return unmodelled(what)
+                detail += f" It waits{at(cast(Control, self._nodes[there]).site)}."
         return who.fault("divergent_barrier", lane, f"reaches {meeting.what}", detail)

@@ -1,41 +1,161 @@
-"""Matrices that a warp holds together, and their moves to and from shared memory."""
+"""Matrices that a warp holds together, on their way to and from memory."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from accy.ir import Array
-from fakegpu.emulator.accesses import gather
+from accy.backends.interp.rounding import Lanes
+from accy.ir import WARP, Array
+from fakegpu.emulator import products
+from fakegpu.emulator.accesses import gather, scatter
 from fakegpu.emulator.frames import Frame
+from fakegpu.emulator.layouts import read_bytes, tiled, write_bytes
 from fakegpu.emulator.meetings import whole_warps
 from fakegpu.emulator.operands import Meeting, Modifiers, Operands, Row
+from fakegpu.emulator.syntax import Literal
+
+_ROW_BYTES = 16
 
 
-def _load_matrices(modifiers: Modifiers, operands: Operands) -> Meeting:
+def _small_matrices(modifiers: Modifiers) -> None:
     for required in ("sync", "aligned", "m8n8", "b16"):
         modifiers.need(required)
-    count, is_turned = int(modifiers.need("x1", "x2", "x4")[1]), modifiers.flag("trans")
-    space = modifiers.take("shared", "shared::cta") and "shared"
-    to, address = operands.exactly(2)
-    pointer, site = operands.pointer(address, space), operands.site
-    results = [operands.destination(x, "b32") for x in operands.vector(to, count)]
 
-    def by_register(rows: Array) -> Array:
-        """From 16 bytes for each row of each warp's matrices to (matrix, lane, 4 bytes)."""
-        cells = rows.reshape(-1, count, 8, 8, 2)
-        cells = cells.transpose(1, 0, 3, 2, 4) if is_turned else cells.transpose(1, 0, 2, 3, 4)
-        return np.ascontiguousarray(cells).reshape(count, -1, 4)
+
+def _by_rows(modifiers: Modifiers, operands: Operands) -> Meeting:
+    """`ldmatrix` and `stmatrix`. A row counts as an access by the lane that gives its address."""
+    _small_matrices(modifiers)
+    count, is_turned = int(modifiers.need("x1", "x2", "x4")[1]), modifiers.flag("trans")
+    space, is_load = modifiers.space("shared"), modifiers.name == "ldmatrix"
+    vector, address = operands.exactly(2)[:: 1 if is_load else -1]
+    pointer, site = operands.pointer(address, space), operands.site
+    registers = operands.vector(vector, count)
+    results = [operands.destination(x, "b32") for x in registers if is_load]
+    inputs = [operands.source(x, "b32") for x in registers if not is_load]
+    # Where each byte of each lane's registers lies among the bytes of its warp's rows.
+    cells = np.arange(count * 8 * _ROW_BYTES).reshape(count, 8, 8, 2)
+    cells = (cells.swapaxes(1, 2) if is_turned else cells).reshape(count, WARP, 4).swapaxes(0, 1)
+    order = cells.ravel() if is_load else np.argsort(cells.ravel())
+
+    def rearranged(data: Array | None) -> Lanes:
+        if data is None:
+            return None
+        moved = data.reshape(-1, len(order)).take(order, axis=1)
+        return moved.reshape(-1, 4 * count if is_load else _ROW_BYTES)
 
     def step(frame: Frame) -> None:
         rows = frame if count == 4 else frame.part(np.flatnonzero(frame.lane_ids < 8 * count))
         addresses = pointer.read(rows, site)
-        rows.count(operands.instruction, space, addresses, 16)
-        data, marks = gather(rows, site, space, addresses, 16)
-        words = by_register(data).view(np.uint32)[..., 0]
-        for i, result in enumerate(results):
-            frame.write(result, words[i], None if marks is None else by_register(marks)[i].T)
+        rows.count(operands.instruction, space, addresses, _ROW_BYTES)
+        if is_load:
+            data, marks = gather(rows, site, space, addresses, _ROW_BYTES)
+            write_bytes(frame, results, rearranged(data), rearranged(marks))
+        else:
+            data, marks = read_bytes(frame, inputs)
+            scatter(rows, site, space, addresses, rearranged(data), rearranged(marks))
 
-    return whole_warps("an ldmatrix", operands, step)
+    return whole_warps("an ldmatrix" if is_load else "a stmatrix", operands, step)
 
 
-ROWS: dict[str, Row] = {"ldmatrix": _load_matrices}
+def _transpose(modifiers: Modifiers, operands: Operands) -> Meeting:
+    _small_matrices(modifiers)
+    modifiers.need("trans")
+    to, source = operands.exactly(2)
+    inputs, results = [operands.source(source, "b32")], [operands.destination(to, "b32")]
+    before, after = tiled("a", "b16", 8, 8), tiled("b", "b16", 8, 8)
+
+    def step(frame: Frame) -> None:
+        matrices = before.read(frame, inputs)
+        after.write(frame, results, matrices, before.marks(frame, inputs) if frame.marks else None)
+
+    return whole_warps("a movmatrix", operands, step)
+
+
+def _wmma(modifiers: Modifiers, operands: Operands) -> Meeting:
+    """A load or a store is the whole warp's, so it is ordered with what any lane does around it."""
+    action = modifiers.need("load", "store", "mma")
+    if action == "mma":
+        return products.multiply(modifiers, operands)
+    modifiers.need("sync")
+    modifiers.flag("aligned")
+    is_load = action == "load"
+    operand = modifiers.need(*("abc" if is_load else "d")).replace("d", "c")
+    type = modifiers.need(*(products.SUMS if operand == "c" else products.KIND_OF))
+    kinds = [k for k in products.KINDS if type in (k.sums if operand == "c" else k.factors)]
+    shape = modifiers.need(*dict.fromkeys(shape for kind in kinds for shape in kind.wmma))
+    layout = products.layout(operand, type, shape, is_wmma=True)
+    usual = "col" if operand == "b" else "row"
+    order = modifiers.need(*(("row", "col") if layout.bits >= 8 else [usual]))
+    space, site = modifiers.space("global", "shared"), operands.site
+    vector, address = operands.exactly(2, 3)[:2][:: 1 if is_load else -1]
+    lines, places = np.divmod(layout.cells, layout.shape[2])[:: 1 if order == "row" else -1]
+    length = int(places.max()) + 1
+    pointer = operands.pointer(address, space)
+    pitch = operands.source((*operands.all, Literal(length))[2], "u32")
+    registers = operands.vector(vector, layout.registers)
+    results = [operands.destination(x, layout.word) for x in registers if is_load]
+    inputs = [operands.source(x, layout.word) for x in registers if not is_load]
+    # The elements of one word move together where they are adjacent in memory.
+    run = max(32 // layout.bits, 1) if order == usual else 1
+    nbytes, alignment = run * layout.bits // 8, min(_ROW_BYTES, length * layout.bits // 8)
+
+    def parts(frame: Frame) -> Iterator[Array]:
+        """The addresses of each part of the fragment, but for those that repeat another."""
+        who = frame.access(site)
+        start, step = (
+            pointer.read(frame, site),
+            pitch.read(frame).astype(np.int64) * layout.bits // 8,
+        )
+        who.require_initialized(frame.marks_of(pitch.key), "takes a stride from")
+        for value in (start, step):
+            if (is_off := value % alignment != 0).any():
+                detail = f", whose address and stride must be multiples of {alignment} bytes."
+                raise who.fault("misaligned", who.first(is_off)[0], "moves a matrix", detail)
+            if value.ndim and (differs := value != value[::WARP].repeat(WARP)).any():
+                detail = ", but the lanes of its warp differ in its address or stride."
+                raise who.fault(
+                    "divergent_barrier", who.first(differs)[0], "moves a matrix", detail
+                )
+        for i in range(0, layout.shape[1] * layout.shape[2] // WARP, run):
+            line, place = lines[frame.lane_ids, i], places[frame.lane_ids, i]
+            addresses = start + line * step + place * layout.bits // 8
+            frame.count(operands.instruction, space, addresses, nbytes)
+            yield addresses
+
+    def load(frame: Frame) -> None:
+        found = [gather(frame, site, space, each, nbytes) for each in parts(frame)]
+        found *= layout.cells.shape[1] // (run * len(found))
+        marks = None
+        if any(each is not None for _, each in found):
+            marks = np.hstack([np.zeros(x.shape, np.int64) if m is None else m for x, m in found])
+        write_bytes(frame, results, np.hstack([data for data, _ in found]), marks)
+
+    def store(frame: Frame) -> None:
+        data, marks = read_bytes(frame, inputs)
+        for i, addresses in enumerate(parts(frame)):
+            own = slice(i * nbytes, (i + 1) * nbytes)
+            scatter(
+                frame,
+                site,
+                space,
+                addresses,
+                data[:, own],
+                None if marks is None else marks[:, own],
+            )
+
+    def step(frame: Frame) -> None:
+        frame.context.batch.warp_barrier(frame.lanes)
+        (load if is_load else store)(frame)
+        frame.context.batch.warp_barrier(frame.lanes)
+
+    return whole_warps(f"a wmma.{action}", operands, step)
+
+
+ROWS: dict[str, Row] = {
+    "ldmatrix": _by_rows,
+    "stmatrix": _by_rows,
+    "movmatrix": _transpose,
+    "wmma": _wmma,
+}

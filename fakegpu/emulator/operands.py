@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from fakegpu.emulator.spaces import WINDOWS
 from fakegpu.emulator.syntax import (
     TYPE_BITS,
     Address,
+    Cell,
     Group,
     Instruction,
     Literal,
@@ -36,8 +38,22 @@ SIGNED = ("s16", "s32", "s64")
 INTEGERS = ("u16", "u32", "u64", *SIGNED)
 BITS = ("b16", "b32", "b64")
 FLOATS = ("f16", "bf16", "f32", "f64")
+MOVABLE = (*BITS, *INTEGERS, "f32", "f64")
 BYTES = ("b8", "u8", "s8")
+# Two elements in one word, the first in its low half.
+PAIRS = {f"{type}x2": type for type in ("f16", "bf16", "u16", "s16")}
 
+# Times the size of an element, a smaller index cannot wrap round.
+_FAR = 1 << 57
+# These make another instruction of it, so its operands should not be called malformed.
+_OTHER_INSTRUCTIONS = re.compile(
+    r"\.(cluster|bulk|sp|block_scale|mbarrier|proxy|shared::cluster)\b|(?<!^cp)\.async\b"
+)
+_SPACES = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
+_UNMODELLED = (
+    r"%(clock|n?smid|nwarpid|gridid|globaltimer|envreg|pm\d|current_"
+    r"|\w*(cluster|_smem)|n?(tid|ctaid)\b)"
+)
 _ID = re.compile(r"%(n?)(tid|ctaid)\.([xyz])")
 
 
@@ -46,7 +62,8 @@ def format_of(type: str) -> Format:
     """The format in which NumPy holds a PTX type. Untyped and packed bits are unsigned."""
     if type == "pred":
         return i1
-    return FORMATS[type if type in FLOATS else f"{'i' if type[0] == 's' else 'u'}{TYPE_BITS[type]}"]
+    kind = "i" if type[0] == "s" and type not in PAIRS else "u"
+    return FORMATS[type if type in FLOATS else f"{kind}{TYPE_BITS[type]}"]
 
 
 class Modifiers:
@@ -55,6 +72,8 @@ class Modifiers:
     def __init__(self, opcode: str) -> None:
         self.opcode = opcode
         self.name, *self._left = opcode.split(".")
+        if foreign := _OTHER_INSTRUCTIONS.search(opcode):
+            raise unmodelled(f"{foreign[0]} in {opcode}")
 
     def take(self, *choices: str) -> str | None:
         for modifier in self._left:
@@ -70,6 +89,12 @@ class Modifiers:
         if (found := self.take(*choices)) is None:
             raise unmodelled(f"{self.opcode}, only {self.name} with one of .{' .'.join(choices)}")
         return found
+
+    def space(self, *choices: str) -> str | None:
+        """A state space, under either of its names."""
+        names = [name for name, space in _SPACES.items() if space in choices]
+        found = self.take(*choices, *names)
+        return _SPACES.get(found, found) if found else None
 
     def finish(self) -> None:
         if self._left:
@@ -102,8 +127,11 @@ def extended(value: Lanes, register: Register) -> Lanes:
 
 
 class Pointer(NamedTuple):
+    """`index` is the 64-bit index that the address was made from, where that must not wrap."""
+
     base: Input
     offset: int
+    index: Input | None = None
 
     def read(self, frame: Frame, site: Source) -> Lanes:
         """The address of each lane, as int64."""
@@ -111,6 +139,12 @@ class Pointer(NamedTuple):
         if frame.marks:
             marks = frame.marks_of(self.base.key)
             frame.access(site).require_initialized(marks, "takes an address from")
+        if self.index:
+            index = self.index.read(frame)
+            if (is_far := (index >= _FAR) | (index <= -_FAR)).any():
+                who = frame.access(site)
+                lane, far = who.first(is_far, index)
+                raise who.fault("out_of_bounds", lane, f"uses the index {far}", ", out of bounds.")
         address = base + base.dtype.type(self.offset) if self.offset else base
         return address.view(np.int64) if address.itemsize == 8 else address.astype(np.int64)
 
@@ -121,42 +155,60 @@ class Jump(NamedTuple):
     target: int | None
 
 
+# A value, and its marks by byte.
+Held: TypeAlias = tuple[Lanes, Array | None]
+
+
+class Exchange(NamedTuple):
+    """What the lanes of a member mask, the last of `inputs`, compute together.
+
+    They need not be at one instruction, but only at instructions with one `opcode`.
+    """
+
+    opcode: str
+    inputs: Sequence[Input]
+    results: Sequence[Register]
+    compute: Callable[..., Sequence[Held]]
+
+
 class Meeting(NamedTuple):
     """An instruction that waits for other lanes.
 
     `absent` gives each lane one that it still waits for, or −1; and None if all have come.
-    Unless it `is_aligned`, the ISA lets them come to another instruction of the same kind.
     """
 
     what: str
     absent: Callable[[Frame], Array | None]
     step: Step
-    is_aligned: bool = False
+    exchange: Exchange | None = None
 
 
 Action: TypeAlias = Step | Jump | Meeting
 
 
+@dataclass
+class Surroundings:
+    """What the instructions of one kernel share. `indices` has some addresses' 64-bit indices."""
+
+    carry: Register = field(default_factory=lambda: Register("the carry flag", 1))
+    indices: dict[Register, tuple[Operand, str]] = field(default_factory=dict)
+
+
 class Operands:
     """Checks an instruction's operands against their types, and notes what it reads and writes."""
 
-    def __init__(
-        self,
-        instruction: Instruction,
-        site: Source,
-        params: Sequence[Variable],
-        cells: dict[Variable, Register],
-    ) -> None:
+    def __init__(self, instruction: Instruction, site: Source, around: Surroundings) -> None:
         self.instruction = instruction
         self.opcode = instruction.opcode
         self.all = instruction.operands
         self.site = site
-        self.params = params
+        self.around = around
         self.reads: list[Register] = []
         self.writes: list[Register] = []
         self.compared: tuple[Input, ...] = ()
         self.variables: list[Variable] = []
-        self._cells = cells
+        # The kernel's parameters whose addresses it takes.
+        self.addressed: list[Variable] = []
 
     def exactly(self, *counts: int) -> tuple[Operand, ...]:
         if len(self.all) not in counts:
@@ -169,6 +221,8 @@ class Operands:
             case Register():
                 self.reads.append(self._sized(operand, type, may_be_wider))
                 return Input(operand, dtype)
+            case Cell(register):
+                return self.source(register, type, may_be_wider=True)
             case Literal():
                 return Input(_literal(operand, type), dtype)
             case Negated(predicate) if type == "pred":
@@ -177,13 +231,15 @@ class Operands:
                 return Input(_special(text), dtype)
             case Name(text):
                 _special(text)
-            case Variable(space=space) if type in ("b64", "u64", "s64", "b32", "u32", "s32"):
-                if space == "param" or (dtype.itemsize < 8 and not WINDOWS[space]):
-                    raise unmodelled(f"the address of {operand.name} as a .{type}")
-                return Input(self._address_of(operand, 0), dtype)
+            case Variable():
+                return self._address_as(operand, 0, type)
+            case Address(Variable() as variable) if self.opcode.startswith(("mov", "cvta")):
+                return self._address_as(variable, self.address(operand).offset, type)
         raise malformed(f"an operand of {self.opcode} is not a .{type}")
 
     def destination(self, operand: Operand, type: str, *, may_be_wider: bool = False) -> Register:
+        if isinstance(operand, Cell):
+            return self.destination(operand.register, type, may_be_wider=True)
         if isinstance(operand, Name):
             if operand.text != "_":
                 raise malformed(f"{operand.text} is not a declared register")
@@ -199,9 +255,13 @@ class Operands:
             raise malformed(f"{self.opcode} takes {count} registers there, not {len(items)}")
         return items
 
-    def pair(self, operand: Operand) -> tuple[Operand, ...]:
-        """One result, or two that are written `a|b`."""
-        return operand.items if isinstance(operand, Group) and operand.mark == "|" else (operand,)
+    def pair_of(self, operand: Operand, *types: str, is_required: bool = False) -> list[Register]:
+        """Two results that are written `a|b`, or else only the first."""
+        if isinstance(operand, Group) and operand.mark == "|":
+            return [self.destination(*each) for each in zip(operand.items, types, strict=True)]
+        if is_required:
+            raise malformed(f"{self.opcode} has two results, written a|b")
+        return [self.destination(operand, types[0])]
 
     def integer(self, operand: Operand) -> int:
         if not isinstance(operand, Literal) or operand.float_bits:
@@ -216,31 +276,35 @@ class Operands:
     def pointer(self, operand: Operand, space: str | None) -> Pointer:
         base, offset = self.address(operand)
         if isinstance(base, Variable):
-            if base.space not in WINDOWS or space not in (None, base.space):
+            if space not in (None, base.space):
                 raise malformed(
                     f"{base.name} is in .{base.space}, which {self.opcode} does not use"
                 )
             key = self._address_of(base, 0 if space else WINDOWS[base.space])
             return Pointer(Input(key, np.dtype(np.int64)), offset)
-        if isinstance(base, Register) and base.bits == 32 and space in ("shared", "local"):
+        if base is not None and base.bits == 32:
+            if space not in ("shared", "local"):
+                raise unmodelled(f"{self.opcode} with the 32-bit address {base.name}")
             return Pointer(self.source(base, "u32"), offset % 2**32)
-        return Pointer(self.source(base or Literal(0), "s64"), offset)
+        index = self.around.indices.get(base) if base else None
+        return Pointer(
+            self.source(base or Literal(0), "s64"), offset, index and self.source(*index)
+        )
 
-    def cell(self, variable: Operand | None) -> Register:
-        """The register that stands for a call's argument or result."""
-        if not isinstance(variable, Variable) or variable.space != "param" or variable.count != 1:
-            raise unmodelled(f"{self.opcode} on anything but a scalar .param variable")
-        if variable in self.params:
-            raise malformed(f"{variable.name} is a parameter of the kernel")
-        return self._cells.setdefault(variable, Register(variable.name, TYPE_BITS[variable.type]))
+    def _address_as(self, variable: Variable, offset: int, type: str) -> Input:
+        if type not in ("b64", "u64", "s64", "b32", "u32", "s32"):
+            raise malformed(f"the address of {variable.name} is not a .{type}")
+        if TYPE_BITS[type] < 64 and variable.space not in ("shared", "local"):
+            raise unmodelled(f"the address of {variable.name} as a .{type}")
+        return Input(self._address_of(variable, offset), format_of(type).dtype)
 
-    def _address_of(self, variable: Variable, window: int) -> Supplied:
-        self.variables.append(variable)
-        return Supplied(lambda context: np.int64(context.spaces.addresses[variable] + window))
+    def _address_of(self, variable: Variable, offset: int) -> Supplied:
+        (self.addressed if variable.space == "param" else self.variables).append(variable)
+        return Supplied(lambda context: np.int64(context.spaces.addresses[variable] + offset))
 
     def _sized(self, register: Register, type: str, may_be_wider: bool) -> Register:
         bits = TYPE_BITS[type]
-        if register.bits != bits and not (may_be_wider and register.bits > bits > 1):
+        if register.bits != bits and not (may_be_wider and 64 >= register.bits > bits > 1):
             raise malformed(f"{register.name} is the wrong size for a .{type} in {self.opcode}")
         return register
 
@@ -266,8 +330,15 @@ def _id(context: Context, is_count: bool, is_block: bool, axis: int) -> Lanes:
     return batch.block_id(axis) if is_block else batch.thread_id(axis)
 
 
+_ONE, _ONES = np.uint32(1), np.uint32(2**WARP - 1)
 _SPECIALS: dict[str, Callable[[Context], Lanes]] = {
     "%laneid": lambda context: context.lane_ids,
+    "%lanemask_eq": lambda context: _ONE << context.lane_ids,
+    "%lanemask_lt": lambda context: ~(_ONES << context.lane_ids),
+    "%lanemask_le": lambda context: ~(_ONES << 1 << context.lane_ids),
+    "%lanemask_ge": lambda context: _ONES << context.lane_ids,
+    "%lanemask_gt": lambda context: _ONES << 1 << context.lane_ids,
+    "%dynamic_smem_size": lambda context: np.uint32(context.spaces.dynamic_bytes),
     "%warpid": lambda context: (context.batch.rank_of // WARP).astype(np.uint32),
 }
 
@@ -279,8 +350,6 @@ def _special(name: str) -> Supplied:
         return Supplied(lambda context: _id(context, *which))
     if name in _SPECIALS:
         return Supplied(_SPECIALS[name])
-    if re.match(
-        r"%(clock|lanemask|n?smid|nwarpid|gridid|globaltimer|envreg|pm\d|n?cluster|\w+_smem)", name
-    ):
+    if re.match(_UNMODELLED, name):
         raise unmodelled(f"the special register {name}")
     raise malformed(f"{name} is not declared")

@@ -2,77 +2,91 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable
-from typing import TypeVar
 
 from accy.backends.ptx.symbols import unquoted
 from accy.ir import AccyError
 from accy.ir.launches import as_block
+from fakegpu.emulator.declarations import SPACES, Declarations
 from fakegpu.emulator.syntax import (
+    MAX_CHARACTERS,
+    MAX_NESTING,
     TYPE_BITS,
     Address,
     Function,
     Group,
     Instruction,
+    Labels,
     Name,
     Negated,
     Operand,
+    Places,
     Register,
     Unit,
     Variable,
     at_line,
     malformed,
+    too_large,
     unmodelled,
 )
-from fakegpu.emulator.tokens import END, Tokens, expected, is_name, literal_bits
-
-T = TypeVar("T")
+from fakegpu.emulator.tokens import END, Tokens, expected, is_name
 
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
-_SPACES = (".global", ".const", ".shared", ".local", ".param")
 _TUNING = (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm", ".maxnctapersm")
-_CLOSERS = {"{": "}", "(": ")"}
-_LARGEST_VARIABLE = 2**30
+_HARMLESS_OPTIONS = {"debug", "texmode_unified", "texmode_independent"}
 
 
+# The kernels of a program may share a module, and are loaded one after another.
+@functools.lru_cache(maxsize=2)
 def parse(text: str) -> Unit:
+    if len(text) > MAX_CHARACTERS:
+        raise too_large(f"a module of PTX has at most {MAX_CHARACTERS:,} characters")
     tokens = Tokens(text)
     try:
-        return _Parser(tokens).unit()
+        unit = _Parser(tokens).unit()
     except AccyError as error:
         raise at_line(tokens.line, error) from None
+    for each in (each for variable in unit.variables for each in variable.relocations):
+        if isinstance(each.target, str) and each.target not in unit.functions:
+            raise at_line(each.line, malformed(f"{each.target} is not declared"))
+    return unit
 
 
 class _Parser:
     def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens
-        # Innermost last. A family of registers such as %r<8> is kept under "%r<".
-        self.scopes: list[dict[str, Register | Variable | tuple[int, int]]] = [{}]
-        self.labels: ChainMap[str, int] = ChainMap()
+        self.names = Declarations(tokens)
+        self.labels: Labels = ChainMap()
         self.files: dict[int, str] = {}
-        self.location: tuple[int, int] | None = None
+        self.places: Places = ()
+        # For each file, line and column, what it was last said to be inlined into.
+        self.inlined: dict[tuple[int, ...], Places] = {}
 
     def unit(self) -> Unit:
         tokens = self.tokens
         sm = self.header()
-        variables: list[Variable] = []
         entries: dict[str, Function] = {}
+        functions: dict[str, Function] = {}
         while tokens.next is not END:
             directive = tokens.take()
             while directive in _LINKAGES:
                 directive = tokens.take()
             if directive in (".entry", ".func"):
-                function = self.function(is_entry=directive == ".entry")
-                if function and entries.setdefault(function.name, function) is not function:
-                    raise malformed(f"the entry {function.name} is defined twice")
-            elif directive in _SPACES[:3]:
-                variables += self.variables(directive[1:])
+                known = entries if directive == ".entry" else functions
+                function = self.function(is_entry=known is entries)
+                earlier = known.get(function.name)
+                if earlier and earlier.is_defined and function.is_defined:
+                    raise malformed(f"{function.name} is defined twice")
+                if function.is_defined or not (earlier or known is entries):
+                    known[function.name] = function
+            elif directive in SPACES[:3]:
+                self.names.variables(directive[1:])
             else:
                 self.annotation(directive)
-        return Unit(sm, self.files, tuple(variables), entries)
+        return Unit(sm, self.files, tuple(self.names.stored), entries, functions)
 
     def header(self) -> int:
         tokens = self.tokens
@@ -80,12 +94,14 @@ class _Parser:
         if not re.fullmatch(r"\d+\.\d+", version := tokens.take()):
             raise expected("a version such as 8.0", version)
         tokens.expect(".target")
-        architecture, *options = self.separated(tokens.name)
-        if not (match := re.fullmatch(r"sm_(\d{2,3})[af]?", architecture)):
+        architecture, *options = tokens.separated(tokens.name)
+        if not (match := re.fullmatch(r"(?:sm|compute)_(\d{2,3})[af]?", architecture)):
             raise expected("a target such as sm_80", architecture)
-        if unknown := set(options) - {"debug"}:
+        if int(match[1]) < 20:
+            raise unmodelled(f"{architecture}, whose floats are not those of IEEE 754")
+        if unknown := set(options) - _HARMLESS_OPTIONS:
             raise unmodelled(f"the target option {min(unknown)}")
-        if not tokens.accept(".address_size") or tokens.integer() != 64:
+        if tokens.accept(".address_size") and tokens.integer() != 64:
             raise unmodelled("32-bit addresses; write .address_size 64")
         return int(match[1])
 
@@ -95,14 +111,12 @@ class _Parser:
         if directive == ".file":
             number = tokens.integer()
             self.files[number] = unquoted(tokens.string())
-            tokens.skip_line()
+            while tokens.accept(","):
+                tokens.integer()
         elif directive == ".loc":
-            self.location = tokens.integer(), tokens.integer()
-            tokens.integer()
-            if tokens.next == ",":
-                tokens.skip_line()
+            self.location()
         elif directive == ".pragma":
-            self.separated(tokens.string)
+            tokens.separated(tokens.string)
             tokens.expect(";")
         elif directive == ".section":
             while tokens.take() != "}":
@@ -112,158 +126,81 @@ class _Parser:
         else:
             raise expected("a directive", directive)
 
-    def separated(self, item: Callable[[], T]) -> list[T]:
-        items = [item()]
-        while self.tokens.accept(","):
-            items.append(item())
-        return items
-
-    def enclosed(self, item: Callable[[], T], closer: str) -> list[T]:
-        items = [] if self.tokens.next == closer else self.separated(item)
-        self.tokens.expect(closer)
-        return items
-
-    def declare(self, name: str, meaning: Register | Variable | tuple[int, int]) -> None:
-        if self.scopes[-1].setdefault(name, meaning) is not meaning:
-            raise malformed(f"{name} is declared twice")
-
-    def lookup(self, name: str) -> Register | Variable | None:
-        for scope in reversed(self.scopes):
-            found = scope.get(name)
-            if isinstance(found, Register | Variable):
-                return found
-            prefix = name.rstrip("0123456789")
-            family, digits = scope.get(prefix + "<"), name[len(prefix) :]
-            if isinstance(family, tuple) and 0 < len(digits) < 20 and int(digits) < family[0]:
-                register = scope[name] = Register(name, family[1])
-                return register
-        return None
-
-    def type(self) -> tuple[str, int]:
-        """A declaration's type and alignment."""
-        tokens, type, align = self.tokens, None, 1
-        while tokens.next.startswith("."):
-            word = tokens.take()
-            if word == ".align":
-                if (align := tokens.integer()) < 1 or align.bit_count() != 1:
-                    raise malformed(f"an alignment of {align} is not a power of two")
-            elif word[1:] in TYPE_BITS and type is None:
-                type = word[1:]
-            elif type is None or word not in (".ptr", *_SPACES):
-                raise unmodelled(f"{word} in a declaration")
-        if type is None:
-            raise expected("a type", tokens.take())
-        return type, max(align, TYPE_BITS[type] // 8)
-
-    def registers(self) -> None:
-        tokens, bits = self.tokens, TYPE_BITS[self.type()[0]]
-
-        def register() -> None:
-            name = tokens.name()
-            if tokens.accept("<"):
-                self.declare(name + "<", (tokens.integer(), bits))
-                tokens.expect(">")
-            else:
-                self.declare(name, Register(name, bits))
-
-        self.separated(register)
-        tokens.expect(";")
-
-    def variables(self, space: str) -> list[Variable]:
-        type = self.type()
-        variables = self.separated(lambda: self.variable(space, *type))
-        self.tokens.expect(";")
-        return variables
-
-    def variable(self, space: str, type: str, align: int) -> Variable:
-        tokens, name = self.tokens, self.tokens.name()
-        extents = []
-        while tokens.accept("["):
-            extents.append(0 if tokens.next == "]" else tokens.integer())
-            tokens.expect("]")
-        size, count = TYPE_BITS[type] // 8, math.prod(extents)
-        if not size or min(extents, default=0) < 0:
-            raise malformed(f"{name} is not a valid variable")
-        initial = self.initializer(type) if tokens.accept("=") else b""
-        count = count or len(initial) // size
-        if len(initial) > count * size or (initial and space not in ("global", "const")):
-            raise malformed(f"{name} cannot hold its initial values")
-        if count * size > _LARGEST_VARIABLE or not (count or space == "shared"):
-            raise unmodelled(f"{name}, whose size is open or more than 1 GiB")
-        variable = Variable(name, space, type, count or None, align, initial)
-        self.declare(name, variable)
-        return variable
-
-    def initializer(self, type: str) -> bytes:
+    def location(self) -> None:
         tokens = self.tokens
+        here = tokens.integer(), tokens.integer(), tokens.integer()
+        outer: Places = ()
+        if tokens.accept(","):
+            tokens.expect("function_name")
+            while tokens.take() != "inlined_at":
+                pass
+            caller = tokens.integer(), tokens.integer(), tokens.integer()
+            outer = (caller[:2], *self.inlined.get(caller, ())[-MAX_NESTING:])
+        self.inlined[here] = outer
+        self.places = (here[:2], *outer)
 
-        def element() -> bytes:
-            if tokens.next == "{" or is_name(tokens.next):
-                raise unmodelled(f"{tokens.take()!r} in an initializer")
-            return literal_bits(tokens.literal(), type).to_bytes(TYPE_BITS[type] // 8, "little")
-
-        return b"".join(self.enclosed(element, "}")) if tokens.accept("{") else element()
-
-    def parameters(self) -> list[Variable]:
-        def parameter() -> Variable:
-            if self.tokens.accept(".reg"):
-                raise unmodelled("parameters in registers")
-            self.tokens.expect(".param")
-            return self.variable("param", *self.type())
-
-        return self.enclosed(parameter, ")") if self.tokens.accept("(") else []
-
-    def function(self, is_entry: bool) -> Function | None:
-        """An entry. A device function is read and set aside; a call to it is refused."""
-        tokens = self.tokens
-        self.scopes.append({})
-        self.location = None
-        if not is_entry:
-            self.parameters()
-        name, params = tokens.name(), self.parameters()
+    def function(self, is_entry: bool) -> Function:
+        tokens, names = self.tokens, self.names
+        names.open()
+        self.places = ()
+        results = () if is_entry else names.parameters()
+        name, params = tokens.name(), names.parameters()
+        if is_entry and not all(isinstance(each, Variable) for each in params):
+            raise malformed("an entry's parameters are in .param")
         tuning = {}
         while tokens.next.startswith("."):
             directive = tokens.take()
             if directive in _TUNING:
-                tuning[directive] = self.separated(tokens.integer)
+                tuning[directive] = tokens.separated(tokens.integer)
             elif directive != ".noreturn":
                 self.annotation(directive)
-        variables, instructions = ([], []) if not is_entry and tokens.accept(";") else self.body()
-        self.scopes.pop()
+        is_defined = not tokens.accept(";")
+        instructions = self.body() if is_defined else []
+        names.scopes.pop()
         most, required = tuning.get(".maxntid"), tuning.get(".reqntid")
-        limits = math.prod(most) if most else None, as_block(required) if required else None
-        function = Function(name, tuple(params), tuple(variables), instructions, *limits)
-        return function if is_entry else None
+        limits = math.prod(most[:3]) if most else None, as_block(required) if required else None
+        return Function(name, params, results, instructions, is_defined, *limits)
 
-    def body(self) -> tuple[list[Variable], list[Instruction]]:
-        tokens = self.tokens
-        variables: list[Variable] = []
+    def body(self) -> list[Instruction]:
+        tokens, names = self.tokens, self.names
         instructions: list[Instruction] = []
-        depth = len(self.scopes)
+        depth = len(names.scopes)
         if tokens.next != "{":
             raise expected("'{'", tokens.take())
         while True:
             token = tokens.take()
             if token == "{":
-                self.scopes.append({})
+                names.open()
                 self.labels = self.labels.new_child()
             elif token == "}":
-                self.scopes.pop()
+                names.scopes.pop()
                 self.labels = self.labels.parents
-                if len(self.scopes) == depth:
-                    return variables, instructions
+                if len(names.scopes) == depth:
+                    return instructions
             elif token == ".reg":
-                self.registers()
-            elif token in _SPACES:
-                variables += self.variables(token[1:])
+                names.registers()
+            elif token in SPACES:
+                names.variables(token[1:])
             elif token.startswith("."):
-                self.annotation(token)
+                if token != ".extern" or tokens.next != ".shared":
+                    self.annotation(token)
             elif tokens.accept(":"):
                 if token in self.labels.maps[0] or not is_name(token):
                     raise malformed(f"{token} is not a new label")
-                self.labels[token] = len(instructions)
-            else:
+                self.labels[token] = self.labelled(len(instructions))
+            elif token != ";":
                 instructions.append(self.instruction(token))
+
+    def labelled(self, place: int) -> int | tuple[Name, ...]:
+        """What a label names: a place in the code, or the targets of a branch or a call."""
+        tokens = self.tokens
+        if tokens.accept(".branchtargets") or tokens.accept(".calltargets"):
+            return tuple(Name(each, self.labels) for each in tokens.enclosed(tokens.name, ";"))
+        if tokens.accept(".callprototype"):
+            while tokens.take() != ";":
+                pass
+            return ()
+        return place
 
     def instruction(self, opcode: str) -> Instruction:
         tokens, line = self.tokens, self.tokens.line
@@ -273,48 +210,60 @@ class _Parser:
             opcode = tokens.take()
         if not is_name(opcode):
             raise expected("an instruction", opcode)
-        operands = self.enclosed(self.operand, ";")
-        return Instruction(opcode, tuple(operands), guard, line, self.location)
+        while tokens.next.startswith("."):
+            opcode += tokens.take()
+        operand = self.call_operand if opcode.startswith("call") else self.operand
+        return Instruction(opcode, tuple(tokens.enclosed(operand, ";")), guard, line, self.places)
 
     def predicate(self) -> Register:
         name = self.tokens.name()
-        register = self.lookup(name)
+        register = self.names.lookup(name)
         if not isinstance(register, Register) or register.bits != 1:
             raise malformed(f"{name} is not a declared predicate")
         return register
 
+    def call_operand(self) -> Operand:
+        if self.tokens.accept("("):
+            return Group("(", tuple(self.tokens.enclosed(self.simple, ")")))
+        return self.simple()
+
     def operand(self) -> Operand:
         tokens = self.tokens
-        token = tokens.next
-        if token in _CLOSERS:
-            return Group(tokens.take(), tuple(self.enclosed(self.simple, _CLOSERS[token])))
-        if token == "[":
+        if tokens.accept("{"):
+            return Group("{", tuple(tokens.enclosed(self.simple, "}")))
+        if tokens.accept("["):
             return self.address()
-        if token == "!":
-            tokens.take()
+        if tokens.accept("!"):
             return Negated(self.predicate())
         first = self.simple()
-        if tokens.next == "+" and isinstance(first, Variable):
-            raise unmodelled("a variable's address plus an offset, outside brackets")
-        return Group("|", (first, self.simple())) if tokens.accept("|") else first
+        if not isinstance(first, Variable):
+            return Group("|", (first, self.simple())) if tokens.accept("|") else first
+        if not tokens.accept("["):
+            return Address(first, tokens.integer()) if tokens.next in ("+", "-") else first
+        if is_name(tokens.next):
+            raise unmodelled("a register as an array's index")
+        index = tokens.integer()
+        tokens.expect("]")
+        return Address(first, index * TYPE_BITS[first.type] // 8)
 
     def simple(self) -> Operand:
         token = self.tokens.next
         if not is_name(token) or token == "WARP_SZ":
             return self.tokens.literal()
-        return self.lookup(self.tokens.take()) or Name(token, self.labels)
+        return self.names.lookup(self.tokens.take()) or Name(token, self.labels)
 
-    def address(self) -> Address:
+    def address(self) -> Operand:
         tokens = self.tokens
-        tokens.expect("[")
         base = None
         if is_name(tokens.next):
             name = tokens.take()
-            if (base := self.lookup(name)) is None:
-                raise malformed(f"{name} is not declared")
-        has_offset = base is None or tokens.accept("+") or tokens.next == "-"
-        offset = tokens.integer() if has_offset else 0
+            if not isinstance(base := self.names.lookup(name), Register | Variable):
+                raise malformed(f"{name} is not a declared register or variable")
+        offset = tokens.integer() if base is None or tokens.next in ("+", "-") else 0
         if tokens.next == ",":
-            raise unmodelled("textures, surfaces or tensor maps")
+            # The coordinates of a texture or a tensor. Their instruction is refused by its name.
+            while tokens.take() != "]":
+                pass
+            return Group("[", ())
         tokens.expect("]")
         return Address(base, offset)

@@ -1,7 +1,7 @@
 """State spaces: the address of each variable and buffer, and the memory at each address.
 
 Allocations lie far apart, so a stray access falls outside all of them, and is reported against the
-nearest. Global addresses are generic ones; shared and local memory have a window each among them.
+nearest. Global addresses are generic ones, and the other spaces have a window each among them.
 """
 
 from __future__ import annotations
@@ -13,13 +13,17 @@ import numpy as np
 
 from accy.backends.interp.memory import Allocation, Memory
 from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.storage import Storage
 from accy.backends.interp.threads import Access, Batch
 from accy.backends.ptx.symbols import user_name
 from accy.ir import Array
 from fakegpu.emulator.syntax import TYPE_BITS, Variable
 
-WINDOWS = {"global": 0, "const": 0, "shared": 1 << 62, "local": 1 << 61}
+WINDOWS = {"global": 0, "local": 1 << 61, "shared": 2 << 61, "const": 3 << 61, "param": -(1 << 61)}
+_NAMES = {base: name for name, base in WINDOWS.items()}
 _GLOBAL_BITS = 60
+# Variables and arguments. It is fixed, so a variable has one address in every launch.
+MAX_REGIONS = 8190
 # A shared or local address fits a 32-bit register, even a signed one.
 _WINDOW_BITS = 31
 # Without this, an index that is a large power of two would land on the next allocation.
@@ -42,16 +46,21 @@ class Piece(NamedTuple):
     offsets: Lanes
 
 
-class Space:
-    """Regions spread evenly over addresses of `bits` bits."""
+def _bases(count: int, bits: int, room: int) -> list[int]:
+    spacing = 1 << (bits - (room + 1).bit_length())
+    skew = min(_SKEW, spacing // (8 * room + 1) // 1024 * 1024)
+    return [(i + 1) * spacing + i * skew for i in range(count)]
 
-    def __init__(self, name: str, regions: Sequence[Region], bits: int) -> None:
+
+class Space:
+    """Regions spread evenly over addresses of `bits` bits, with places for `room` of them."""
+
+    def __init__(self, name: str, regions: Sequence[Region], bits: int, room: int) -> None:
         self.name = name
         self.regions = regions
-        self._shift = bits - (len(regions) + 1).bit_length()
+        self._shift = bits - (room + 1).bit_length()
         self._mask = (1 << bits) - 1
-        skew = min(_SKEW, (1 << self._shift) // (8 * len(regions) + 1) // 1024 * 1024)
-        self.bases = [((i + 1) << self._shift) + i * skew for i in range(len(regions))]
+        self.bases = _bases(len(regions), bits, room)
 
     def pieces(self, who: Access, addresses: Lanes) -> Iterator[Piece]:
         """`addresses` are int64."""
@@ -82,8 +91,13 @@ def is_within(space: str, addresses: Lanes) -> Lanes:
     return _window(addresses) == WINDOWS[space]
 
 
+def global_addresses(count: int) -> list[int]:
+    """Those of the first regions of the global space."""
+    return _bases(count, _GLOBAL_BITS, MAX_REGIONS)
+
+
 def global_space(regions: Sequence[Region]) -> Space:
-    return Space("global", regions, _GLOBAL_BITS)
+    return Space("global", regions, _GLOBAL_BITS, MAX_REGIONS)
 
 
 def variable_region(variable: Variable, memory: Memory) -> Region:
@@ -104,24 +118,35 @@ class Spaces:
         global_: Space,
         addresses: Mapping[Variable, int],
         variables: Sequence[Variable],
+        arguments: Mapping[Variable, bytes],
         dynamic_bytes: int,
+        is_structured: bool,
     ) -> None:
         self.addresses = dict(addresses)
-        self._spaces = {"global": global_, "const": global_}
+        self.dynamic_bytes = dynamic_bytes
+        self._spaces = dict.fromkeys(("global", "const"), global_)
         dynamic: Memory | None = None
-        for name in ("shared", "local"):
+        for name in ("shared", "local", "param"):
             declared = [variable for variable in variables if variable.space == name]
             regions = []
             for variable in declared:
                 label = user_name(variable.name)
-                if variable.count is None:
+                if name == "param":
+                    storage = Storage(variable.nbytes)
+                    storage.upload(np.frombuffer(arguments[variable], np.uint8))
+                    memory = Memory.of(label, storage, read_only=True)
+                elif variable.count is None:
                     dynamic = dynamic or Memory.shared(label, dynamic_bytes, batch)
                     memory = dynamic.renamed(label)
                 else:
                     make = Memory.shared if name == "shared" else Memory.private
                     memory = make(label, variable.nbytes, batch)
+                # Other compilers keep in local memory what might as well be in registers.
+                memory.allocation.takes_uninitialized = name == "local" and not is_structured
+                # Triton lets every thread that holds a copy of a value store it.
+                memory.allocation.takes_repeats = variable.name == "global_smem"
                 regions.append(variable_region(variable, memory))
-            space = self._spaces[name] = Space(name, regions, _WINDOW_BITS)
+            space = self._spaces[name] = Space(name, regions, _WINDOW_BITS, len(regions))
             self.addresses.update(zip(declared, space.bases, strict=True))
 
     def allocations(self) -> list[Allocation]:
@@ -133,14 +158,17 @@ class Spaces:
         if space is not None:
             return list(self._spaces[space].pieces(who, addresses))
         windows = np.broadcast_to(_window(addresses), who.lanes.shape)
+        if (windows == windows[0]).all():
+            name = _NAMES.get(int(windows[0]), "global")
+            found = self._spaces[name].pieces(who, addresses - WINDOWS[name])
+            return [piece._replace(space=name) for piece in found]
         addresses = np.broadcast_to(addresses, windows.shape)
-        names = {base: name for name, base in WINDOWS.items() if base}
         pieces = []
         for window in np.unique(windows).tolist():
             at = np.flatnonzero(windows == window)
-            name = names.get(window, "global")
+            name = _NAMES.get(window, "global")
             pieces += [
-                piece._replace(at=at if piece.at is None else at[piece.at])
+                piece._replace(space=name, at=at if piece.at is None else at[piece.at])
                 for piece in self._spaces[name].pieces(who, addresses[at] - WINDOWS[name])
             ]
         return pieces

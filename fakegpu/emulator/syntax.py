@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,27 @@ from typing import NamedTuple, TypeAlias
 
 from accy.ir import AccyError, Dim3, Source
 
+MAX_CHARACTERS = 1 << 25
+# Of a kernel, with a copy of each function for every call to it.
+MAX_INSTRUCTIONS = 500_000
+MAX_LOOPS = 2_000
+MAX_LIVE_REGISTERS = 16_384
+# Of braces, parentheses, an array's dimensions, and calls.
+MAX_NESTING = 64
+MAX_VARIABLE_BYTES = 1 << 28
+
+_FIRST_FUNCTION = 1 << 40
+# NVIDIA's headers and Triton's own functions.
+_LIBRARY = re.compile(
+    r"/nvidia/\w+/include/|/cuda[-.\d]*/(bin/../)?(targets/[^/]+/)?include/|__nv_nvrtc_builtin|/triton/language/"
+)
+
 TYPE_BITS = {
     "pred": 1,
     **{f"{kind}{bits}": bits for kind in "bsu" for bits in (8, 16, 32, 64)},
+    "b128": 128,
+    "u16x2": 32,
+    "s16x2": 32,
     "f16": 16,
     "bf16": 16,
     "f32": 32,
@@ -25,6 +44,8 @@ TYPE_BITS = {
 
 
 def at_line(line: int, error: AccyError) -> AccyError:
+    if error.message.startswith("line "):
+        return error
     return AccyError(error.kind, f"line {line} of the PTX: {error.message}")
 
 
@@ -36,10 +57,26 @@ def unmodelled(what: str) -> AccyError:
     return AccyError("unsupported", f"the emulator does not model {what}")
 
 
+def too_large(limit: str) -> AccyError:
+    return AccyError("limit", limit)
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Register:
     name: str
     bits: int
+
+
+class Relocation(NamedTuple):
+    """The `size` bytes `at` in a variable hold an address, shifted right. A function is a str."""
+
+    at: int
+    size: int
+    shift: int
+    target: Variable | str
+    addend: int
+    is_generic: bool
+    line: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +89,7 @@ class Variable:
     count: int | None
     align: int
     initial: bytes = b""
+    relocations: tuple[Relocation, ...] = ()
 
     @property
     def nbytes(self) -> int:
@@ -69,7 +107,35 @@ class Name(NamedTuple):
     """A label, a function or a special register. `labels` are those in scope, later ones too."""
 
     text: str
-    labels: ChainMap[str, int]
+    labels: Labels
+
+
+# A label names an instruction by its number, or a list of targets.
+Labels: TypeAlias = ChainMap[str, int | tuple[Name, ...]]
+
+
+class Label(NamedTuple):
+    """After linking, a branch's target. `places` may still be growing while linking goes on."""
+
+    places: Sequence[int]
+    number: int
+
+    @property
+    def place(self) -> int:
+        return self.places[self.number]
+
+
+class Cell(NamedTuple):
+    """After linking, the register that holds a function's scalar parameter."""
+
+    register: Register
+
+
+class Fault(NamedTuple):
+    """After linking, why a `trap` that the linker has added is reached."""
+
+    kind: str
+    deed: str
 
 
 class Address(NamedTuple):
@@ -88,41 +154,61 @@ class Group(NamedTuple):
     items: tuple[Operand, ...]
 
 
-Operand: TypeAlias = Register | Variable | Literal | Name | Address | Negated | Group
+Operand: TypeAlias = (
+    Register | Variable | Literal | Name | Address | Negated | Group | Label | Cell | Fault
+)
+# The number of a file and a line in it, and then those of each call that it was inlined at.
+Places: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 class Instruction(NamedTuple):
-    """`line` is in the PTX, and `source` is where `.loc` says that it came from."""
+    """`line` is in the PTX, and `places` are where `.loc` says that it came from."""
 
     opcode: str
     operands: tuple[Operand, ...]
     guard: Register | Negated | None
     line: int
-    source: tuple[int, int] | None
+    places: Places
 
 
 @dataclass(frozen=True)
 class Function:
     name: str
-    params: tuple[Variable, ...]
-    variables: tuple[Variable, ...]
+    params: tuple[Variable | Register, ...]
+    results: tuple[Variable | Register, ...]
     instructions: Sequence[Instruction]
+    is_defined: bool
     max_threads: int | None = None
     required_block: Dim3 | None = None
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A whole module. `sm` is the architecture that it targets."""
+    """A whole module. `sm` is the architecture that it targets. `variables` outlast a launch."""
 
     sm: int
     files: Mapping[int, str]
     variables: tuple[Variable, ...]
     entries: Mapping[str, Function]
+    functions: Mapping[str, Function]
 
-    def source(self, instruction: Instruction) -> Source:
-        """The user's line if the PTX gives one, and otherwise the PTX's own."""
-        file, line = instruction.source or (0, 0)
-        if line and file in self.files:
-            return Source(self.files[file], line)
-        return Source("<ptx>", instruction.line)
+    def address_of(self, function: str) -> int:
+        return _FIRST_FUNCTION + 16 * list(self.functions).index(function)
+
+    def sites(self, instructions: Sequence[Instruction]) -> list[Source]:
+        """The user's line of each if the PTX gives one, and otherwise the PTX's own.
+
+        For a library's code that is the line that calls it or, failing that, the last one seen.
+        """
+        own = {number for number, file in self.files.items() if not _LIBRARY.search(file)}
+        sites: list[Source] = []
+        places: Places = ()
+        site: Source | None = None
+        for instruction in instructions:
+            if instruction.places != places:
+                places = instruction.places
+                known = [(file, line) for file, line in places if line and file in self.files]
+                users = (Source(self.files[file], line) for file, line in known if file in own)
+                site = next(users, site if known else None)
+            sites.append(site or Source("<ptx>", instruction.line))
+        return sites

@@ -2,23 +2,48 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import struct
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from accy.ir import AccyError
-from fakegpu.emulator.syntax import TYPE_BITS, Literal, malformed
+from fakegpu.emulator.syntax import (
+    MAX_NESTING,
+    TYPE_BITS,
+    Literal,
+    malformed,
+    too_large,
+    unmodelled,
+)
+
+T = TypeVar("T")
 
 _COMMENT_OR_STRING = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
 _TOKEN = re.compile(
     r"""[A-Za-z_$%][\w$.]*(?:::[\w.]+)*     # a name, or an opcode with its modifiers
-      | \d+(?:\.\d*)?[eE][-+]?\d+ | \d[\w.]*
-      | \.\w+ | "[^"]*" | \S""",
+      | (?:\d+(?:\.\d*)?|\.\d+)[eE][-+]?\d+ | \d[\w.]*
+      | \.\w+(?:::\w+)* | "[^"]*" | << | >> | \S""",
     re.X | re.A,
 )
 _FLOAT_BITS = re.compile(r"0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))")
 END = "the end of the text"
+# The operators of constant expressions, with how tightly each binds.
+_OPERATORS: dict[str, tuple[int, Callable[[int, int], int]]] = {
+    "|": (1, operator.or_),
+    "^": (2, operator.xor),
+    "&": (3, operator.and_),
+    "<<": (4, lambda a, b: a << b % 64),
+    ">>": (4, lambda a, b: a >> b % 64),
+    "+": (5, operator.add),
+    "-": (5, operator.sub),
+    "*": (6, operator.mul),
+    "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
+    "%": (6, lambda a, b: a % 2**64 % (b % 2**64)),
+}
 
 
 def _without_comment(match: re.Match[str]) -> str:
@@ -61,11 +86,16 @@ class Tokens:
         if (found := self.take()) != token:
             raise expected(repr(token), found)
 
-    def skip_line(self) -> None:
-        """For the directives that end with their line, not with a semicolon."""
-        line = self.line
-        while self.next is not END and self._lines[self._position] == line:
-            self.take()
+    def separated(self, item: Callable[[], T]) -> list[T]:
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        return items
+
+    def enclosed(self, item: Callable[[], T], closer: str) -> list[T]:
+        items = [] if self.next == closer else self.separated(item)
+        self.expect(closer)
+        return items
 
     def name(self) -> str:
         token = self.take()
@@ -85,12 +115,37 @@ class Tokens:
             raise malformed("expected an integer, not a float")
         return literal.value
 
-    def literal(self) -> Literal:
-        negative = self.accept("-")
-        value, float_bits = _number(self.take())
-        if negative:
-            value = value ^ (1 << (float_bits - 1)) if float_bits else -value
-        return Literal(value, float_bits)
+    def literal(self, tightness: int = 0, depth: int = 0) -> Literal:
+        """A number, or an expression of integers whose operators bind tighter than `tightness`."""
+        left = self._signed(depth)
+        while self.next in _OPERATORS and _OPERATORS[self.next][0] > tightness:
+            symbol = self.take()
+            binding, function = _OPERATORS[symbol]
+            right = self.literal(binding, depth + 1)
+            if left.float_bits or right.float_bits:
+                raise unmodelled(f"{symbol} on float literals")
+            if symbol in "/%" and not right.value % 2**64:
+                raise malformed("a constant is divided by zero")
+            value = function(left.value, right.value)
+            left = Literal(value if -(2**63) <= value < 2**64 else value % 2**64)
+        return left
+
+    def _signed(self, depth: int) -> Literal:
+        if depth > MAX_NESTING:
+            raise too_large(f"an expression nests at most {MAX_NESTING} deep")
+        token = self.take()
+        if token == "(":
+            inner = self.literal(0, depth + 1)
+            self.expect(")")
+            return inner
+        if token not in ("-", "+", "~"):
+            return _number(token)
+        value, float_bits = self._signed(depth + 1)
+        if float_bits and token == "~":
+            raise malformed("~ takes an integer")
+        if float_bits:
+            return Literal(value ^ (token == "-") << (float_bits - 1), float_bits)
+        return Literal({"-": -value, "+": value, "~": ~value}[token])
 
 
 def is_name(token: str) -> bool:
@@ -107,7 +162,7 @@ def _number(token: str) -> Literal:
     if match := _FLOAT_BITS.fullmatch(token):
         return Literal(int(token[2:], 16), 32 if match[1] else 64)
     try:
-        if not "0" <= token[0] <= "9":
+        if not token.isascii() or not token.removeprefix(".")[:1].isdigit():
             raise ValueError
         digits = token.removesuffix("U")
         if digits.isdecimal() or digits[:2].lower() in ("0x", "0b"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from accy.backends.interp.rounding import (
@@ -186,7 +188,7 @@ def tf32_round(x: Lanes) -> Lanes:
     return np.where(np.isnan(x), np.float32(np.nan), reinterpret(rounded, f32.dtype))
 
 
-_ESTIMATES = {
+ESTIMATES: dict[str, Callable[..., Lanes]] = {
     "div": np.divide,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -201,5 +203,5 @@ _ESTIMATES = {
 def estimate(function: str, *operands: Lanes, ftz: bool = False) -> Lanes:
     """What stands for a GPU's approximation of an f32 function: the f64 value, rounded."""
     wide = [widen(flush(x) if ftz else x) for x in operands]
-    result = _ESTIMATES[function](*wide).astype(np.float32)  # type: ignore[operator]
+    result = ESTIMATES[function](*wide).astype(np.float32)
     return flush(result) if ftz else result

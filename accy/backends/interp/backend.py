@@ -22,8 +22,11 @@ from accy.kernel.values import emit
 
 
 def _is_native(op: Op, target: Target) -> bool:
-    """All but the elementary functions, so that comparing back ends with it tests expansions."""
-    return op.name not in ELEMENTARY and op.name != "fma_pairs"
+    """All but the elementary functions, so that comparing back ends with it tests expansions.
+
+    `fma_pairs` is defined by its expansion.
+    """
+    return op.name not in ELEMENTARY and op.name != "fma_pairs" and op.name != "fma_pairs"
 
 
 def _emit(kernels: Sequence[Kernel], target: Target) -> tuple[str, list[str]]:

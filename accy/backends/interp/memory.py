@@ -39,6 +39,8 @@ class Allocation:
     alignment: int = 256
     # Whether an uninitialised value may be stored. It keeps its mark, but not where it came from.
     takes_uninitialized: bool = False
+    # Whether lanes that store the same bits to one place, in one access, count as one.
+    takes_repeats: bool = False
 
 
 class Memory:
@@ -112,7 +114,10 @@ class Memory:
         else:
             self._require_initialized(who, elements, marks)
         if shadow := self.allocation.shadow:
-            self._record(shadow.write, who, elements, "writes")
+            writers, places = who, elements
+            if self.allocation.takes_repeats:
+                writers, places = _without_repeats(who, elements, values)
+            self._record(shadow.write, writers, places, "writes")
         if elements.shape != values.shape:
             elements, values = np.broadcast_arrays(elements, values)
         if marks is not None:
@@ -282,3 +287,12 @@ class Memory:
         deed = f"{verb} {self.name}[{first if first < 0 else max(first, self.count)}]"
         detail = f", out of bounds: it has {self.count} elements of {self._size} bytes."
         return who.fault("out_of_bounds", lane, deed, detail)
+
+
+def _without_repeats(who: Access, elements: Array, values: Lanes) -> tuple[Access, Array]:
+    """A store, less each lane that does just what the first lane at its place does."""
+    places, values = map(np.atleast_2d, np.broadcast_arrays(elements, values))
+    _, firsts, which = np.unique(places[0], return_index=True, return_inverse=True)
+    is_kept = (values != values[:, firsts[which]]).any(axis=0)
+    is_kept[firsts] = True
+    return who._replace(lanes=who.lanes[is_kept]), elements[..., is_kept]

@@ -54,7 +54,7 @@ def _demangled(symbol: str) -> str:
         name, rest = rest[match.end() : end], rest[end:]
         if not symbol.startswith("_ZN"):
             break
-    return symbol if re.search(r"_param_\d+$", symbol) else name
+    return name + "".join(re.findall(r"_param_\d+$", symbol))
 
 
 def _ends(match: re.Match[str]) -> bool:

@@ -81,15 +81,18 @@ def test_targets_that_cannot_run_the_text_are_refused():
 @pytest.mark.parametrize(
     ("code", "name"),
     [
-        ("brev.b32 %r1, %r0;", "brev.b32"),
-        ("add.sat.s32 %r1, %r0, 1;", ".sat"),
+        ("wgmma.fence.sync.aligned;", "wgmma.fence"),
+        ("tex.1d.v4.s32.s32 {%r1, %r2, %r3, %r4}, [%rd0, {%r0}];", "tex.1d"),
+        ("barrier.cluster.arrive;", ".cluster"),
+        ("fence.proxy.async;", "fence.proxy.async"),
+        ("cp.async.bulk.commit_group;", ".bulk"),
+        ("mbarrier.init.shared.b64 [%r0], 1;", "mbarrier.init"),
+        ("add.sat.u32 %r1, %r0, 1;", ".sat"),
         ("add.rz.f16 %h1, %h0, %h0;", ".rz"),
+        ("fma.rz.bf16x2 %r1, %r0, %r0, %r0;", "fma.rz.bf16x2"),
         ("add.rn.ftz.f64 %rd2, %rd1, %rd1;", ".ftz"),
-        ("add.f16x2 %r1, %r0, %r0;", "add.f16x2"),
-        ("cvt.rn.relu.f16.f32 %h1, %r0;", ".relu"),
-        ("ld.global.L2::128B.u32 %r1, [%rd0];", ".L2::128B"),
+        ("ld.shared::cluster.u32 %r1, [%rd0];", ".shared::cluster"),
         ("ld.global.global.u32 %r1, [%rd0];", ".global"),
-        ("bar.sync 1, 64;", "thread count"),
         ("mov.u32 %r1, %clock;", "%clock"),
         ("call helper;", "calls"),
     ],
@@ -142,5 +145,5 @@ def test_damaged_text_loads_or_is_refused_with_a_line():
             emu.load(damaged(text, rng))
         except accy.AccyError as error:
             refused += 1
-            assert re.match(r"line \d+ of the PTX|say which entry", error.message)  # noqa: PT017
+            assert re.match(r"line \d+ of the PTX", error.message)  # noqa: PT017
     assert refused > 60

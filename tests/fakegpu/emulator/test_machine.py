@@ -56,9 +56,13 @@ def test_threads_at_two_barriers_are_both_named():
     assert "<ptx>:12" in error.message
 
 
-def test_warp_barriers_that_meet_across_branches_are_legal_but_not_modelled():
-    body = "setp.eq.u32 %p0, %r0, 0; @%p0 bar.warp.sync 3; @!%p0 bar.warp.sync 3;"
-    assert fault(body, block=2).kind == "unsupported"
+def test_lanes_may_meet_at_different_instructions():
+    body = """st.global.u32 [%rd1], %r0; setp.eq.u32 %p0, %r0, 0; @%p0 bra other;
+        bar.warp.sync 3; ld.global.u32 %r1, [%rd7]; shfl.sync.bfly.b32 %r2, 5, 1, 31, 3; bra end;
+        other: bar.warp.sync 3; ld.global.u32 %r3, [%rd7+8]; shfl.sync.bfly.b32 %r2, %r3, 1, 31, 3;
+        end: st.global.u32 [%rd0], %r2;"""
+    assert run(body, block=2) == [5, 1]
+    assert fault(body.replace("bfly", "idx", 1), block=2).kind == "divergent_barrier"
 
 
 def test_a_lane_must_be_in_its_own_mask():
@@ -118,15 +122,17 @@ def test_a_race_is_found_through_a_pointer_that_was_kept_in_memory():
 
 
 @pytest.mark.parametrize("space", ["global", "shared", "scratch"])
-@pytest.mark.parametrize("index", [-1, 2**22, 2**28, 2**29, 2**30, 2**32 - 1, 2**38, 2**56])
+@pytest.mark.parametrize(
+    "index", [-1, 2**22, 2**28, 2**29, 2**30, 2**32 - 1, 2**38, 2**46, 2**56, 2**62, -(2**63)]
+)
 def test_a_stray_index_does_not_land_in_another_buffer(space, index):
-    @k.define(k.buffer(accy.f16), k.buffer(accy.f16), k.scalar(accy.i64), grid=1, block=1)
+    @k.define(k.buffer(accy.f32), k.buffer(accy.f32), k.scalar(accy.i64), grid=1, block=1)
     def stray(first, second, i):
         if space != "global":
-            first, second = (getattr(k, space)(accy.f16, 4) for _ in range(2))
+            first, second = (getattr(k, space)(accy.f32, 4) for _ in range(2))
         first[i] = 0
         second[0] = 0
 
     with pytest.raises(accy.AccyError) as caught:
-        accy.device("emu").run(stray, args=[*np.zeros((2, 4), np.float16), index])
+        accy.device("emu").run(stray, args=[*np.zeros((2, 4), np.float32), index])
     assert caught.value.kind == "out_of_bounds"

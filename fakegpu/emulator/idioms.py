@@ -1,0 +1,78 @@
+"""Runs of instructions that mean more together than each does alone."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from fakegpu.emulator.syntax import Group, Instruction, Label, Operand, Register
+
+_PRODUCTS = ("mul.f32", "mul.f64")
+_PLAIN_LOAD = re.compile(r"ld((\.global|\.shared)?\.[bsuf]\d+)")
+
+
+def fuse(instructions: Sequence[Instruction]) -> Sequence[Instruction]:
+    """Each plain `add` of a plain `mul` becomes an `fma`, as in NVIDIA's assembler.
+
+    That is done only where the factors are surely unchanged.
+    """
+    if not any(each.opcode in _PRODUCTS for each in instructions):
+        return instructions
+    targets = {x.place for each in instructions for x in each.operands if isinstance(x, Label)}
+    fused: list[Instruction] = []
+    # Where each register was last written, since the last place that a branch can reach.
+    written: dict[Register, int] = {}
+    for place, instruction in enumerate(instructions):
+        if place in targets:
+            written.clear()
+        fused.append(_fused(instruction, instructions, written))
+        written.update((x, place) for x in _registers(instruction.operands[:1]))
+    return fused
+
+
+def _registers(operands: Sequence[Operand]) -> list[Register]:
+    flat = (x for each in operands for x in (each.items if isinstance(each, Group) else [each]))
+    return [x for x in flat if isinstance(x, Register)]
+
+
+def _fused(
+    sum: Instruction, code: Sequence[Instruction], written: Mapping[Register, int]
+) -> Instruction:
+    if sum.opcode not in ("add.f32", "add.f64") or len(sum.operands) != 3:
+        return sum
+    to, left, right = sum.operands
+    for place in sorted(written[x] for x in _registers([left, right]) if x in written):
+        opcode, (value, *factors), guard, *_ = code[place]
+        is_plain = opcode == f"mul{sum.opcode[3:]}" and guard is None and len(factors) == 2
+        if is_plain and all(written.get(x, -1) < place for x in _registers(factors)):
+            operands = to, *factors, right if value is left else left
+            return sum._replace(opcode=f"fma.rn{sum.opcode[3:]}", operands=operands)
+    return sum
+
+
+def relax_guesses(instructions: Sequence[Instruction]) -> Sequence[Instruction]:
+    """A plain load that gives a compare-and-swap loop its first guess becomes a relaxed one.
+
+    NVIDIA's own headers start such loops that way, and a stale guess only costs another trip.
+    """
+    swaps = [each for each in instructions if ".cas" in each.opcode and len(each.operands) == 4]
+    if not swaps:
+        return instructions
+    makers: dict[Register, list[int]] = defaultdict(list)
+    for place, instruction in enumerate(instructions):
+        for register in _registers(instruction.operands[:1]):
+            makers[register].append(place)
+    relaxed = list(instructions)
+    for swap in swaps:
+        guesses, places = _registers(swap.operands[2:3]), list[int]()
+        for guess in guesses:
+            for place in makers.pop(guess, ()):
+                places.append(place)
+                if instructions[place].opcode.startswith("mov"):
+                    guesses += _registers(instructions[place].operands[1:])
+        if any(".cas" in instructions[place].opcode for place in places):
+            for place in places:
+                if load := _PLAIN_LOAD.fullmatch(instructions[place].opcode):
+                    relaxed[place] = instructions[place]._replace(opcode=f"ld.volatile{load[1]}")
+    return relaxed

@@ -1,0 +1,131 @@
+"""Matrix products on tensor cores: `mma` and `wmma.mma`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.backends.interp import arithmetic
+from accy.backends.interp.tensor_core import multiply_add
+from accy.ir import Array
+from accy.ir.targets import TensorCore
+from fakegpu.emulator.floats import MODES
+from fakegpu.emulator.frames import Frame
+from fakegpu.emulator.layouts import Layout, quartered, tiled
+from fakegpu.emulator.meetings import whole_warps
+from fakegpu.emulator.operands import Meeting, Modifiers, Operands, Row, format_of
+
+_Product = Callable[[Array, Array, Array, TensorCore], Array]
+
+
+class Kind(NamedTuple):
+    """Types that may be multiplied with each other, the types of their sums, and their shapes."""
+
+    factors: tuple[str, ...]
+    sums: tuple[str, ...]
+    mma: tuple[str, ...]
+    wmma: tuple[str, ...]
+
+
+_SQUARE = ("m16n16k16", "m8n32k16", "m32n8k16")
+KINDS = (
+    Kind(("f16",), ("f32", "f16"), ("m8n8k4", "m16n8k8", "m16n8k16"), _SQUARE),
+    Kind(("bf16",), ("f32",), ("m16n8k8", "m16n8k16"), _SQUARE),
+    Kind(("tf32",), ("f32",), ("m16n8k4", "m16n8k8"), ("m16n16k8",)),
+    Kind(("e4m3", "e5m2"), ("f32", "f16"), ("m16n8k16", "m16n8k32"), ()),
+    Kind(("f64",), ("f64",), ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"), ("m8n8k4",)),
+    Kind(("u8", "s8"), ("s32",), ("m8n8k16", "m16n8k16", "m16n8k32"), _SQUARE),
+    Kind(("u4", "s4"), ("s32",), ("m8n8k32", "m16n8k32", "m16n8k64"), ("m8n8k32",)),
+    Kind(("b1",), ("s32",), ("m8n8k128", "m16n8k128", "m16n8k256"), ("m8n8k128",)),
+)
+KIND_OF: Mapping[str, Kind] = {type: kind for kind in KINDS for type in kind.factors}
+SUMS = ("f32", "f16", "f64", "s32")
+
+
+def layout(operand: str, type: str, shape: str, *, is_wmma: bool) -> Layout:
+    """`wmma` hides its layouts, so it has those of `mma`. Its f16 factors fill 8 registers."""
+    m, n, k = map(int, re.findall(r"\d+", shape))
+    extents = {"a": (m, k), "b": (k, n), "c": (m, n)}[operand]
+    return tiled(operand, type, *extents, 16 * (is_wmma and operand != "c" and type == "f16"))
+
+
+def multiply(modifiers: Modifiers, operands: Operands) -> Meeting:
+    is_wmma = modifiers.name == "wmma"
+    modifiers.need("sync")
+    modifiers.take("aligned") if is_wmma else modifiers.need("aligned")
+    d_type, first = modifiers.need(*SUMS), modifiers.need(*KIND_OF, *["f32"] * is_wmma)
+    if is_wmma and first in ("f16", "f32"):
+        types = "f16", "f16", first
+    else:
+        types = first, modifiers.need(*KIND_OF[first].factors), modifiers.need(*KIND_OF[first].sums)
+    kind = KIND_OF[types[0]]
+    if d_type not in kind.sums:
+        modifiers.need(*kind.sums)
+    shape = modifiers.need(*(kind.wmma if is_wmma else kind.mma))
+    is_quartered = (shape, types[0]) == ("m8n8k4", "f16")
+    is_free = is_quartered or (is_wmma and types[0] not in ("u4", "s4", "b1"))
+    orders = [modifiers.need(*(("row", "col") if is_free else [x])) for x in ("row", "col")]
+    layouts = [
+        quartered(operand, type, order == "row")
+        if is_quartered
+        else layout(operand, type, shape, is_wmma=is_wmma)
+        for operand, type, order in zip(
+            "abcc", (*types, d_type), (*orders, "row", "row"), strict=True
+        )
+    ]
+    product, to, *sources = _product(modifiers, types[0], d_type), *operands.exactly(4)
+    fragments = [
+        (each, [operands.source(x, each.word) for x in operands.vector(source, each.registers)])
+        for each, source in zip(layouts[:3], sources, strict=True)
+    ]
+    sums = layouts[3]
+    results = [operands.destination(x, sums.word) for x in operands.vector(to, sums.registers)]
+
+    def step(frame: Frame) -> None:
+        a, b, c = (each.read(frame, fragment) for each, fragment in fragments)
+        total, marks = product(a, b, c, frame.context.tensor_core), None
+        if any(x.key in frame.marks for _, fragment in fragments for x in fragment):
+            # A sum is spoiled by its row of `a`, its column of `b` and its own `c`.
+            a, b, c = (each.marks(frame, fragment) for each, fragment in fragments)
+            marks = np.maximum(np.maximum(a.max(2, keepdims=True), b.max(1, keepdims=True)), c)
+        sums.write(frame, results, total, marks)
+
+    return whole_warps("an mma", operands, step)
+
+
+def _product(modifiers: Modifiers, factor: str, total: str) -> _Product:
+    to = format_of(total)
+    if total == "f64":
+        rounding = MODES[modifiers.take(*MODES) or "rn"]
+
+        def doubles(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
+            for i in range(a.shape[2]):
+                terms = np.broadcast_arrays(a[:, :, i, None], b[:, None, i], c)
+                c = arithmetic.fma(terms[0], terms[1], terms[2], rounding)
+            return c
+
+        return doubles
+    if total == "s32":
+        is_xor = factor == "b1" and modifiers.need("popc") and modifiers.need("xor", "and") == "xor"
+        saturates = factor != "b1" and modifiers.flag("satfinite")
+
+        def integers(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
+            a, b = a.astype(np.int64), b.astype(np.int64)
+            exact: Array = c + (a @ (1 - b) + (1 - a) @ b if is_xor else a @ b)
+            return (exact.clip(to.min, to.max) if saturates else exact).astype(np.int32)
+
+        return integers
+
+    def floats(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
+        if a.itemsize == 1:
+            a, b = a.astype(np.float16), b.astype(np.float16)
+        c = c if c.dtype == to.dtype else c.astype(np.float32)
+        return multiply_add(a, b, c, core).astype(to.dtype, copy=False)
+
+    return floats
+
+
+ROWS: dict[str, Row] = {"mma": multiply}
