@@ -47,6 +47,11 @@ def identity(grower: Grower, x: Node) -> Node | None:
     return grower.pick((*_OF_NUMBERS, *(_OF_FLOATS if x.format.is_float else ())))(x)
 
 
+def identities(x: Node) -> list[Node]:
+    """All of those that any format of numbers has."""
+    return [lure(x) for lure in _OF_NUMBERS]
+
+
 def with_constant(grower: Grower, x: Node) -> Node | None:
     if x.format is i1:
         return None

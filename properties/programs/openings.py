@@ -13,7 +13,7 @@ from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32
 from accy.ir.graph_ops import Combiner, identity
 from accy.tensor.positional import Node
 from properties.inputs import INPUT_KINDS
-from properties.programs import movement, sums
+from properties.programs import lures, movement, sums
 from properties.programs.grower import Grower
 from properties.transforms import Name
 
@@ -198,6 +198,14 @@ def far(grower: Grower) -> Node:
     return grower.builder.gather(x, rows - 1 - (_input(grower, 3, format=i32) & 3))
 
 
+def tempting(grower: Grower) -> Node:
+    """Every false identity at once, since chance would leave some out of a run."""
+    format = grower.pick((f32, f32, f16, f64, _number(grower)))
+    x = _input(grower, _around(grower, 32, 64), format=format)
+    grower.tensors += lures.identities(x)
+    return x
+
+
 def collisions(grower: Grower) -> Node:
     """Many updates to few places."""
     format, count = _number(grower), _around(grower, 8, 32, 256)
@@ -236,6 +244,7 @@ AIMED = (
     Opening(partial(extremes, lengths=(32_770,)), 0, _FOR_COSTLY),
     Opening(recurrence, 1, _FOR_COSTLY),
     Opening(product, 3, _FOR_COSTLY),
-    *_USUAL,
+    Opening(tempting, 0),
+    *_USUAL[1:],
     Opening(partial(attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
 )
