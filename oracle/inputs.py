@@ -1,4 +1,4 @@
-"""Users' inputs, as arguments or in a .npz file, checked against what they are for."""
+"""Users' inputs, by position or by name, checked against what they are for."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from accy.ir import AccyError, Array, Port, Program, Tree
 from accy.runtime.transfer import as_argument
 from properties import INPUT_KINDS, Launch
-from reports.arrays import read_npz as read_npz
 
 _TELLING = ("scaled", "positive", "random", "small_integers", "positive_integers")
 

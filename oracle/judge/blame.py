@@ -22,10 +22,10 @@ from properties import Launch
 from reports.evidence import Listing
 from reports.findings import Cause
 
+SEVERAL_OPS = "several ops"
+
 _EXPAND, _SCHEDULE = "expand", "schedule"
 _INTERPRETER = back_end(InterpreterDevice.backend.language)
-# A fault with one of these causes shows in many ops, so the cause is its site.
-_PERVASIVE = frozenset(Cause) - {Cause.UNKNOWN, *Cause.incidental()}
 _LANGUAGES = {"llvm": "LLVM IR", "ptx": "PTX"}
 _MOST_LISTED = 3
 
@@ -103,7 +103,8 @@ def _probed(executor: DeviceExecutor, suspect: Suspect) -> Fault:
     ops = written if fault.stage == _EXPAND else _ops([latest(step) for step in launches])
     if found := probes.first_failing(executor, ops):
         return _at(fault, *found)
-    return replace(fault, site=fault.cause if fault.cause in _PERVASIVE else "")
+    # Its cause can be shown in some programs and not in others, so that is no part of its name.
+    return replace(fault, site=SEVERAL_OPS)
 
 
 def _ops(kernels: Sequence[Kernel]) -> list[Op]:
@@ -114,12 +115,18 @@ def _at(fault: Fault, probe: Probe, cause: Cause) -> Fault:
     if probe == probes.COPY:
         site, alone = "load and store", "A kernel that only copies"
     else:
-        site = cause.value if cause in _PERVASIVE else probe.name
+        site = cause.value if _is_pervasive(cause, probe) else probe.name
         alone = f"{cell(probe.program(1).body.ops[0])} alone"
     remarks = (
         [fault.detail] if alone.startswith(fault.what) else [fault.detail, f"{alone} fails too."]
     )
     return replace(fault, site=site, detail="\n".join(filter(None, remarks)))
+
+
+def _is_pervasive(cause: Cause, probe: Probe) -> bool:
+    """Whether such a fault shows in many ops, of which a program may have any."""
+    is_mode = cause is Cause.ROUNDING and probe.name != "convert"
+    return is_mode or cause in (Cause.FLUSH, Cause.MISSING_WRAP)
 
 
 def _failing_here(executor: DeviceExecutor, suspect: Suspect) -> tuple[Probe, Cause] | None:

@@ -17,7 +17,7 @@ from accy.ir import SCALAR_OPS, Array, Op, Program
 from accy.tensor import dlpack
 from oracle.executors import Executor, Subject
 from oracle.inputs import detached
-from oracle.judge.blame import Suspect
+from oracle.judge.blame import SEVERAL_OPS, Suspect
 from oracle.judge.causes import FREEDOM_CAUSES, Model, explain
 from oracle.judge.comparison import Comparison, any_failed
 from oracle.judge.outcomes import Fault, FaultError, Guard, SkipError, blaming
@@ -67,7 +67,7 @@ def place(
     remarks = [fault.detail, _ulps_needed(terms, graph, suspect.inputs, wrong)]
     site = fault.what if fault.cause == Cause.UNKNOWN else fault.cause
     if not isinstance(executor, Subject):
-        site = "several ops"
+        site = SEVERAL_OPS
         with suppress(FaultError, SkipError), guard(executor.name, "probing"):
             if found := _first_failing(executor, terms, graph, suspect.inputs):
                 op, how, cause = found

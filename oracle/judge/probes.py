@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _BLOCK = 64
 _COUNTS = {"edges": 1024, "random": 256, "scaled": 256, "huge": 256, "tiny": 256}
 # Expansions are made of conversions and simpler ops, so those are suspected first.
 _ORDER = ("bitcast", "select", "convert", *SCALAR_OPS)
+# Such ops tend to share their code, so if both fail, it is one fault.
+_TWINS = {"maximum": "minimum", "fmax": "fmin", "cos": "sin", "ceil": "floor", "sub": "add"}
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,16 @@ def first_failing(executor: DeviceExecutor, ops: Iterable[Op]) -> tuple[Probe, C
     """Probes have a fixed order and fixed inputs, so every program gives the same answer."""
     known = _KNOWN.setdefault(executor, {})
     probes = {probe for op in ops if is_probed(op) for probe in _probes(op)}
-    for probe in (COPY, *sorted(probes, key=lambda p: (_ORDER.index(p.name), repr(p)))):
+
+    def fails(probe: Probe) -> Cause | None:
         if probe not in known:
             known[probe] = failure(executor, probe, _operands(probe))
-        if cause := known[probe]:
-            return probe, cause
+        return known[probe]
+
+    for probe in (COPY, *sorted(probes, key=lambda p: (_ORDER.index(p.name), repr(p)))):
+        if cause := fails(probe):
+            twin = replace(probe, name=_TWINS.get(probe.name, probe.name))
+            return twin if fails(twin) else probe, cause
     return None
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms, bf16, f16
+from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms
 from oracle.truth import regions, tensors
 from oracle.truth.enclosure import Enclosure, choose, hull
 from oracle.truth.latitude import Latitude, OpenCases
@@ -128,6 +128,6 @@ def evaluate_within(
 
 
 def _is_stored(op: Op, body: Region) -> bool:
-    """Whether `op` rounds just once, to an output for which any wider format holds f32."""
+    """Whether `op` rounds just once, and to a narrow output."""
     is_single = op.name in ("add", "sub", "mul", "fma", "sqrt", "convert")
-    return is_single and op.result.format in (f16, bf16) and op.result in body.yields
+    return is_single and op.result.format.is_narrow and op.result in body.yields

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import OPS, Array, Format, Freedoms, Rounding, f32, require
+from accy.ir import OPS, Array, Format, Freedoms, Rounding, bf16, f32, require
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.spans import Span
 
@@ -62,7 +62,8 @@ class Latitude:
         if "flush" in self:
             exact = exact.flushed(format)
         if self.is_stored and rounding == "nearest_even":
-            result = exact.outward(f32).rounded(format)
+            coarsest = bf16 if format.bits < bf16.bits else f32
+            result = exact.outward(coarsest).rounded(format)
         elif rounding is None or self.keeps_wide(format):
             result = exact.outward(format)
         else:

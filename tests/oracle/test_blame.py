@@ -156,6 +156,13 @@ def test_one_fault_has_one_signature_for_any_program_format_and_inputs():
     assert other.signature != found[0][0].signature
 
 
+def test_a_fault_that_twin_ops_share_has_one_signature():
+    executor = with_code_changed("emu", r"\b(min|max)\.NaN\.", r"\1.")
+    programs = (accy.trace(op, VECTOR, VECTOR) for op in (accy.minimum, accy.maximum))
+    (least,), (most,) = (findings(each, executor, kind="edges") for each in programs)
+    assert (least.signature, least.cause) == (most.signature, "lost NaN")
+
+
 def test_a_finding_is_reduced_and_its_case_gives_the_same_signature():
     executor = after("fold", DAMAGE["fold"])
     (finding,) = findings(PROGRAM, executor)

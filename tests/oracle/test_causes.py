@@ -135,10 +135,19 @@ def test_no_experiment_makes_a_loop_endless(monkeypatch):
         out[0] = out[0] + trips.astype(accy.f32)
 
     def interpret(kernel, *args, real=launches.interpret, **options):
-        assert accy.i32 not in {var.format for op in kernel.body.walk() for var in op.results}
+        sums = {op.result.format for op in kernel.body.walk() if op.name == "add"}
+        assert sums.isdisjoint({accy.i32, accy.i64})
         return real(kernel, *args, **options)
 
     monkeypatch.setattr(launches, "interpret", interpret)
     trial = Trial(oracle.Launch(counting, args=[np.ones(1, np.float32)]), (), "tests", "tests")
     (finding,) = judge(trial, Panel.of([subtracting(None)])).findings
     assert finding.cause == "wrong value"
+
+
+@pytest.mark.parametrize("format", [accy.f8e4m3, accy.f8e5m2, accy.f16, accy.bf16], ids=str)
+def test_excess_does_not_excuse_the_rounding_of_an_output(format):
+    x = np.float32(1 + 0.75 * 2.0**-format.fraction_bits)
+    program = accy.trace(lambda x: x.astype(format), accy.spec("f32"))
+    (allowed,) = oracle.reference(program, x, allow={"excess"})
+    assert allowed.lo == allowed.hi == 1 + 2.0**-format.fraction_bits
