@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 from accy.ir import Array, Kernel, Program
 from accy.ir.foreign import PtxKernel
-from reports.evidence import Answer, Element, Listing, Mismatch, Operand
-
-__all__ = ["Cause", "Element", "Finding", "Mismatch", "Operand", "Size"]
+from reports.evidence import Answer, Listing, Mismatch
 
 
 class Cause(StrEnum):

@@ -123,9 +123,9 @@ def _coverage(report: Report) -> Iterator[Text]:
     troubled = [cell for cell, row in marks.items() if set(row) != {"+"}]
     troubled = [cell for cell in troubled if "F" in marks[cell] or report.is_exhaustive]
     if troubled:
-        rows = [["", *FORMATS]]
-        for op in dict.fromkeys(cell.family for cell in troubled):
-            rows.append([op, *(_worst(marks, op, format) for format in FORMATS)])
+        ops = dict.fromkeys(cell.family for cell in troubled if cell.format in FORMATS)
+        rows = [["", *FORMATS]] if ops else []
+        rows += [[op, *(_worst(marks, op, format) for format in FORMATS)] for op in ops]
         yield from (_line(f"  {line}") for line in _aligned(rows, gap=1))
         legend = "  ".join(f"{mark} {name}" for mark, name in MARKS.items())
         yield _line(f"  a mark for each of {', '.join(report.executor_names)}:  {legend}")

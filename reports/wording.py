@@ -84,7 +84,7 @@ def facts(finding: Finding) -> Iterator[tuple[str, str]]:
     """Labelled lines on where the fault lies, and where its case came from."""
     if finding.agreeing and not finding.mismatch:
         yield "right on", listing(finding.agreeing)
-    is_native = finding.stage.endswith("back end") and not finding.stage.startswith("interp")
+    is_native = finding.stage in ("cpu back end", "ptx back end")
     is_vouched = is_native and finding.mismatch is not None
     yield "stage", finding.stage + " (the kernel is right on the interpreter)" * is_vouched
     if freedoms := finding.allowed_by:

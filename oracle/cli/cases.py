@@ -60,4 +60,7 @@ def require_runnable(finding: Finding) -> None:
         require(is_valid, "bad_file", f"{transform.name!r} is not a transform")
     if not isinstance(finding.program, Program):
         decode(_Shape, encode(finding.settings), "settings")
-    trial_of(finding)
+    try:
+        trial_of(finding)
+    except (TypeError, LookupError) as error:
+        raise AccyError("bad_file", f"its settings are damaged: {error!r}") from None

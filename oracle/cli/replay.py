@@ -6,7 +6,7 @@ import itertools
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.text import Text
@@ -18,6 +18,7 @@ from oracle.cli.screen import show
 from oracle.environment import new_report
 from oracle.executors import Panel, executor_names, require_known
 from oracle.judge import REFERENCE, Trial
+from oracle.judge.outcomes import AUTHOR
 from oracle.reducer import Budget
 from oracle.runner import Runner
 from oracle.shrinking import is_reducible, trial_of
@@ -53,10 +54,10 @@ class _CaseUnit:
 
 def replay(request: Request) -> Status:
     saved = open_case(request.case)
-    if saved.settings.get("has_reference"):
+    if _lacks_reference(saved):
         return _without_reference(saved)
     with Runner.local(1, request.timeout) as runner:
-        report = _judged(saved, request, runner)
+        report, _ = _judged(saved, request, runner)
     show(render(report))
     if not report.is_complete and _is_fixed(saved, report):
         show(Text("The saved fault no longer shows, which is all that this case can tell."))
@@ -68,15 +69,14 @@ def reduce(request: Request, seconds: float, out: Path | None) -> Status:
     saved = open_case(request.case)
     if out is not None and os.path.lexists(out):
         raise AccyError("bad_file", f"{out} exists. Choose another --out.")
-    if saved.settings.get("has_reference"):
+    if _lacks_reference(saved):
         return _without_reference(saved)
     with Runner.local(1, request.timeout) as runner:
-        report = _judged(saved, request, runner)
+        report, target = _judged(saved, request, runner)
         # A case that now fails in another way is still worth reducing.
         same = [each for each in report.findings if each.signature == saved.signature]
         report.findings = (same or report.findings)[:1]
-        budget = Budget(_MOST_ATTEMPTS, seconds)
-        runner.reduce(report, _target(saved, request.target), budget, lambda done: None)
+        runner.reduce(report, target, Budget(_MOST_ATTEMPTS, seconds), lambda done: None)
     show(render(report))
     show(Text(printable(_save(report.findings, Path(saved.origin), out))))
     return Status(report.exit_status)
@@ -84,18 +84,21 @@ def reduce(request: Request, seconds: float, out: Path | None) -> Status:
 
 def compare(report: Report, baseline: Report, runner: Runner) -> None:
     """Mark the findings that `baseline` has too as known, and replay the cases of its others."""
-    unmet = baseline.outstanding
-    report.baseline = frozenset(unmet)
-    for finding in report.findings:
-        unmet.pop(finding.signature, None)
+    outstanding = baseline.outstanding
+    for finding, status, _ in baseline.earlier:
+        # A case keeps its author's kernel as it was, so it would fail for ever, and hide a relapse.
+        if status is Standing.KNOWN and finding.stage == AUTHOR:
+            outstanding.pop(finding.signature, None)
+    report.baseline = frozenset(outstanding)
     # A run that is being merged may have replayed some, on a machine that could.
     entries = [
         entry
         for entry in report.earlier
-        if entry.status is not Standing.NOT_RERUN and unmet.pop(entry.finding.signature, None)
+        if entry.status is not Standing.NOT_RERUN and entry.finding.signature in outstanding
     ]
+    settled = {each.signature for each in (*report.findings, *(e.finding for e in entries))}
     tasks = {}
-    for saved in unmet.values():
+    for saved in (each for each in outstanding.values() if each.signature not in settled):
         if obstacle := _obstacle(saved, report):
             entries.append(Entry(saved, Standing.NOT_RERUN, obstacle))
         else:
@@ -104,7 +107,7 @@ def compare(report: Report, baseline: Report, runner: Runner) -> None:
 
 
 def _obstacle(saved: Finding, report: Report) -> str:
-    if saved.settings.get("has_reference"):
+    if _lacks_reference(saved):
         return "its case does not hold the launch's reference"
     available = {REFERENCE, *report.executor_names} - report.unavailable.keys()
     if saved.executor not in available:
@@ -141,10 +144,14 @@ def _is_fixed(saved: Finding, replayed: Report) -> bool:
     return tally is not None and tally.passed + tally.inconclusive > 0
 
 
+def _lacks_reference(saved: Finding) -> bool:
+    return bool(saved.settings.get("has_reference")) and saved.reference is None
+
+
 def _without_reference(saved: Finding) -> Status:
     inputs = shlex.quote(str(Path(saved.origin, cases.INPUTS)))
     message = (
-        f"Only the reference of {saved.what} shows this failure, and a case does not hold it. "
+        f"Only the reference of {saved.what} shows this failure, and its case does not hold it. "
         f"Check the launch's own file with --inputs {inputs}"
     )
     show(Text(printable(message)))
@@ -160,9 +167,15 @@ def _target(saved: Finding, chosen: str | None = None) -> Target | None:
     return None if name is None else as_target(name)
 
 
-def _judged(saved: Finding, request: Request, runner: Runner) -> Report:
+def _judged(saved: Finding, request: Request, runner: Runner) -> tuple[Report, Target | None]:
     target = _target(saved, request.target)
-    report = new_report(_panel(saved, request, target), seed=0)
+    panel = _panel(saved, request, target)
+    if panel.unavailable and target is not None and request.target is None:
+        native = _panel(saved, request, None)
+        if len(native.unavailable) < len(panel.unavailable):
+            note = f"the case was saved for {target.name}, which this machine cannot run"
+            panel, target = replace(native, notes=(note,)), None
+    report = new_report(panel, seed=0)
     runner.check([_CaseUnit(saved)], report, target, lambda done: None)
     if report.findings:
         if saved.signature not in (each.signature for each in report.findings):
@@ -170,7 +183,7 @@ def _judged(saved: Finding, request: Request, runner: Runner) -> Report:
     elif saved.executor == REFERENCE and not report.transforms[Verdict.PASSED]:
         report.notes.append("the check of its transform was not conclusive")
         report.interrupted = True
-    return report
+    return report, target
 
 
 def _panel(saved: Finding, request: Request, target: Target | None) -> Panel:
@@ -191,7 +204,9 @@ def _save(findings: Sequence[Finding], case: Path, out: Path | None) -> str:
     if not is_reducible(finding):
         if finding.kind == "hang":
             return "A hang is not reduced, since each step would take the whole timeout."
-        return "Only a program or a kernel in accy's own IR can be reduced."
+        return (
+            "It is not reduced: it is PTX text, or its expected values hold for these inputs only."
+        )
     if finding.reduced is None:
         return "No smaller case was found."
     folder = out or _beside(case)

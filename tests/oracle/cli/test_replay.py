@@ -54,6 +54,15 @@ def test_a_kernel_fails_again_as_it_did(run, overrun):
     assert "another signature" not in result.out
 
 
+def test_a_case_from_another_kind_of_processor_runs_on_this_one(run, overrun):
+    other = "avx2" if accy.device("cpu").target.name == "neon" else "neon"
+    program, inputs = accy.trace(lambda x: x + x, SPEC), overrun.inputs[:1]
+    saved = replace(overrun, program=program, inputs=inputs, executor="cpu")
+    files.write_case(replace(saved, settings={"target": other}), CASE)
+    result = run("replay", CASE)
+    assert (result.status, f"saved for {other}" in result.out) == (0, True)
+
+
 def test_a_case_that_passes_has_nothing_to_reduce(run, wrong_sum):
     result = run("reduce", CASE, "--on", "interp")
     assert (result.status, result.lines[-1]) == (0, "There is no finding to reduce.")
@@ -119,6 +128,7 @@ def test_a_damaged_file_is_named(run, overrun, name, damage):
         {"outputs": [2]},
         {"shared_bytes": -1},
         {"allow": ["anything"]},
+        {"checks": [{}]},
         {"ulps": {"tanh": "five"}},
         {"transform": {"name": "eval", "fixed": [], "size": 1}},
     ],

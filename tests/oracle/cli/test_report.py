@@ -72,7 +72,8 @@ def test_a_finding_of_the_baseline_is_fixed_only_if_its_case_passes(run, unfixed
     }
     reports.write(report(again, fresh, mended, elsewhere, unfixed), "wednesday")
     later = statuses(run("report", "wednesday", "--baseline", "accy-report"))
-    assert [name for name, status in later.items() if status != "known"] == [mended.signature]
+    relapses = {name for name, status in later.items() if status != "known"}
+    assert relapses == {mended.signature, unfixed.signature}
 
 
 @pytest.mark.parametrize("arguments", [["nowhere"], ["cut"], ["whole", "--baseline", "cut"]])
