@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from accy.backends import Code
 from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target, f32
+from accy.ir.foreign import PtxKernel
 from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
 from fakegpu.references import LIBRARY, Reference
 
@@ -79,7 +80,7 @@ class TableDevice(Device):
     module_global = _recorded(Device.module_global)
 
     @_recorded
-    def load(self, kernel: Kernel | Code | str, *, entry: str | None = None) -> Module:
+    def load(self, kernel: Kernel | PtxKernel | Code | str, *, entry: str | None = None) -> Module:
         """The module for a name, or for a kernel's name. A kernel's body is never lowered."""
         if isinstance(kernel, Code):
             kernel = kernel.kernel

@@ -19,7 +19,7 @@ Architectures: TypeAlias = tuple[str, ...]
 Latencies: TypeAlias = tuple[int, ...]
 
 # Kernel IR has no `length`. A launch puts it in the module global called this and the parameter.
-LENGTH_OF = "length of "
+LENGTH_OF = "#length of "
 
 ARCHITECTURES = tuple(f"sm_{sm}" for sm in (80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121))
 ACCUMULATORS: dict[Format, Format] = {**dict.fromkeys(FLOATS, f32), f64: f64, i8: i32, u8: i32}

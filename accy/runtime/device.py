@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import numbers
 import threading
 from abc import ABC, abstractmethod
@@ -25,12 +24,14 @@ from accy.ir import (
     Target,
     Type,
     as_format,
+    i64,
 )
 from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
 from accy.ir.tile_ops import LENGTH_OF
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
+from accy.runtime.arguments import as_scalar, memory_of, write_back, wrong_format
 from accy.tensor.dlpack import GpuArray
 from accy.tile import is_tile
 
@@ -185,7 +186,7 @@ class Device(ABC):
 
     def _module(self, kernel: Kernel, loaded: Any, globals: Mapping[str, Buffer]) -> Module:
         params = tuple(map(Param, kernel.param_names, (var.type for var in kernel.body.params)))
-        symbols = {i: LENGTH_OF + param.name for i, param in enumerate(params)}
+        places = {i: globals.get(LENGTH_OF + param.name) for i, param in enumerate(params)}
         return Module(
             self,
             kernel.name,
@@ -195,7 +196,7 @@ class Device(ABC):
             kernel.grid,
             kernel.block,
             static_shared_bytes(kernel.body.walk()),
-            lengths={i: globals[name] for i, name in symbols.items() if name in globals},
+            lengths={i: x for i, x in places.items() if x and (x.format, x.count) == (i64, 1)},
             is_tile=is_tile(kernel),
         )
 
@@ -288,7 +289,9 @@ class Device(ABC):
         """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
         module = kernel if isinstance(kernel, Module) else self.load(kernel, entry=entry)
         completed = _completed(module, args)
-        keys = [_memory_of(arg, param) for arg, param in zip(completed, module.params, strict=True)]
+        keys = [
+            memory_of(arg, param.type) for arg, param in zip(completed, module.params, strict=True)
+        ]
         arrays = {key: arg for key, arg in zip(keys, completed, strict=True) if key}
         buffers: dict[Hashable, Buffer] = {}
         try:
@@ -298,7 +301,7 @@ class Device(ABC):
             passed = [buffers.get(key, arg) for key, arg in zip(keys, args, strict=False)]
             self.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
             self.synchronize()
-            _write_back([(array, self.download(buffers[key])) for key, array in arrays.items()])
+            write_back([(array, self.download(buffers[key])) for key, array in arrays.items()])
         finally:
             for buffer in buffers.values():
                 self.free(buffer)
@@ -315,12 +318,12 @@ class Device(ABC):
 
     def _argument(self, type: Type | BufferType | None, arg: Any) -> Buffer | np.generic:
         if isinstance(type, Type):
-            return _scalar(type.format, arg)
+            return as_scalar(type.format, arg)
         if type is None and isinstance(arg, np.generic | int | float):
             return self._untyped_scalar(arg)
         self._check(arg)
         if type is not None and arg.format is not type.format:
-            raise AccyError("format_mismatch", _wrong_format(arg.format, type.format))
+            raise AccyError("format_mismatch", wrong_format(arg.format, type.format))
         if type is not None and type.size not in (None, arg.count):
             raise AccyError("shape_mismatch", f"it has {arg.count} elements, not {type.size}")
         buffer: Buffer = arg
@@ -334,7 +337,7 @@ class Device(ABC):
     def _admit(self, array: Array, format: Format) -> Array:
         """`array` as it will be stored in a buffer of `format`."""
         if as_format(array.dtype) is not format:
-            raise AccyError("format_mismatch", _wrong_format(as_format(array.dtype), format))
+            raise AccyError("format_mismatch", wrong_format(as_format(array.dtype), format))
         return array
 
     def _load_text(self, text: str, entry: str | None) -> Module:
@@ -393,44 +396,3 @@ def _completed(module: Module, args: Sequence[Any]) -> Sequence[Any]:
             f"{module.name} takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
         )
     return [*foreign.typed(args), *[np.uint64(0)] * foreign.hidden] if foreign else args
-
-
-def _memory_of(arg: object, param: Param) -> Hashable:
-    """What arrays with the same elements have in common, or None if `arg` needs no buffer."""
-    if not isinstance(arg, np.ndarray) or isinstance(param.type, Type):
-        return None
-    layout = arg.size if arg.flags.c_contiguous else (arg.shape, arg.strides)
-    return arg.ctypes.data, arg.dtype, layout, arg.flags.writeable
-
-
-def _wrong_format(found: Format, wanted: Format) -> str:
-    return f"it is {found}, but must be {wanted}. Convert it: x.astype(accy.{wanted}.dtype)."
-
-
-def _scalar(format: Format, arg: object) -> np.generic:
-    if isinstance(arg, np.ndarray) and not arg.ndim:
-        arg = arg[()]
-    if isinstance(arg, np.generic) and arg.dtype == format.dtype:
-        return arg
-    number = arg.item() if isinstance(arg, np.generic) else arg
-    if not isinstance(number, int | float):
-        raise AccyError("bad_operand", f"it must be a number, not a {type(arg).__name__}")
-    scalar: np.generic = format.unsigned.dtype.type(format.encode(number)).view(format.dtype)
-    return scalar
-
-
-def _write_back(results: Sequence[tuple[Array, Array]]) -> None:
-    """Update arrays that a kernel changed. Comparing first leaves read-only inputs alone."""
-    changed = [
-        (array, result.reshape(array.shape))
-        for array, result in results
-        if result.tobytes() != array.astype(result.dtype, copy=False).tobytes()
-    ]
-    if not all(array.flags.writeable for array, _ in changed):
-        raise AccyError("read_only", "the kernel wrote to a read-only array. Pass a copy of it.")
-    if any(np.shares_memory(a, b) for (a, _), (b, _) in itertools.combinations(changed, 2)):
-        raise AccyError(
-            "overlap", "the kernel wrote to two arrays that overlap. Pass their base, and offsets."
-        )
-    for array, result in changed:
-        array[...] = result

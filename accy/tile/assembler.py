@@ -27,7 +27,7 @@ def is_installed() -> bool:
 
 
 def assemble(kernel: TileKernel, sm: int = 90) -> bytes:
-    """A cubin for one architecture. Its entry and its globals have the kernel's own names."""
+    """A cubin for one architecture. Names that PTX cannot spell are escaped, as in our PTX."""
     gpu = f"sm_{sm}"
     known = f"tileiras has no {gpu}, only {' '.join(ARCHITECTURES)}"
     require(gpu in ARCHITECTURES, "unsupported", known)
@@ -71,5 +71,6 @@ def _run(tool: str, kernel: TileKernel, folder: str, *options: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         words = done.stderr.strip() or f"it ended with status {done.returncode}"
-        raise AccyError("bad_tile_ir", f"{tool} refuses {kernel.name}: {words}")
+        kind = "unsupported" if "Incompatibility with architecture" in words else "bad_tile_ir"
+        raise AccyError(kind, f"{tool} refuses {kernel.name}: {words}")
     return done.stdout

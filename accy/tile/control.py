@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,7 @@ from accy.tracing.trace import Scope
 
 # CUDA's printf takes no more.
 _MOST_PRINTED = 32
+_SAME_FORM = "the body, and each break_if, must give a carry of the form that the loop began with"
 
 
 class _Form:
@@ -58,7 +60,7 @@ def _flag(condition: Tile | bool) -> Tile:
 
 
 @step
-def when(condition: Tile | bool) -> Any:
+def when(condition: Tile | bool) -> AbstractContextManager[None]:
     """`with t.when(p):` runs its block only if the scalar `p` holds."""
     return k.when(_flag(condition))
 
@@ -156,9 +158,6 @@ def loop(body: Callable[[Any], Any], init: Any = None) -> Any:
         return built
 
     return while_loop(lambda state: state[0], trip, (True, init))[1]
-
-
-_SAME_FORM = "the body, and each break_if, must give a carry of the form that the loop began with"
 
 
 @step

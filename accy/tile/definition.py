@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self, TypeGuard
 
@@ -50,6 +50,7 @@ class TileKernel(Kernel):
         body, threads = lower(record)
         block = threads, 1, 1
         kernel = cls(record.name, body, record.math, record.param_names, record.grid, block)
+        verify_signature(kernel)
         object.__setattr__(kernel, "record", record)
         return kernel
 
@@ -153,9 +154,10 @@ def define(
             trace.finish(),
             as_freedoms(math),
             names,
+            None if grid is None else as_grid(grid),
         )
         verify_signature(record)
-        return TileKernel.of(record if grid is None else replace(record, grid=as_grid(grid)))
+        return TileKernel.of(record)
 
     for param in params:
         if not isinstance(param, Declaration | Type):

@@ -118,8 +118,8 @@ class Block:
         self.pending |= {Access(buffer, writes, owners)}
 
     def _may_overlap(self, a: Var, b: Var) -> bool:
-        assert isinstance(a.type, BufferType)
-        is_global = a.type.space == getattr(b.type, "space", None) == "global"
+        """A parameter may be given another's buffer, or a module global's."""
+        is_global = all(isinstance(x.type, BufferType) and x.type.space == "global" for x in (a, b))
         could_be_passed = not self._parameters.isdisjoint((a, b))
         return a is b or (is_global and could_be_passed and a.format is b.format)
 

@@ -6,9 +6,9 @@ Scalars are the same in every thread, so all take the same branches and can meet
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from accy import kernel as k
 from accy.ir import (
     ELEMENTWISE,
     AccyError,
-    BufferType,
     Kernel,
     Op,
     Region,
@@ -31,7 +30,7 @@ from accy.ir.tile_ops import LENGTH_OF
 from accy.ir.verifier import static_shared_bytes
 from accy.kernel import Buffer, Value
 from accy.tile import collectives
-from accy.tile.layout import Block, View, axis_bits, log2, renumbered
+from accy.tile.layout import Access, Block, View, axis_bits, log2, renumbered
 from accy.tracing import Trace, prune, rewrite, share
 from accy.tracing.elementwise import maximum, minimum
 
@@ -138,7 +137,7 @@ class _Lowering:
             return operands[0].emit(op.name, *operands, **op.attrs)
         contents = op.attrs["value"]
         if not contents.is_uniform:
-            table = k.module_global(f"constant tile {next(self._constants)}", contents.array)
+            table = k.module_global(f"#constant {next(self._constants)}", contents.array)
             return self.block.fetch(table, view)
         type = Type(op.result.format, self.block.shape(view))
         return self.block.thread.emit("constant", value=replace(contents, type=type))
@@ -156,10 +155,10 @@ class _Lowering:
 
     def _ordered(self, op: Op) -> Buffer:
         buffer, offsets = self.vars[op.operands[0]], op.operands[1]
-        owners = None if None in self.view(offsets) else offsets
-        # With other masks, the same offsets could give one element to two threads.
-        is_write = op.name == "write"
-        self.block.order(buffer, writes=is_write, owners=owners if self._is_ramp(offsets) else None)
+        has_one_owner = self._is_ramp(offsets) and None not in self.view(offsets)
+        self.block.order(
+            buffer, writes=op.name == "write", owners=offsets if has_one_owner else None
+        )
         return Buffer(self.trace, buffer)
 
     def _is_ramp(self, var: Var) -> bool:
@@ -180,7 +179,8 @@ class _Lowering:
 
     def read(self, op: Op) -> Value:
         offsets, *guard = map(self.share, op.operands[1:])
-        return self._ordered(op).load(offsets, **dict(zip(("mask", "other"), guard, strict=False)))
+        buffer = self._ordered(op)
+        return buffer.load(offsets, mask=guard[0], other=guard[1]) if guard else buffer[offsets]
 
     def write(self, op: Op) -> Sequence[Var]:
         offsets, value, *masks = map(self.share, op.operands[1:])
@@ -223,12 +223,12 @@ class _Lowering:
         return collectives.matmul(self.block, list(map(self.share, op.operands)), a.shape, b.shape)
 
     def branch(self, op: Op) -> Sequence[Var]:
-        before, regions, after = self.block.pending, [], set()
+        before, regions, after = self.block.pending, [], frozenset[Access]()
         for region in op.regions:
             self.block.pending = before
             regions.append(self._region(region))
             after |= self.block.pending
-        self.block.pending = frozenset(after)
+        self.block.pending = after
         return self.copy(op, regions)
 
     def loop(self, op: Op) -> Sequence[Var]:
@@ -249,7 +249,7 @@ class _Lowering:
         return self.trace.region(types, body)
 
 
-RULES: dict[str, Callable[[_Lowering, Op], Any]] = {
+RULES: dict[str, Callable[[_Lowering, Op], Value | Sequence[Var]]] = {
     **dict.fromkeys((*ELEMENTWISE, *_VIEWS, "iota", "constant"), _Lowering.compute),
     **dict.fromkeys(("block_id", "grid_size", "shared", "global"), _Lowering.copy),
     **dict.fromkeys(("assert", "print"), _Lowering.once),
@@ -267,8 +267,7 @@ RULES: dict[str, Callable[[_Lowering, Op], Any]] = {
 
 
 def _size(var: Var) -> int:
-    assert not isinstance(var.type, BufferType)
-    return var.type.size
+    return math.prod(var.shape)
 
 
 def _is_uniform(op: Op) -> bool:

@@ -13,7 +13,16 @@ from accy import kernel as k
 from accy.ir import AccyError, Array, Format, FormatLike, Shape, Var, i1, i64, require
 from accy.ir.kernel_ops import Axis
 from accy.kernel.values import plain
-from accy.tile.values import Operand, Tile, as_integer, as_tile, block_id, common_shape, iota
+from accy.tile.values import (
+    Memory,
+    Operand,
+    Tile,
+    as_integer,
+    as_tile,
+    block_id,
+    common_shape,
+    iota,
+)
 from accy.tracing import current_trace, step
 
 # How busy memory will be, from 1 to 10, on each of some GPUs: {"sm_86": 3}.
@@ -23,15 +32,13 @@ _GRID_AXES: tuple[Axis, ...] = ("x", "y", "z")
 
 
 @dataclass(frozen=True, eq=False)
-class Pointer:
+class Pointer(Memory):
     """A tile of addresses in one buffer. Adding integers moves them by as many elements."""
 
     buffer: Var
     name: str
     read_only: bool = False
     offsets: Tile | None = None
-
-    __array_ufunc__ = None
 
     @property
     def format(self) -> Format:
@@ -104,14 +111,16 @@ class Pointer:
         is_table = latency is None or isinstance(latency, Mapping)
         require(is_table, "bad_attribute", 'latency is by architecture, as in {"sm_86": 3}')
         on = tuple(sorted(latency or {}, key=str))
-        hints = {"on": on, "latency": tuple(plain((latency or {})[each]) for each in on)}
+        hints = tuple(plain(latency[each]) for each in on) if latency else ()
         trace = current_trace("tile")
-        results = trace.emit(name, self.buffer, *(each.var for each in operands), **hints)
+        results = trace.emit(
+            name, self.buffer, *(each.var for each in operands), on=on, latency=hints
+        )
         return [Tile(trace, result) for result in results]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cells:
+class Cells(Memory):
     """An array in C order, cut into cells of one shape. Those at its edges are masked.
 
     Its first extent is None if the argument's length decides it. An index counts cells, one

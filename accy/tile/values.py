@@ -33,6 +33,12 @@ from accy.tracing import as_number, current_trace, step, user_source
 Axes: TypeAlias = int | Sequence[int] | None
 
 
+class Memory:
+    """A parameter or a pointer. It decides for itself what adding it to a tile means."""
+
+    __array_ufunc__ = None
+
+
 class Tile(Value):
     """An array that a whole block holds. Operands broadcast as in NumPy."""
 
@@ -64,6 +70,9 @@ class Tile(Value):
         extents = iter(self.shape)
         return self.reshape([*(1 if each is None else next(extents) for each in keys), *extents])
 
+    def __add__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, Memory) else tracing.apply("add", self, other)
+
     def __matmul__(self, other: Tile) -> Tile:
         return matmul(self, other)
 
@@ -93,7 +102,7 @@ class Tile(Value):
     def extract(self, index: Sequence[Tile | int], shape: Sequence[int]) -> Self:
         """One of the pieces of `shape` that tile this one. A traced index is clamped."""
         extents = as_shape(shape)
-        places = index if isinstance(index, tuple | list) else [index]
+        places: Sequence[Any] = index if isinstance(index, tuple | list) else [index]
         for place, part, whole in zip(places, extents, self.shape, strict=False):
             if not isinstance(place, Value) and not 0 <= as_number(place) * part < whole:
                 raise AccyError(

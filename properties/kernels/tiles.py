@@ -156,7 +156,7 @@ def _rearrange(writer: TileWriter) -> None:
             shape = [extent >> writer.between(0, extent.bit_length() - 1) for extent in x.shape]
             counts = [whole // part for whole, part in zip(x.shape, shape, strict=True)]
             # A traced index may be out of range, on either side.
-            index = [
+            index: list[Any] = [
                 writer.pick((writer.between(0, n - 1), writer.below(n + 2) - 1)) for n in counts
             ]
             made = x.extract(index, shape)
@@ -246,7 +246,7 @@ def _counted_loop(writer: TileWriter) -> None:
     format, step = writer.pick(INTEGERS), writer.between(1, 3)
     lower = writer.pick((0, int(format.max) - 7, int(format.min)))
     upper = writer.below(8).astype(format) + lower
-    stride = writer.pick((step, step, writer.below(3).astype(format)))
+    stride: Any = writer.pick((step, step, writer.below(3).astype(format)))
 
     def body(counter: t.Tile, carries: list[t.Tile]) -> list[t.Tile]:
         with writer.region(counter, *carries):
@@ -303,7 +303,7 @@ def launch(recipe: TileRecipe) -> Launch:
     tables = [t.pointer(format, read_only=True) for format in recipe.formats]
     kernel = t.define(t.pointer(u32), scalar, *own, *tables, name=f"tile_{recipe.seed:016x}")(body)
     buffers = [Type(f, (size,)) for size in (length, _TABLE_SIZE) for f in recipe.formats]
-    args = [np.zeros(blocks, u32.dtype), scalar, *buffers]
+    args: list[Any] = [np.zeros(blocks, u32.dtype), scalar, *buffers]
     return Launch(kernel, grid=recipe.grid, args=args, outputs=[0, *range(2, 2 + len(own))])
 
 

@@ -88,7 +88,8 @@ def _over_tiles(
     def lay(region: Region, is_test: bool, *params: Var) -> list[Var]:
         vars.update(zip(region.params, params, strict=True))
         for op in region.ops:
-            operands, attrs, regions = [vars[var] for var in op.operands], dict(op.attrs), []
+            operands, attrs = [vars[var] for var in op.operands], dict(op.attrs)
+            regions: list[Region] = []
             if op.name == "constant":
                 attrs["value"] = replace(attrs["value"], type=Type(op.result.format, shape))
             elif op.name == "if":

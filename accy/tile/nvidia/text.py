@@ -100,7 +100,7 @@ class _Printer:
             case "rounding":
                 return f"rounding<{value}>" if value not in (None, "nearest_even") else ""
             case "propagate_nan":
-                return " propagate_nan" * value
+                return " propagate_nan" if value else ""
             case "reverse":
                 return str(value).lower()
             case "order":

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from accy.backends.ptx.symbols import identifier
 from accy.ir import (
     ROUNDINGS,
     SCALAR_OPS,
@@ -56,13 +57,10 @@ def translate(record: TileRecord) -> Module:
     body = fill_gaps(record).body
     lengths = {body.params[position]: Value(TileType(i64)) for position in record.measured}
     params = [Value(_type(var)) for var in body.params]
-    translator = _Translator(Block((*params, *lengths.values())), lengths)
+    translator = _Translator(record.name, Block((*params, *lengths.values())), lengths)
     translator.inline(body, params)
     translator.emit("return", ())
-    for each in translator.globals:
-        complaint = f"Tile IR cannot give the kernel and a global one name, {each.name!r}"
-        require(each.name != record.name, "unsupported", complaint)
-    return Module(record.name, translator.entry, tuple(translator.globals))
+    return Module(identifier(record.name), translator.entry, tuple(translator.globals))
 
 
 def _stored(format: Format) -> Format:
@@ -89,7 +87,8 @@ def _has_effects(op: Op) -> bool:
 
 
 class _Translator:
-    def __init__(self, entry: Block, lengths: dict[Var, Value]) -> None:
+    def __init__(self, name: str, entry: Block, lengths: dict[Var, Value]) -> None:
+        self.name = name
         self.entry = self.block = entry
         self.globals: list[Global] = []
         self._lengths = lengths
@@ -243,9 +242,9 @@ class _Translator:
         return pointer
 
     def module_global(self, op: Op) -> Value:
-        name, contents = op.attrs["name"], op.attrs["value"]
+        name = identifier(op.attrs["name"], "global" * (op.attrs["name"] == self.name))
         # Its type is a tile's, so zeros fill it up to a power of two.
-        stored = contents.array.ravel().view(_stored(op.result.format).dtype)
+        stored = op.attrs["value"].array.ravel().view(_stored(op.result.format).dtype)
         flat = np.zeros(1 << (stored.size - 1).bit_length(), stored.dtype)
         flat[: stored.size] = stored
         self.globals.append(Global(name, Constant.of(flat), op.attrs["align"]))

@@ -38,8 +38,7 @@ def table():
     params=["table", "interp", "cpu", "emu", pytest.param("cuda", marks=pytest.mark.cuda)]
 )
 def device(request):
-    """The table device, and then each that the shared fixture of this name gives."""
-    return table() if request.param == "table" else request.getfixturevalue("device")
+    return table() if request.param == "table" else accy.device(request.param)
 
 
 def filled(device, values, format=accy.f32):

@@ -12,8 +12,14 @@ from oracle.truth import evaluate
 
 UNSIGNED = {"ult": np.less, "ule": np.less_equal, "ugt": np.greater, "uge": np.greater_equal}
 COMBINERS = {
-    "add": np.add, "mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or,
-    "minimum": np.minimum, "fmin": np.minimum, "maximum": np.maximum, "fmax": np.maximum,
+    "add": np.add,
+    "mul": np.multiply,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "minimum": np.minimum,
+    "fmin": np.minimum,
+    "maximum": np.maximum,
+    "fmax": np.maximum,
 }
 
 

@@ -66,7 +66,7 @@ def test_a_launch_cannot_choose_the_block_nor_see_the_lengths():
     with refused("bad_launch", "leave block= out"):
         device.run(make_vadd(), grid=1, block=32, args=[np.ones(4)] * 3)
     with refused("no_module_symbol", "it has none"):
-        device.module_global(device.load(make_vadd()), "length of a")
+        device.module_global(device.load(make_vadd()), "#length of a")
 
 
 def test_a_custom_call_needs_cells_of_a_known_shape(device):
@@ -99,6 +99,7 @@ def stray_break(x, p, fixed):
     [
         ("bad_parameter", "cut into cells", lambda x, p, fixed: x + t.iota(i32, 8)),
         ("bad_parameter", "cut into cells", lambda x, p, fixed: x[0]),
+        ("bad_parameter", "cut into cells", lambda x, p, fixed: x.load() + fixed),
         ("bad_parameter", "cut into cells", lambda x, p, fixed: 2 * x),
         ("bad_parameter", "has no cells", lambda x, p, fixed: p.load(t.block_id())),
         ("bad_parameter", "1 scalar ind", lambda x, p, fixed: x.load(0, 0)),

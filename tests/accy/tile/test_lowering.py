@@ -95,7 +95,7 @@ def test_accesses_keep_their_order_even_through_two_names_for_one_array(device):
     @t.define(t.pointer(i32), t.pointer(i32))
     def reverse_thrice(x, y):
         lanes = t.iota(i32, 256)
-        t.for_loop(0, 3, 1, None, lambda i, _: (y + lanes).store((x + 255 - lanes).load() + i))
+        t.for_loop(0, 3, 1, None, lambda i, _: (lanes + y).store((x + 255 - lanes).load() + i))
 
     x = numbers(256)
     expected = x[::-1] + 3

@@ -174,8 +174,9 @@ def test_literals_and_strings_read_back():
         t.assert_(n > 0, 'tab\t "quote" \\ é %1')
         t.print("100% {} {} {}", n.astype("u8"), n.astype("i64"), n.astype("f16"))
         t.print("")
+        t.module_global('a "name" é', np.ones(3, bool)).store(n > 0)
 
-    assert numbered(assembler.disassemble(literals)) == numbered(literals.text())
+    agrees_and_assembles(literals)
 
 
 @with_tools
@@ -192,6 +193,7 @@ def test_generated_kernels_assemble_and_agree_across_the_executors(batches):
 
 
 @with_tools
-def test_an_architecture_without_tile_ir_is_refused():
-    with refused("unsupported", "sm_75"):
-        assembler.assemble(example("gallery")["vadd"], 75)
+@pytest.mark.parametrize("sm", [75, 80])
+def test_what_an_architecture_lacks_is_refused(sm):
+    with refused("unsupported", f"sm_{sm}"):
+        assembler.assemble(example("gallery")["narrowed"], sm)
