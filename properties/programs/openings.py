@@ -103,7 +103,10 @@ def long_rows(grower: Grower, lengths: Shape) -> Node:
 
 
 def extremes(grower: Grower, lengths: Shape) -> Node:
-    """The ends of long rows: with one NaN among many numbers, and with nothing but infinities."""
+    """The ends of long rows: with one NaN among many numbers, and with nothing but infinities.
+
+    Beside them is a count, which is exact at any length, from an `init` that must enter once.
+    """
     builder, format = grower.builder, grower.pick((f32, f32, f32, f16, bf16, f64))
     length = _around(grower, *lengths)
     shape, axis = _either_way(grower, 2 if length > 4000 else grower.pick((2, 3, 5)), length)
@@ -112,6 +115,7 @@ def extremes(grower: Grower, lengths: Shape) -> Node:
     first, second = grower.shuffled(_EXTREMES)
     with_nan = accy.select(is_odd_one & (x > 0), math.nan, x)
     grower.tensors.append(builder.reduce(with_nan, first, identity(first, format), (axis,)))
+    grower.tensors.append(builder.reduce((x > 0).astype(i32), "add", 5, (axis,)))
     rows = sums.masked(grower, x, second, (axis,))
     return builder.reduce(rows, second, identity(second, format), (axis,))
 
