@@ -76,8 +76,8 @@ def cases() -> Iterator[Case]:
     yield Case("A split-K product", True, product, normal, np.matmul, _split_product)
 
 
-def _allclose(actual: Array, expected: Array, **tolerances: float) -> bool:
-    return np.allclose(actual.astype(np.float32), expected.astype(np.float32), **tolerances)
+def _allclose(actual: Array, expected: Array, *tolerances: float) -> bool:
+    return np.allclose(actual.astype(np.float32), expected.astype(np.float32), *tolerances)
 
 
 def _assert_close(actual: Array, expected: Array) -> bool:
@@ -105,7 +105,7 @@ def trial(case: Case, seed: int) -> dict[str, bool | None]:
     check = partial(oracle.check, program, subject=case.subject)
     return {
         "`allclose`": _allclose(*pair),
-        f"`allclose`, both {_LOOSE:g}": _allclose(*pair, rtol=_LOOSE, atol=_LOOSE),
+        f"`allclose`, both {_LOOSE:g}": _allclose(*pair, _LOOSE, _LOOSE),
         "`assert_close`": _assert_close(*pair),
         "accy, same inputs": _accepts(check(inputs=inputs)),
         "accy, its own inputs": _accepts(check(seed=seed)),
@@ -119,7 +119,7 @@ def _errors(case: Case, answers: Counter[bool | None]) -> str:
     return ", ".join(counts) or "0"
 
 
-def main(trials: int = 20) -> None:
+def main(trials: int = 10) -> None:
     for position, case in enumerate(cases()):
         results = [trial(case, seed) for seed in range(trials)]
         if not position:

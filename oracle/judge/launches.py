@@ -178,6 +178,7 @@ class LaunchJudge:
         )
 
     def _sanitize(self, target: Target) -> _Results | FaultError:
+        assert isinstance(self.launch.kernel, Kernel)
         if target not in self._interpreted:
             try:
                 with blaming(AUTHOR, self.what), _skipping_unsupported():

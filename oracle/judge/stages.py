@@ -88,6 +88,7 @@ def _start(executor: DeviceExecutor, function: Program | Launch) -> tuple[Pipeli
     if isinstance(function, Program):
         return pipeline, function
     nothing = Program.of(function.name, Region((), (), ()), function.math)
+    assert isinstance(function.kernel, Kernel)
     assert function.grid is not None
     assert function.block is not None
     shape = as_grid(function.grid), as_block(function.block)

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from accy.ir import Array, Kernel, Op, Port, Program, Region, Tree, Var
+from accy.ir.foreign import PtxKernel
 from oracle.reducer.edits import prune, used_in
 from properties import Launch
 
@@ -19,7 +20,12 @@ class Candidate:
 
     @property
     def code(self) -> Program | Kernel:
-        return self.function.kernel if isinstance(self.function, Launch) else self.function
+        return self.kernel if isinstance(self.function, Launch) else self.function
+
+    @property
+    def kernel(self) -> Kernel:
+        assert isinstance(self.launch.kernel, Kernel), "PTX is not reduced"
+        return self.launch.kernel
 
     @property
     def body(self) -> Region:
@@ -49,7 +55,7 @@ class Candidate:
         """This with `body`, less its dead code. `values` has those of a graph's new parameters."""
         body = prune(body, self.code)
         if isinstance(self.function, Launch):
-            kernel = replace(self.function.kernel, body=body)
+            kernel = replace(self.kernel, body=body)
             return Candidate(replace(self.function, kernel=kernel), self.inputs)
         program, before, used = self.function, self.body, used_in(body)
         body = replace(body, params=tuple(var for var in body.params if var in used))
@@ -61,9 +67,11 @@ class Candidate:
         return Candidate(changed, tuple(arrays[var] for var in body.params))
 
 
-def count_ops(function: Program | Kernel | Launch) -> int:
-    """The ops at any depth, but for constants."""
+def count_ops(function: Program | Kernel | PtxKernel | Launch) -> int:
+    """The ops at any depth, but for constants; or the statements of PTX."""
     code = function.kernel if isinstance(function, Launch) else function
+    if isinstance(code, PtxKernel):
+        return code.text.count(";")
     return len(working_ops(code.body.walk()))
 
 

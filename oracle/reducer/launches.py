@@ -28,7 +28,7 @@ class _Parameter(NamedTuple):
 def stand_alone(search: Search) -> bool:
     """Whether it fails with every argument as an input, as other passes need, and no reference."""
     launch = search.best.launch
-    formats = [param.format for param in launch.kernel.body.params]
+    formats = [type.format for type in launch.types]
     inputs = list(map(as_array, launch.arguments(search.best.inputs), formats))
     specs = list(map(Type, formats, (x.shape for x in inputs)))
     alone = Candidate(replace(launch, args=specs, reference=None), tuple(inputs))
@@ -52,7 +52,7 @@ def _parameters(case: Candidate) -> list[_Parameter]:
 
 def _with_parameters(base: Candidate, params: Sequence[_Parameter], body: Region) -> Candidate:
     kernel = replace(
-        base.launch.kernel,
+        base.kernel,
         body=replace(body, params=tuple(each.var for each in params)),
         param_names=tuple(each.name for each in params),
     )
@@ -132,7 +132,7 @@ def _extents(case: Candidate) -> tuple[int, ...]:
 
 def _with_extents(base: Candidate, extents: Sequence[int]) -> Candidate:
     launch, grid, block = base.launch, as_grid(tuple(extents[:3])), as_block(tuple(extents[3:]))
-    kernel = launch.kernel
+    kernel = base.kernel
     kernel = replace(kernel, grid=kernel.grid and grid, block=kernel.block and block)
     return replace(base, function=replace(launch, kernel=kernel, grid=grid, block=block))
 

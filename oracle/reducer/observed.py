@@ -30,7 +30,7 @@ def interpret(case: Candidate, body: Region, target: Target | None, extra: Seque
     names = (*launch.kernel.param_names, *(f"probe{i}" for i in range(len(extra))))
     with redirect_stdout(io.StringIO()):
         InterpreterDevice(target).run(
-            replace(launch.kernel, body=body, param_names=names),
+            replace(case.kernel, body=body, param_names=names),
             grid=launch.grid,
             block=launch.block,
             args=[*launch.arguments(case.inputs), *extra],
