@@ -30,9 +30,15 @@ class _Form:
     def __init__(self, model: object) -> None:
         self._leaves, self._tree = flatten(model)
 
+    def fits(self, value: object) -> bool:
+        """Whether `value` is nested alike. A dict's keys may come in any order."""
+        return set(flatten(value)[1].paths()) == set(self._tree.paths())
+
     def packed(self, value: object) -> Any:
         """`value` with each pointer as its offsets."""
         leaves, tree = flatten(value)
+        if self.fits(value):
+            leaves, tree = self._tree.leaves(value), self._tree
         for leaf, model in zip(leaves, self._leaves, strict=False):
             if getattr(leaf, "buffer", None) is not getattr(model, "buffer", None):
                 raise AccyError(
@@ -126,14 +132,14 @@ _TRIP: ContextVar[_Trip | None] = ContextVar("trip", default=None)
 @step
 def loop(body: Callable[[Any], Any], init: Any = None) -> Any:
     """Replace the carry by `body(carry)` until the body's `break_if` gives the loop's result."""
-    trace, tree = current_trace("tile"), flatten(init)[1]
+    trace = current_trace("tile")
 
     def trip(before: tuple[Tile, Any]) -> tuple[Tile, Any]:
         form = _Form(before)
         models = flatten(form.packed(before))[0]
 
         def state(goes_on: bool, carry: Any) -> list[Var]:
-            require(flatten(carry)[1].paths() == tree.paths(), "carry_mismatch", _SAME_FORM)
+            require(form.fits((goes_on, carry)), "carry_mismatch", _SAME_FORM)
             pairs = zip(flatten(form.packed((goes_on, carry)))[0], models, strict=True)
             return [x.var if isinstance(x, Tile) else model.full(x).var for x, model in pairs]
 
@@ -145,13 +151,12 @@ def loop(body: Callable[[Any], Any], init: Any = None) -> Any:
             _TRIP.reset(outer)
         require(traced.exits, "endless_loop", "this loop never ends. Call t.break_if in its body.")
         # What follows an exit becomes the other side of its branch.
+        limits.check("levels of nesting", len(trace.scopes) - 1 + len(traced.exits), limits.NESTING)
         for place, condition, result in reversed(traced.exits):
             ops = traced.scope.ops
-            rest = Region((), tuple(ops[place:]), tuple(after))
+            sides = Region((), (), tuple(result)), Region((), tuple(ops[place:]), tuple(after))
             del ops[place:]
-            after = list(
-                trace.emit("if", condition.var, regions=(Region((), (), (*result,)), rest))
-            )
+            after = list(trace.emit("if", condition.var, regions=sides))
         built: tuple[Tile, Any] = form.unpacked(
             flatten(before)[1].build([Tile(trace, var) for var in after])
         )

@@ -129,6 +129,17 @@ def test_a_break_gives_its_own_result_and_skips_the_rest_of_the_trip(device):
         assert (out.tolist(), np.count_nonzero(x == 0)) == (answer, zeros)
 
 
+def test_a_dict_of_carries_may_come_back_in_another_order():
+    def body(carry):
+        t.break_if(carry["n"] == 3, {"at": carry["at"], "n": carry["n"]})
+        return {"at": carry["at"] + 2, "n": carry["n"] + 1}
+
+    mark = t.define(t.pointer(i32))(lambda x: t.loop(body, {"n": 0, "at": x})["at"].store(1))
+    x = np.zeros(8, np.int32)
+    INTERP.run(mark, grid=1, args=[x])
+    assert x.nonzero()[0].tolist() == [6]
+
+
 def test_a_block_prints_once(capfd):
     @t.define(t.cells(i32, 4))
     def show(x):
