@@ -21,6 +21,7 @@ from oracle.environment import versions
 from oracle.executors import Panel
 from oracle.qualify import comparison, tours
 from oracle.qualify.answers import Answers
+from oracle.qualify.cubins import CubinsUnit
 from oracle.qualify.forms import all_forms, left_to_suites
 from oracle.units import Unit, share, suite_units
 from oracle.worker import is_gpu
@@ -30,6 +31,8 @@ from reports.model import Cell, Tally
 
 # In seconds. A case takes a GPU far less, and each hang costs this much of the budget.
 _TIMEOUT = 30
+# The seconds of a budget that are kept for saving answers.
+_SAVING = 10
 _FORMS = "forms"
 
 
@@ -41,14 +44,17 @@ def run(options: Options, parts: Sequence[str] | None, answers: Path | None) -> 
     options = replace(options, on=options.on or ["cuda"], timeout=options.timeout or _TIMEOUT)
     gpus = list(filter(is_gpu, options.on or ()))
     require(gpus, "bad_usage", "--on must name a GPU, as cuda or cuda:1. Or use accy check.")
+    if answers is not None:
+        is_possible = _FORMS in parts and options.ray is None
+        require(is_possible, "bad_usage", f"--answers needs the suite {_FORMS}, and no --ray")
+        _require_room(answers)
     target = None if options.target is None else as_target(options.target)
     if options.ray is None and not Panel.of(gpus, target).executors:
         return conduct(Work([]), options)  # which reports why there is none
     if answers is None:
         return conduct(_work(options, parts, gpus, None), options)
-    is_possible = _FORMS in parts and options.ray is None
-    require(is_possible, "bad_usage", f"--answers needs the suite {_FORMS}, and no --ray")
-    _require_room(answers)
+    if options.budget:
+        options = replace(options, budget=options.budget - min(options.budget / 10, _SAVING))
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         status = conduct(_work(options, parts, gpus, Path(folder)), options)
         forms = comparison.saved_answers(Path(folder), options.seed)
@@ -71,11 +77,11 @@ def _require_room(answers: Path) -> None:
 def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path | None) -> Work:
     seed, shard, is_timed = options.seed, options.shard, options.budget is not None
     suites = [name for name in SUITES if name in parts]
-    first: list[Unit] = [*tours.tours(suites, seed)]
-    first += comparison.form_units(seed, answers) if _FORMS in parts else []
-    units: Iterable[Unit] = itertools.chain(
-        share(first, shard), suite_units(suites, seed=seed, endless=is_timed, shard=shard)
-    )
+    first: list[Unit] = [*tours.tours(suites, seed), *[CubinsUnit(seed)] * ("kernels" in suites)]
+    forms = comparison.form_units(seed, answers) if _FORMS in parts else []
+    batches = suite_units(suites, seed=seed, endless=is_timed, shard=shard)
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(share(forms, shard), batches))
+    units: Iterable[Unit] = itertools.chain(share(first, shard), filter(None, in_turn))
 
     def amend(report: Report) -> None:
         report.environment = {**report.environment, "commit": _commit()}

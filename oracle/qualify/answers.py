@@ -40,7 +40,7 @@ class Answers:
         }
         saved = {"format": _FORMAT, **vars(self), "operands": list(tables), "forms": forms}
         try:
-            path.write_bytes(lzma.compress(json.dumps(saved).encode()))
+            path.write_bytes(lzma.compress(json.dumps(saved).encode(), preset=2))
         except OSError as error:
             raise AccyError("bad_file", f"cannot write {path}: {error.strerror}") from None
 

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from accy.backends.ptx.entries import read_entry
-from accy.ir import FORMATS, WARP, Array, Format, Target, f8e4m3, f8e5m2, f32
+from accy.ir import WARP, Array, Format, Target, f8e4m3, f8e5m2, f32
 from accy.ir.foreign import PtxKernel
 from accy.runtime.device import Device
 from fakegpu.emulator.decoder import FORMS, ROWS
 from fakegpu.emulator.operands import format_of
+from fakegpu.emulator.products import layout
 from fakegpu.emulator.syntax import TYPE_BITS
 from oracle.qualify import opcodes
+from oracle.qualify.opcodes import types_in
 from properties import values
 
 _LANES = 2048
 _ELEMENTS = {"tf32": f32, "e4m3x2": f8e4m3, "e5m2x2": f8e5m2}
 _MOST_SHIFTED = 70
-# An address has no value that two machines would share.
-_ON_ADDRESSES = ("cvta", "isspacep")
+# An address has no value that two machines would share, and `set` combines as `setp` does.
+_LEFT_OUT = re.compile(r"cvta|isspacep|set\..*\b(and|or|xor)\b")
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,6 @@ def _store(type: str, register: str, address: str) -> str:
     return f"st.b{TYPE_BITS[type]} {address}, {register};"
 
 
-def _types(opcode: str) -> list[str]:
-    return [word for word in opcode.split(".") if word in TYPE_BITS]
-
-
 def _registers(letter: str, start: int, count: int) -> str:
     return ", ".join(f"%{letter}{start + i}" for i in range(count))
 
@@ -108,12 +108,17 @@ def _plain(opcode: str, result: str, *operands: str) -> Form:
 
 def _comparison(opcode: str) -> Form:
     is_combined = bool({"and", "or", "xor"} & set(opcode.split(".")))
-    return _plain(opcode, "pred", *_types(opcode) * 2, *["pred"] * is_combined)
+    (type,) = types_in(opcode)
+    operands = type, type, *["pred"] * is_combined
+    if type in ("f16", "bf16"):  # which have no second result
+        return _plain(opcode, "pred", *operands)
+    code = f"{opcode} %d0|%d1, {_registers('a', 0, len(operands))};"
+    return Form(opcode, ("pred", "pred"), operands, code)
 
 
 def _atomic(opcode: str) -> Form:
     """The last result is what memory holds afterwards, and the first operand what it held."""
-    (type,), words = _types(opcode), opcode.split(".")
+    (type,), words = types_in(opcode), opcode.split(".")
     count, is_red, bits = 1 + ("cas" in words), words[0] == "red", TYPE_BITS[type]
     space, address, setup = "", "%own", ""
     if "shared" in words:
@@ -129,42 +134,64 @@ def _atomic(opcode: str) -> Form:
     return Form(opcode, (type,) * (2 - is_red), (type,) * (1 + count), code)
 
 
-def _shuffle(opcode: str) -> Form:
+def _shuffle(opcode: str) -> Form | None:
     # The mask of segments, and the clamp, are the only fields of the last operand.
     code = f"and.b32 %a2, %a2, 0x1f1f; {opcode} %d0|%d1, %a0, %a1, %a2, -1;"
-    return Form(opcode, ("b32", "pred"), ("b32",) * 3, code, spans_warp=True)
+    return (
+        Form(opcode, ("b32", "pred"), ("b32",) * 3, code, spans_warp=True)
+        if ".sync" in opcode
+        else None
+    )
 
 
-def _vote(opcode: str) -> Form:
-    type = "b32" if "ballot" in opcode else "pred"  # the row takes it after its operands
-    opcode = f"{opcode}.{type}"
-    return Form(opcode, (type,), ("pred",), f"{opcode} %d0, %a0, -1;", spans_warp=True)
+def _across_warp(opcode: str, result: str, operand: str) -> Form:
+    return Form(opcode, (result,), (operand,), f"{opcode} %d0, %a0, -1;", spans_warp=True)
+
+
+# These three rows take their types after their operands.
+def _vote(opcode: str) -> Form | None:
+    type = "b32" if "ballot" in opcode else "pred"
+    return _across_warp(f"{opcode}.{type}", type, "pred") if ".sync" in opcode else None
+
+
+def _match(opcode: str) -> Form:
+    return _across_warp(f"{opcode}.b32", "b32", "b32")
 
 
 def _reduction(opcode: str) -> Form:
-    types = (*_types(opcode),)
-    return Form(opcode, types, types, f"{opcode} %d0, %a0, -1;", spans_warp=True)
+    type = "s32" if opcode.endswith(("add", "min", "max")) else "b32"
+    return _across_warp(f"{opcode}.{type}", type, type)
 
 
-def _product(opcode: str) -> Form:
-    total, factor, *_ = _types(opcode)
-    shape = next(word for word in opcode.split(".") if word.startswith("m16n8k"))
-    depth = int(shape.removeprefix("m16n8k")) * TYPE_BITS[factor] // 128
-    factor, total = (f"{t}x2" if t in ("f16", "bf16") else t for t in (factor, total))
-    sums = 2 if total == "f16x2" else 4
-    parts = ("d", 0, sums), ("a", 0, 2 * depth), ("a", 2 * depth, depth), ("a", 3 * depth, sums)
-    code = f"{opcode} {', '.join(f'{{{_registers(*part)}}}' for part in parts)};"
-    # The ISA writes the shape before the layouts.
-    code = code.replace(f"row.col.{shape}", f"{shape}.row.col")
-    return Form(opcode, (total,) * sums, (factor,) * 3 * depth + (total,) * sums, code, True)
+def _product(opcode: str) -> Form | None:
+    to, a, b, c, *strays = types_in(opcode)
+    shape = next(word for word in opcode.split(".") if word.startswith(("m8n", "m16n")))
+    if strays or (shape, a) == ("m8n8k4", "f16"):  # Volta's, which later GPUs only imitate
+        return None
+    d, *sources = (
+        _fragment(operand, type, shape) for operand, type in zip("cabc", (to, a, b, c), strict=True)
+    )
+    starts = itertools.accumulate(map(len, sources), initial=0)
+    lists = [_registers("a", at, len(each)) for at, each in zip(starts, sources, strict=False)]
+    code = f"{opcode} {{{_registers('d', 0, len(d))}}}, {{{'}, {'.join(lists)}}};"
+    return Form(opcode, d, sum(sources, ()), code, spans_warp=True)
 
 
-_TEMPLATES: dict[str, Callable[[str], Form]] = {
+def _fragment(operand: str, type: str, shape: str) -> tuple[str, ...]:
+    """The type of each register."""
+    word = (
+        f"{type}x2" if type in ("f16", "bf16") else type if TYPE_BITS.get(type, 0) >= 32 else "b32"
+    )
+    return (word,) * layout(operand, type, shape, is_wmma=False).registers
+
+
+_TEMPLATES: dict[str, Callable[[str], Form | None]] = {
     "setp": _comparison,
     "atom": _atomic,
     "red": _atomic,
     "shfl": _shuffle,
     "vote": _vote,
+    "match": _match,
     "redux": _reduction,
     "mma": _product,
 }
@@ -175,11 +202,12 @@ def all_forms() -> Mapping[str, Form]:
     forms = [
         _plain(opcode, meaning.result, *meaning.operands)
         for opcode, meaning in opcodes.lanewise().items()
-        if not opcode.startswith(_ON_ADDRESSES)
+        if not _LEFT_OUT.match(opcode)
     ]
-    for name in sorted(_TEMPLATES.keys() & ROWS.keys()):
-        forms += map(_TEMPLATES[name], opcodes.others(name))
-    return {form.opcode: form for form in forms}
+    for name, template in _TEMPLATES.items():
+        forms += filter(None, map(template, opcodes.others(name)))
+    # A value must fit its u64.
+    return {form.opcode: form for form in forms if "b128" not in form.opcode}
 
 
 def left_to_suites() -> list[str]:
@@ -189,7 +217,7 @@ def left_to_suites() -> list[str]:
 
 def element_format(type: str) -> Format:
     """Of the one or two numbers in a value of a PTX type."""
-    return _ELEMENTS.get(type) or FORMATS.get(type.removesuffix("x2")) or format_of(type)
+    return _ELEMENTS.get(type) or format_of(type.removesuffix("x2"))
 
 
 def elements(type: str, bits: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accy.ir import Array, Format
+from accy.ir import WARP, Array, Format
 from oracle.qualify.forms import Form, element_format, elements
 
 
@@ -32,7 +32,7 @@ _BOUNDS = {
     ("tanh", "f16"): _Bound(absolute=2**-10.987),
     ("tanh", "bf16"): _Bound(absolute=2**-8),
 }
-_KEEP_NANS = ("selp", "copysign")
+_KEEP_NANS = ("selp", "slct", "copysign")
 
 
 def is_decidable(form: Form) -> bool:
@@ -84,6 +84,8 @@ def _is_unspecified(form: Form, operands: Array) -> Array:
         flags = b == 0
         if format.is_signed:
             flags |= (a < 0) | (b < 0) if form.name == "rem" else (a == format.min) & (b == -1)
+    elif form.name == "fns":
+        flags = operands[:, 1] >= WARP
     elif form.name in ("sin", "cos"):
         flags = np.isfinite(a) & (abs(a) > 2 * math.pi)
     elif form.opcode.startswith("div.approx"):

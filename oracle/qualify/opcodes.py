@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from accy.ir import AccyError
 from fakegpu.emulator import floats
-from fakegpu.emulator.decoder import FORMS, ROWS
-from fakegpu.emulator.forms import Form
+from fakegpu.emulator.decoder import FORMS, ROWS, form_row
+from fakegpu.emulator.forms import Form, read_form
 from fakegpu.emulator.operands import Modifiers
-from fakegpu.emulator.syntax import TYPE_BITS
 
-T = TypeVar("T")
+# Orders, scopes, hints and vectors cannot change what a thread does to an element of its own.
+_IDLE = re.compile(r"relaxed|acquire|release|acq_rel|cta|gpu|sys|cluster|v\d|.*::.*")
+_TYPE = re.compile(r"pred|([bsuf]\d+|bf16|tf32|e\dm\d)(x\d)?")
 
-# Orders and scopes cannot change what a thread does to memory of its own.
-_IDLE = frozenset({"relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys", "cluster"})
+
+def types_in(opcode: str) -> list[str]:
+    return list(filter(_TYPE.fullmatch, opcode.split(".")))
 
 
 class _Chooser(Modifiers):
@@ -29,7 +32,7 @@ class _Chooser(Modifiers):
         self.taken: list[str] = []
 
     def take(self, *choices: str) -> str | None:
-        return self._choose(None, *(each for each in choices if each not in _IDLE))
+        return self._choose(None, *(each for each in choices if not _IDLE.fullmatch(each)))
 
     def need(self, *choices: str) -> str:
         return self._choose(*choices) or ""
@@ -57,7 +60,13 @@ class _NoOperands:
 def lanewise() -> dict[str, Form]:
     """Those whose result depends only on the lane's own operands."""
     rows = *floats.FORMS.items(), *FORMS.items()  # `add` and others have a row in each
-    return {opcode: form for name, row in rows for opcode, form in _explore(name, row)}
+    forms = {}
+    for opcode in (opcode for name, row in rows for opcode in _explore(name, row)):
+        # A row may also look at the whole opcode, so the decoder has the last word.
+        with suppress(AccyError):
+            if row := form_row(opcode):
+                forms[opcode] = read_form(row, opcode)
+    return forms
 
 
 def others(name: str) -> list[str]:
@@ -67,16 +76,17 @@ def others(name: str) -> list[str]:
         with suppress(_Finished):
             ROWS[name](modifiers, _NoOperands())  # type: ignore[arg-type]
 
-    return list(dict(_explore(name, row)))
+    return list(dict.fromkeys(_explore(name, row)))
 
 
-def _explore(name: str, row: Callable[[Modifiers], T]) -> Iterator[tuple[str, T]]:
+def _explore(name: str, row: Callable[[Modifiers], object]) -> Iterator[str]:
     script: list[int] = []
     while True:
         chooser = _Chooser(name, script)
         with suppress(AccyError):
-            made = row(chooser)
-            yield ".".join([name, *sorted(chooser.taken, key=TYPE_BITS.__contains__)]), made
+            row(chooser)
+            words = sorted(chooser.taken, key=lambda word: bool(_TYPE.fullmatch(word)))
+            yield ".".join([name, *words])
         while script and script[-1] + 1 == chooser.widths[len(script) - 1]:
             script.pop()
         if not script:

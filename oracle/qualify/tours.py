@@ -20,6 +20,7 @@ from oracle.judge.outcomes import Guard
 from oracle.qualify.comparison import gpus
 from oracle.units import Probe, SuiteUnit
 from properties import SUITES, Launch
+from properties.ops import cells_of
 from properties.programs.reach import SCHEDULES, schedules
 from reports import Report
 from reports.model import Cell, Verdict
@@ -27,6 +28,8 @@ from reports.model import Cell, Verdict
 # Cases are chosen for this target on any machine, so that they depend on the seed alone.
 _CHOSEN_FOR = TARGETS["sm_90"]
 _MOST_PASSES = 4
+# No user can write this, and no GPU schedule does.
+_ONLY_FOR_CPUS = {"fma_pairs"}
 
 
 class _Goal(NamedTuple):
@@ -69,7 +72,7 @@ def _planned(program: Program, target: Target) -> list[str]:
 
 _ON_GPU = frozenset(name.removeprefix("gpu ") for name in SCHEDULES if name.startswith("gpu "))
 _GOALS = (
-    _Goal("kernels", "kernel construct", _of_dialect("kernel"), _ops),
+    _Goal("kernels", "kernel construct", _of_dialect("kernel") - _ONLY_FOR_CPUS, _ops),
     _Goal("programs", "tensor op", _of_dialect("graph"), _ops),
     _Goal("programs", "schedule", _ON_GPU, _schedules),
     _Goal("ops", "scalar op", ELEMENTWISE, _scalar_ops),
@@ -88,7 +91,7 @@ class Tour:
 
     def trials(self) -> Iterator[Probe]:
         wanted = {goal: set(goal.names) for goal in _GOALS if goal.suite == self.suite}
-        for trial in self._candidates():
+        for trial in self._candidates(*wanted.values()):
             found = {g: w & g.reached_by(trial, _CHOSEN_FOR) for g, w in wanted.items() if w}
             if any(found.values()):
                 yield functools.partial(_visit, trial, list(wanted))
@@ -97,11 +100,13 @@ class Tour:
             if not any(wanted.values()):
                 return
 
-    def _candidates(self) -> Iterator[Trial]:
+    def _candidates(self, wanted: set[str], *others: set[str]) -> Iterator[Trial]:
         if self.suite == "kernels":
             yield _never_generated()
         for batch in range(_MOST_PASSES * SUITES[self.suite].batches):
-            yield from SuiteUnit(self.suite, self.seed, batch).trials()
+            # Most batches of ops repeat earlier ones in other formats, and need not be generated.
+            if self.suite != "ops" or wanted & {cell.op.split()[0] for cell in cells_of(batch)}:
+                yield from SuiteUnit(self.suite, self.seed, batch).trials()
 
 
 def _never_generated() -> Trial:

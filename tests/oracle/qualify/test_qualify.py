@@ -1,0 +1,97 @@
+"""`accy qualify`, with no GPU and under the stand-in driver."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from oracle.cli import main
+from oracle.executors import DeviceExecutor, Panel
+from oracle.qualify.answers import Answers
+from oracle.qualify.tours import Tour, reach
+from reports import Report
+from tests.fakegpu.driver.support import emulate, needs_stand_in
+
+pytestmark = needs_stand_in
+
+# The command itself, but with only these forms.
+FEW_FORMS = """
+import sys
+from oracle.cli import main
+from oracle.qualify import comparison
+
+if __name__ == "__main__":
+    opcodes = "add.s32", "popc.b64", "sub.s32", "clz.b64", "sqrt.rp.f32", "sqrt.rm.f32"
+    forms = {opcode: comparison.all_forms()[opcode] for opcode in opcodes}
+    comparison.all_forms = lambda: forms
+    main(sys.argv[1:])
+"""
+FAULTS = "--inject", "rounding,address,hang"
+
+
+def report_in(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def test_with_no_gpu_it_exits_3_and_says_why(tmp_path):
+    done = emulate("--gpus", 0, "-m", "oracle", "qualify", "--out", tmp_path)
+    assert (done.returncode, "cuda is not available" in done.stdout) == (3, True)
+    assert report_in(tmp_path)["executors"]["cuda"]["passed"] == 0
+
+
+def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
+    (script := tmp_path / "few.py").write_text(FEW_FORMS)
+    options = "--suite", "forms", "-j", 1, "--timeout", "15s", "--out", tmp_path / "out"
+    done = emulate(*FAULTS, script, "qualify", *options, "--answers", tmp_path / "a.json.xz")
+    assert done.returncode == 1, done.stdout + done.stderr
+    report = report_in(tmp_path / "out")
+    found = {each["what"]: each["kind"] for each in report["findings"]}
+    assert found == {"popc.b64": "out_of_bounds", "clz.b64": "hang", "sqrt.rp.f32": "wrong_value"}
+    assert report["executors"]["cuda"] == {
+        "passed": 3,
+        "failed": 3,
+        "inconclusive": 0,
+        "skipped": 0,
+    }
+    assert {"commit", "gpus", "versions"} <= set(report["environment"])
+    assert "no real GPU was used" in done.stdout
+    assert "no real GPU was used" in (tmp_path / "out" / "report.html").read_text()
+    answers = Answers.read(tmp_path / "a.json.xz")
+    assert (answers.is_real_gpu, answers.disagreements()) == (False, ["sqrt.rp.f32"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--on", "emu"], "must name a GPU"),
+        (["--suite", "opps"], "ops, kernels, programs, forms"),
+        (["--answers", __file__], "test_qualify.py"),
+    ],
+)
+def test_bad_usage_is_refused_before_anything_runs(tmp_path, capsys, arguments, words):
+    with pytest.raises(SystemExit) as ended:
+        main(["qualify", "--out", str(tmp_path), *arguments])
+    assert (ended.value.code, words in capsys.readouterr().err) == (2, True)
+
+
+def test_a_tour_reaches_every_kernel_construct_and_the_report_names_any_that_it_has_not(capsys):
+    gpu = DeviceExecutor("emu", name="cuda")
+    panel, report = Panel((gpu,), {}), Report(executor_names=("cuda",))
+    first, *rest = Tour("kernels", 0).trials()
+    report.add(first(panel, lambda executor, phase: nullcontext()))
+    assert "a kernel can print" in capsys.readouterr().out
+    (row,) = reach(report, ["kernels"], "cuda").values()
+    assert ("not reached" in row, "barrier" in row, "estimate" in row) == (True, True, False)
+    for probe in rest:
+        report.add(probe(panel, lambda executor, phase: nullcontext()))
+    assert not report.findings
+    assert "not reached" not in reach(report, ["kernels"], "cuda")["kernel constructs"]
+
+
+@pytest.mark.slow
+def test_a_whole_run_reaches_everything_and_finds_each_fault_in_the_suites_too(tmp_path):
+    done = emulate(*FAULTS, "-m", "oracle", "qualify", "--out", tmp_path)
+    assert (done.returncode, "not reached" in done.stdout) == (1, False)
+    findings = report_in(tmp_path)["findings"]
+    kinds = {each["kind"] for each in findings if each["stage"] != "emulator against GPU"}
+    assert kinds == {"out_of_bounds", "hang", "wrong_value"}
