@@ -14,6 +14,7 @@ from properties import SUITES
 from tests.oracle import damaged
 
 ROOT = Path(__file__).parents[2]
+OPTIONS = "--accy-on=interp, emu", "--accy-seed=7", "--accy-profile=nightly"
 JUDGING = """
 import numpy as np, pytest
 import accy, oracle
@@ -67,9 +68,8 @@ def test_it(pytestconfig):
     assert not (tmp_path / "accy-report").exists()
 
 
-def test_workers_give_the_one_report_that_a_single_process_gives(run, tmp_path):
-    options = "--accy-on=interp, emu", "--accy-seed=7", "--accy-profile=nightly"
-    result = run(JUDGING, *options, "-n", "2")
+def test_workers_give_one_report(run, tmp_path):
+    result = run(JUDGING, *OPTIONS, "-n", "2")
     assert "1 failed, 4 passed" in result.stdout
     assert "accy: 1 new finding, 1 known" in result.stdout
     report = json.loads((tmp_path / "accy-report/report.json").read_text())
@@ -78,8 +78,14 @@ def test_workers_give_the_one_report_that_a_single_process_gives(run, tmp_path):
     assert counts == {"interp": (2, 0), "emu": (2, 0), "subject": (0, 2)}
     origins = {each["status"]: each["origin"].split(": ")[0] for each in report["findings"]}
     assert origins == {"new": "test_it.py::test_wrong", "known": "test_it.py::test_planted"}
-    run(JUDGING, *options, "--accy-out=alone")
-    assert json.loads((tmp_path / "alone/report.json").read_text()) == report
+
+
+@pytest.mark.slow
+def test_workers_give_the_report_that_a_single_process_gives(run, tmp_path):
+    run(JUDGING, *OPTIONS, "--accy-out=shared", "-n", "2")
+    run(JUDGING, *OPTIONS, "--accy-out=alone")
+    shared, alone = ((tmp_path / name / "report.json").read_text() for name in ("shared", "alone"))
+    assert shared == alone
 
 
 def test_what_needs_a_gpu_is_skipped_with_the_reason(run, monkeypatch):
@@ -97,6 +103,7 @@ def test_chosen(accy_device): assert accy_device.name == "emu"
     assert "cuda is not available: " in result.stdout
 
 
+@pytest.mark.slow
 def test_a_failed_batch_is_reported_even_if_the_run_is_then_killed(run, tmp_path, monkeypatch):
     damaged.install(tmp_path, monkeypatch)
     source = """

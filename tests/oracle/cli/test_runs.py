@@ -65,7 +65,12 @@ def test_a_missing_known_file_or_baseline_is_refused_before_the_run(run, option)
 
 @on_linux
 @pytest.mark.parametrize(
-    ("ending", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGKILL, -9)]
+    ("ending", "status"),
+    [
+        (signal.SIGINT, 1),
+        pytest.param(signal.SIGTERM, 1, marks=pytest.mark.slow),
+        (signal.SIGKILL, -9),
+    ],
 )
 def test_a_run_that_is_ended_leaves_its_findings_and_no_worker(ending, status):
     stall()
