@@ -9,7 +9,7 @@ from accy.ir import Program
 from oracle.executors import DeviceExecutor, Executor, Panel
 from oracle.judge import checks, transforms
 from oracle.judge.launches import LaunchJudge
-from oracle.judge.outcomes import Fault, FaultError, Outcome, SkipError, Trial, back_end
+from oracle.judge.outcomes import NO_PTX, Fault, FaultError, Outcome, SkipError, Trial, back_end
 from oracle.judge.programs import ProgramJudge
 from reports import Finding, Report
 from reports.evidence import Answer, Element
@@ -71,7 +71,7 @@ def _count(
     report.cell_reasons.update(
         (cell, name, f"{each}: {outcome.reason}") for cell, _, each in marks if each in _UNSETTLED
     )
-    if trial.must_decide:
+    if trial.must_decide and outcome.reason != NO_PTX:
         for output, each in zip(bench.output_names, outcome.verdicts, strict=True):
             is_decided = each is Verdict.FAILED or (each is Verdict.PASSED and trial.is_telling)
             report.decided[f"{output} of {trial.group}", name] += is_decided

@@ -28,6 +28,7 @@ from oracle.judge.mismatches import Label, Scene, describe
 from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
     AUTHOR,
+    NO_PTX,
     RUNNING,
     TOO_WIDE,
     Fault,
@@ -128,7 +129,7 @@ class LaunchJudge:
         """There is no kernel IR to interpret, so the emulator is the sanitizer."""
         device = executor.device
         if device.backend.language != "ptx":
-            raise SkipError("it does not run PTX")
+            raise SkipError(NO_PTX)
         is_emulated = isinstance(device, SanitizedDevice)
         if not is_emulated:
             try:

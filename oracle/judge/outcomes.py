@@ -23,6 +23,7 @@ RUNNING = "running"
 AUTHOR = "the kernel itself"
 
 AGAINST_INTERPRETER = "The interpreter gives the expected bits for the same kernel and inputs."
+NO_PTX = "it does not run PTX"
 TOO_WIDE = "the contract allows too wide a range for some elements"
 
 _CAUSES = {
