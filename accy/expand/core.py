@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from accy.ir import SCALAR_OPS, Op
 
+# Ops that stand for one instruction of one kind of processor, and for several elsewhere.
+COMPOSITE = frozenset({"fma_pairs", "load_matrix"})
+
 _ON_FLOATS = frozenset(
     {"add", "sub", "mul", "div", "sqrt", "fma", "floor", "ceil", "trunc", "round_even"}
     | {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -25,7 +28,7 @@ def is_core(op: Op) -> bool:
         format = op.result.format
         return op.attrs["kind"] == "cas" or (format.is_integer and format.bits >= 32)
     if op.name not in SCALAR_OPS and op.name != "convert":
-        return op.name != "fma_pairs"
+        return op.name not in COMPOSITE
     options = op.attrs
     if options.get("rounding", "nearest_even") != "nearest_even":
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from accy.expand import approx, atomics, conversions, directed, elementary, exact, narrow
+from accy.expand import approx, atomics, conversions, directed, elementary, exact, matrices, narrow
 from accy.ir import SCALAR_OPS, Op, Target
 from accy.kernel import Buffer, Value
 from accy.tracing import Trace, apply
@@ -18,6 +18,9 @@ def expansion(trace: Trace, op: Op, target: Target) -> Value:
         buffer, *rest = op.operands
         index, value = (Value(trace, var) for var in rest)
         return atomics.swap_loop(Buffer(trace, buffer), index, value, **op.attrs)
+    if op.name == "load_matrix":
+        buffer, start = op.operands
+        return matrices.load_matrix(Buffer(trace, buffer), Value(trace, start), **op.attrs)
     operands = [Value(trace, var) for var in op.operands]
     if op.name == "convert":
         return conversions.convert(*operands, **op.attrs)

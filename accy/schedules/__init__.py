@@ -47,7 +47,8 @@ _GPU: dict[Kind, Schedule] = {
 
 def can_attend(group: Group, target: Target) -> bool:
     """Whether `target` has a schedule for this group of two products."""
-    return (attention if isinstance(target, GpuTarget) else attention_cpu).can_schedule(group)
+    is_gpu = isinstance(target, GpuTarget)
+    return attention.can_schedule(group) if is_gpu else attention_cpu.can_schedule(group)
 
 
 def schedule(group: Group, target: Target) -> Scheduled:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
+from typing import TypeVar
 
 from accy import kernel as k
 from accy.ir import Format, GpuTarget, Target, i8, i32
 from accy.kernel import Buffer, Value
 from accy.schedules.index import Atom, Index, Known, Lane, Picked, Quotient, Remainder
 from accy.tracing import Trace
-from accy.tracing.elementwise import maximum, minimum
+from accy.tracing.elementwise import and_, maximum, minimum
 
+T = TypeVar("T")
 Mask = Value | None
 
 
@@ -106,21 +109,27 @@ class Addressing:
         start = adjacent(offset)
         if start is None:
             return buffer.load(self.value(offset), mask=mask)
-        aligned = self._is_aligned(buffer, start, lane, mask)
-        return buffer.load(self.value(start), lanes=lane.extent, mask=mask, aligned=aligned)
+        move = partial(buffer.load, self.value(start), lanes=lane.extent)
+        return self._adjacent(move, self._is_aligned(buffer, start, lane), mask)
 
     def store(self, buffer: Buffer, offset: Index, value: Value, mask: Mask = None) -> None:
         lane, start = offset.lane, adjacent(offset)
         if lane is None or start is None:
             buffer.store(self.value(offset), value, mask=mask)
         else:
-            aligned = self._is_aligned(buffer, start, lane, mask)
-            buffer.store(self.value(start), widen(value, lane), mask=mask, aligned=aligned)
+            move = partial(buffer.store, self.value(start), widen(value, lane))
+            self._adjacent(move, self._is_aligned(buffer, start, lane), mask)
 
-    def _is_aligned(self, buffer: Buffer, start: Index, lane: Lane, mask: Mask) -> bool:
-        whole = mask is None or not mask.shape
+    def _is_aligned(self, buffer: Buffer, start: Index, lane: Lane) -> bool:
         piece = min(lane.extent, 16 // buffer.format.nbytes)
-        return self._is_gpu and whole and lane.extent.bit_count() == 1 and start.is_multiple(piece)
+        return self._is_gpu and lane.extent.bit_count() == 1 and start.is_multiple(piece)
+
+    def _adjacent(self, move: Callable[..., T], is_aligned: bool, mask: Mask) -> T:
+        """A GPU moves aligned lanes with one instruction, but only if it moves them all."""
+        if not is_aligned or mask is None or not mask.shape:
+            return move(mask=mask, aligned=is_aligned)
+        moved: T = k.cond(reduce(and_, mask), partial(move, aligned=True), partial(move, mask=mask))
+        return moved
 
     def guard(self, offset: Index, count: int) -> Mask:
         """Like `inside`, but one flag for all lanes where they can only be in or out together."""

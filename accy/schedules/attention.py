@@ -73,7 +73,8 @@ class _Block:
         self.scoring = self._product(self.scores, WARP)
         self.weighing = self._product(self.mix, columns)
         self.team = self.weighing.multiplier
-        self.stride = self.chunk + 4
+        # Rows are staggered by what `mma` stores to each at once, or else by what a fill reads.
+        self.stride = self.chunk + (8 if self.weighing.a.terms == WARP else 16)
         self.tile = k.shared(self.scores.result.format, _ROWS * self.stride, name="scores")
 
     def _product(self, op: Op, columns: int) -> Product:

@@ -73,7 +73,7 @@ def cpu(writer: Writer) -> Scheduled:
     scores, mix = group.ops("dot")
     batch_shape, batches = mix.result.shape[:-2], math.prod(mix.result.shape[:-2])
     m, n = group.orient(mix, *mix.result.shape[-2:])
-    work = scores.result.type.size * (scores.operands[0].shape[-1] + n)
+    work = math.prod(scores.result.shape) * (scores.operands[0].shape[-1] + n)
     down = max(ceil_div(m, _ROWS_WORTH_PACKING_FOR), ceil_div(blocks_wanted(work), batches))
     rows = round_up(ceil_div(m, down), min(_SLAB_ROWS, m))
     grid = batches, ceil_div(m, rows)

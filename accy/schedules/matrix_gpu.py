@@ -6,19 +6,19 @@ import math
 from dataclasses import dataclass
 
 from accy import kernel as k
-from accy.ir import GpuTarget, Op
+from accy.ir import GpuTarget, Op, f32
 from accy.schedules.addressing import both
-from accy.schedules.index import Index, Point, unravel
+from accy.schedules.index import Index, Point, known, unravel
 from accy.schedules.loops import ceil_div, fold, where
 from accy.schedules.multipliers import Multiplier, Sums, multiplier, uses_mma
 from accy.schedules.products import Factor, factors
-from accy.schedules.tiles import Tiles
+from accy.schedules.tiles import CHUNK_BYTES, Tiles
 from accy.schedules.writer import Scheduled, Writer
 
 _STAGES = 3
 _STEP_BYTES = 64
 # With fewer blocks than this, larger tiles would leave multiprocessors idle.
-_BLOCKS_TO_FILL_A_GPU = 256
+_BLOCKS_TO_FILL_A_GPU = 128
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,9 @@ class Product:
     @staticmethod
     def of(multiplier: Multiplier, a: Factor, b: Factor, stages: int) -> Product:
         terms = min(_STEP_BYTES // a.var.format.nbytes, 32)
-        left = Tiles.of(a, multiplier.rows, terms, stages)
-        return Product(multiplier, left, Tiles.of(b, multiplier.columns, terms, stages), stages)
+        left = Tiles.of(a, multiplier.rows, terms, stages, multiplier.skew(a, is_left=True))
+        right = Tiles.of(b, multiplier.columns, terms, stages, multiplier.skew(b, is_left=False))
+        return Product(multiplier, left, right, stages)
 
     def add(self, sums: Sums, top: Index, left: Index, first: Index, count: int) -> Sums:
         """`sums` plus `count` terms from `first` on. A barrier must come before the next use."""
@@ -44,6 +45,8 @@ class Product:
         def fill(step: Index) -> None:
             if step.low < steps:
                 with where(writer.address.inside(step, steps)):
+                    if not step.within(steps):
+                        step = known(writer.address.value(step), steps)
                     for tiles, line in ((self.a, top), (self.b, left)):
                         tiles.fill(thread, step % self.stages, line, first + step * tiles.terms)
             k.copy_commit()
@@ -60,13 +63,24 @@ class Product:
         return fold(writer.format, steps, sums, multiply)
 
 
+def _tile(op: Op) -> tuple[int, int]:
+    """The largest that leaves enough blocks, and whose sums fit a thread's registers."""
+    *batch_shape, m, n = op.result.shape
+    for columns in (128, 64) if op.result.format is f32 else (64,):
+        if (
+            math.prod(batch_shape) * ((m + 32) // 128) * ((n + 16) // columns)
+            >= _BLOCKS_TO_FILL_A_GPU
+        ):
+            return 128, columns
+    return 64 if m > 32 else 32, 64 if n > 32 else 32
+
+
 def gpu(writer: Writer) -> Scheduled:
     assert isinstance(writer.target, GpuTarget)
     (op,) = writer.group.ops("dot")
     *batch_shape, m, n = op.result.shape
     batches = math.prod(batch_shape)
-    is_large = batches * (m // 128) * (n // 64) >= _BLOCKS_TO_FILL_A_GPU
-    rows, columns = 128 if is_large else 64 if m > 32 else 32, 64 if n > 32 else 32
+    rows, columns = _tile(op)
     threads = 128 if uses_mma(writer, op) or rows == 32 else 256
     grid = batches, ceil_div(m, rows), ceil_div(n, columns)
     batch_index, down, across = unravel(writer.block(math.prod(grid)), grid)
@@ -85,7 +99,10 @@ def write_sums(team: Multiplier, op: Op, sums: Sums, corner: Point) -> None:
     """Compute and store the outputs from a thread's sums, for the tile that starts at `corner`."""
     writer, group, (*batch, top, left) = team.writer, team.writer.group, corner
     m, n = group.orient(op, *op.result.shape[-2:])
-    for (row, column), total in zip(team.cells(), sums, strict=True):
+    # The factors aside, these are the tensors that the sums meet.
+    met = [var for var, offset in group.accesses if set(offset.atoms()) <= set(group.domain)]
+    width = math.gcd(CHUNK_BYTES // max(var.format.nbytes for var in met), n)
+    for (row, column), total in team.in_runs(sums, width):
         writer.elements.give(op.result, total)
         mask = both(writer.address.inside(top + row, m), writer.address.guard(left + column, n))
         point = (*batch, *group.orient(op, top + row, left + column))

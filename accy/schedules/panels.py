@@ -64,7 +64,7 @@ class Tile:
 
         vectors, height = min(map(shape, range(1, target.vector_registers // 8 + 2)), key=cost)
         a = op.operands[0]
-        is_large = op.result.type.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
+        is_large = math.prod(op.result.shape) * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
         least = None
         if target.has_fma_pairs and a.format is bf16 and format is f32 and is_large and width == 16:
             least = k.scratch(u16, 2 * width, name="least", align=64)

@@ -36,14 +36,19 @@ class Factor:
         return self.writer.elements.at(self.var, self.point(line, term))
 
     @property
-    def runs_along_terms(self) -> bool:
-        """Whether a line's terms are adjacent in the memory that it chiefly comes from."""
-        term, producers = Axis(0, self.terms), self.writer.group.producers
-        var, point = self.var, self.point(Index.of(Axis(1, self.lines)), Index.of(term))
+    def source(self) -> tuple[Var, Index]:
+        """The memory that it chiefly comes from, and the offset there of any term of any line."""
+        producers, term = self.writer.group.producers, Index.of(Axis(0, self.terms))
+        var, point = self.var, self.point(Index.of(Axis(1, self.lines)), term)
         while var in producers and producers[var].name in SOURCES and producers[var].operands:
             op = producers[var]
             var, point = SOURCES[op.name](op, point)[-1 if op.name == "gather" else 0]
-        return ravel(point, var.shape).stride(term) == 1
+        return var, ravel(point, var.shape)
+
+    @property
+    def runs_along_terms(self) -> bool:
+        """Whether a line's terms are adjacent in that memory."""
+        return self.source[1].stride(Axis(0, self.terms)) == 1
 
 
 def factors(writer: Writer, op: Op, batch: Point) -> tuple[Factor, Factor]:

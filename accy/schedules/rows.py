@@ -16,16 +16,16 @@ from accy.kernel import Buffer, Value
 from accy.schedules import columns
 from accy.schedules.access import EXPENSIVE, cost, reduced_point
 from accy.schedules.addressing import Mask, both, widen
-from accy.schedules.flat import GPU_THREADS
+from accy.schedules.flat import GPU_THREADS, gpu_width
 from accy.schedules.group import Group, Place, offset_of, size, spread
-from accy.schedules.index import Point
+from accy.schedules.index import Point, lanes
 from accy.schedules.loops import ceil_div, power_of_two
-from accy.schedules.teams import Alone, Lanes, Team, Warps, own_rows, rows_in_turn
+from accy.schedules.teams import Alone, Lanes, Stack, Team, Warps, own_rows, rows_in_turn
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing import apply
 from accy.tracing.elementwise import select
 
-_SHORT_ROW = 16
+_SHORT_ROW, _LONG_COLUMN = 16, 32
 _MOST_KEPT_BYTES = 256 * 1024
 
 
@@ -57,10 +57,23 @@ def _columns(writer: Writer) -> Scheduled:
     return writer.finish("column", rows.blocks, rows.threads)
 
 
+def _stacked(writer: Writer) -> Scheduled:
+    group, thread = writer.group, writer.thread(GPU_THREADS)
+    count = size(group.rows)
+    width = min(
+        gpu_width(group, group.rows), 16 // group.widest, power_of_two(ceil_div(count, WARP))
+    )
+    blocks = ceil_div(count, WARP * width)
+    row = (writer.block(blocks) * WARP + thread % WARP) * width + lanes(width)
+    mask = writer.address.guard(row, count)
+    _pipeline(writer, Stack(writer, thread, width), spread(row, group.rows), mask)
+    return writer.finish("column", blocks, GPU_THREADS)
+
+
 def gpu(writer: Writer) -> Scheduled:
     group = writer.group
     if _by_column(group):
-        return _columns(writer)
+        return _stacked(writer) if _row_length(group) >= _LONG_COLUMN else _columns(writer)
     rows = size(group.rows)
     team = min(max(power_of_two(ceil_div(_row_length(group), 8)), WARP), GPU_THREADS)
     teams = min(GPU_THREADS // team, rows)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 from accy import kernel as k
 from accy.ir import WARP, Format, u32
 from accy.ir.graph_ops import identity
-from accy.kernel import Value
+from accy.kernel import Buffer, Value
 from accy.schedules.addressing import Mask, widen
 from accy.schedules.flat import gpu_width
 from accy.schedules.group import Place, size, spread
@@ -13,7 +15,7 @@ from accy.schedules.index import Index, known, lanes
 from accy.schedules.loops import ceil_div, fold, fold_vectors, power_of_two, round_up, where
 from accy.schedules.teams import own_rows, rows_in_turn
 from accy.schedules.writer import Scheduled, Writer
-from accy.tracing.elementwise import select
+from accy.tracing.elementwise import clz, maximum, minimum, select
 
 _ITEMS = 16
 _THREADS, _MOST_THREADS = 256, 512
@@ -89,31 +91,34 @@ def gpu(writer: Writer) -> Scheduled:
     chain = _Chain(writer, scan.op.result.format, thread, blocks) if pieces > 1 else None
     tile = chain.take_ticket() if chain else writer.block(blocks)
     row_index, piece = divmod(tile, pieces)
-    row, width = spread(row_index, scan.rows), min(gpu_width(writer.group, (scan.axis,)), items)
+    row = spread(row_index, scan.rows)
+    width = min(gpu_width(writer.group, (scan.axis,), ragged=rows == 1), items)
 
-    starts = [(piece * threads + thread) * items + item for item in range(0, items, width)]
-    running: list[Value] = []
-    for start in starts:
-        terms = scan.read(row, start + lanes(width), address.inside(start, length))
-        for term in terms if width > 1 else [terms]:
-            running.append(running[-1] + term if running else term)
-    before, total = _scan_block(scan, thread, running[-1])
+    # A warp has a stretch of the row, and goes through it with one vector for each thread.
+    (warp, lane), neutral = divmod(thread, WARP), scan.neutral()
+    first = (piece * threads + warp * WARP) * items + lane * width + lanes(width)
+    columns = [first + item * WARP for item in range(0, items, width)]
+    vectors = [scan.read(row, column, address.guard(column, length)) for column in columns]
+    so_far, sums = neutral, []
+    for vector in vectors:
+        running = list(accumulate(vector if width > 1 else [vector]))
+        inclusive = k.warp_scan("add", running[-1])
+        before = so_far + select(address.value(lane) == 0, neutral, k.shuffle("up", inclusive, 1))
+        sums.append(before + (k.pack(*running) if width > 1 else running[0]))
+        so_far += k.shuffle("index", inclusive, WARP - 1)
+    before, total = _scan_block(scan, thread, so_far)
     if chain:
-        before = chain.look_back(tile, piece, total, scan.neutral()) + before
-    for number, start in enumerate(starts):
-        sums = [before + own for own in running[number * width :][:width]]
-        vector = k.pack(*sums) if width > 1 else sums[0]
-        scan.write(row, start + lanes(width), vector, address.inside(start, length))
+        before = chain.look_back(tile, piece, total, neutral) + before
+    for column, own in zip(columns, sums, strict=True):
+        scan.write(row, column, before + own, address.guard(column, length))
     return writer.finish("scan", blocks, threads)
 
 
 def _scan_block(scan: _Scan, thread: Index, value: Value) -> tuple[Value, Value]:
-    """The sum of the values of the threads before this one, and of all the block's threads."""
+    """The sum of the values of the warps before this one, and of all the block's warps."""
     address, (warp, lane) = scan.writer.address, divmod(thread, WARP)
-    warps, inclusive = warp.high + 1, k.warp_scan("add", value)
-    in_warp = select(address.value(lane) == 0, scan.neutral(), k.shuffle("up", inclusive, 1))
-    totals = k.shared(value.format, warps, name="totals")
-    address.store(totals, warp, inclusive, address.value(lane) == WARP - 1)
+    totals = k.shared(value.format, warp.high + 1, name="totals")
+    address.store(totals, warp, value, address.inside(lane, 1))
     k.barrier()
 
     def step(other: Index, sums: tuple[Value, Value]) -> tuple[Value, Value]:
@@ -121,8 +126,7 @@ def _scan_block(scan: _Scan, thread: Index, value: Value) -> tuple[Value, Value]
         before = select(address.value(other - warp) == 0, total, before)
         return before, total + address.load(totals, other)
 
-    before, total = fold(scan.writer.format, warps, (scan.neutral(), scan.neutral()), step)
-    return before + in_warp, total
+    return fold(scan.writer.format, warp.high + 1, (scan.neutral(), scan.neutral()), step)
 
 
 class _Chain:
@@ -130,10 +134,10 @@ class _Chain:
 
     def __init__(self, writer: Writer, format: Format, thread: Index, blocks: int) -> None:
         self.writer = writer
+        self.thread = thread
         self.blocks = blocks
         self.is_leader = writer.address.inside(thread, 1)
-        self.tickets = writer.workspace("tickets", writer.format, 1)
-        self.flags = writer.workspace("flags", u32, blocks)
+        self.flags = writer.workspace("flags", u32, blocks + 1)  # the last counts tickets
         self.aggregates = writer.workspace("aggregates", format, blocks)
         self.prefixes = writer.workspace("prefixes", format, blocks)
 
@@ -141,36 +145,61 @@ class _Chain:
         """Blocks take tiles in the order in which they start, so none waits for one to come."""
         ticket = k.shared(self.writer.format, 1, name="ticket")
         with where(self.is_leader):
-            ticket[0] = k.atomic("add", self.tickets, 0, 1)
+            ticket[0] = k.atomic("add", self.flags, self.blocks, 1).astype(self.writer.format)
         k.barrier()
         return known(ticket[0], self.blocks)
 
     def look_back(self, tile: Index, piece: Index, total: Value, neutral: Value) -> Value:
-        """The sum of the row's earlier tiles. They are added in order, so its bits never vary."""
-        own, shared = self.writer.address.value(tile), k.shared(total.format, 1, name="prefix")
-
-        def step_back(state: tuple[Value, Value]) -> tuple[Value, Value]:
-            other = select(state[1] == _AGGREGATE, state[0] - 1, state[0])
-            return other, k.atomic_load(self.flags, other, order="acquire")
+        """The sum of the row's earlier tiles, which the first warp finds."""
+        address, shared = self.writer.address, k.shared(total.format, 1, name="prefix")
+        own = address.value(tile)
 
         def earlier() -> Value:
-            self.aggregates[own] = total
-            k.atomic("exchange", self.flags, own, _AGGREGATE, order="release")
-            start = own - 1, k.constant(u32, 0)
-            found, _ = k.while_loop(lambda state: state[1] != _PREFIX, step_back, start)
-            prefix: Value = k.for_loop(
-                found + 1,
-                own,
-                1,
-                self.prefixes[found],
-                lambda i, so_far: so_far + self.aggregates[i],
-            )
-            return prefix
+            self._publish(self.aggregates, own, total, _AGGREGATE)
+            return self._add_up(self._find_prefix(own, own - address.value(piece)), own, neutral)
 
-        with where(self.is_leader):
-            prefix = k.cond(self.writer.address.value(piece) > 0, earlier, lambda: neutral)
-            self.prefixes[own] = prefix + total
-            k.atomic("exchange", self.flags, own, _PREFIX, order="release")
-            shared[0] = prefix
+        with where(address.inside(self.thread, WARP)):
+            prefix = k.cond(address.value(piece) > 0, earlier, lambda: neutral)
+            self._publish(self.prefixes, own, prefix + total, _PREFIX)
+            with where(self.is_leader):
+                shared[0] = prefix
         k.barrier()
         return shared[0]
+
+    def _publish(self, sums: Buffer, own: Value, value: Value, flag: int) -> None:
+        with where(self.is_leader):
+            sums[own] = value
+            k.atomic("exchange", self.flags, own, flag, order="release")
+
+    def _find_prefix(self, own: Value, first: Value) -> Value:
+        """The last tile before `own` with a prefix. All after it have published an aggregate."""
+        lane = self.writer.address.value(self.thread)
+
+        def look(state: tuple[Value, Value]) -> tuple[Value, Value]:
+            other = maximum(state[0] - WARP + lane, first)
+            flag = k.while_loop(
+                lambda flag: flag == 0,
+                lambda _: k.atomic_load(self.flags, other, order="acquire"),
+                k.constant(u32, 0),
+            )
+            return state[0] - WARP, k.ballot(flag == _PREFIX)
+
+        start, found = k.while_loop(lambda state: state[1] == 0, look, (own, k.constant(u32, 0)))
+        k.warp_barrier()  # any lane may now read what another saw published
+        last: Value = start + (WARP - 1) - clz(found).astype(own.format)
+        return last
+
+    def _add_up(self, found: Value, own: Value, neutral: Value) -> Value:
+        """Lanes fetch the aggregates together, but add them in order, so the bits never vary."""
+        lane = self.writer.address.value(self.thread)
+
+        def add(start: Value, so_far: Value) -> Value:
+            fetched = self.aggregates.load(start + lane, mask=start + lane < own, other=neutral)
+            count = minimum(own - start, WARP).astype(u32)
+            total: Value = k.for_loop(
+                0, count, 1, so_far, lambda i, x: x + k.shuffle("index", fetched, i)
+            )
+            return total
+
+        prefix: Value = k.for_loop(found + 1, own, WARP, self.prefixes[found], add)
+        return prefix

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,12 +25,13 @@ from accy.schedules.loops import (
     round_up,
 )
 from accy.schedules.writer import Writer
+from accy.tracing import apply
 from accy.tracing.elementwise import minimum
 
 Visit: TypeAlias = Callable[[Place, Mask, Any], Any]
 
 # Values of an unrolled row stay in registers from one pass over it to the next.
-_GPU_UNROLL = 4
+_GPU_UNROLL = 8
 
 
 class Team(Protocol):
@@ -129,7 +131,7 @@ class Warps:
             return visit(spread(start + lanes(width), columns), mask, carry)
 
         trips = ceil_div(count, self.threads * width)
-        return fold(self.writer.format, trips, init, step, unroll=_GPU_UNROLL)
+        return fold(self.writer.format, trips, init, step, unroll=max(_GPU_UNROLL // width, 4))
 
     def combine(self, op: str, partial: Value) -> Value:
         result, warps = across_warp(op, across_lanes(op, partial)), self.threads // WARP
@@ -145,6 +147,42 @@ class Warps:
 
     def leader(self) -> Mask:
         return self.writer.address.inside(self.thread % self.threads, 1)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A block's warps take turns along `width` rows for each lane. `thread` counts through it."""
+
+    writer: Writer
+    thread: Index
+    width: int
+
+    @property
+    def _warps(self) -> int:
+        return (self.thread.high + 1) // WARP
+
+    def lane(self, columns: Axes) -> Lane | None:
+        return lanes(self.width).lane
+
+    def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
+        def step(trip: Index, carry: Any) -> Any:
+            column = trip * self._warps + self.thread // WARP
+            mask = self.writer.address.inside(column, size(columns))
+            return visit(spread(column, columns), mask, carry)
+
+        return fold(self.writer.format, ceil_div(size(columns), self._warps), init, step)
+
+    def combine(self, op: str, partial: Value) -> Value:
+        address, stride = self.writer.address, WARP * self.width
+        partials = k.shared(partial.format, self._warps * stride, name="partials")
+        address.store(partials, self.thread * self.width + lanes(self.width), partial)
+        k.barrier()
+        first = self.thread % WARP * self.width + lanes(self.width)
+        shares = (address.load(partials, first + warp * stride) for warp in range(self._warps))
+        return functools.reduce(functools.partial(apply, op), shares)
+
+    def leader(self) -> Mask:
+        return self.writer.address.inside(self.thread // WARP, 1)
 
 
 @dataclass(frozen=True)

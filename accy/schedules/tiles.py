@@ -4,43 +4,66 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from accy import kernel as k
 from accy.ir import GpuTarget
 from accy.kernel import Buffer, Value
-from accy.schedules.addressing import adjacent, both
+from accy.schedules.addressing import adjacent, both, widen
 from accy.schedules.index import Axis, Index, lanes
 from accy.schedules.loops import ceil_div, fold, where
 from accy.schedules.products import Factor
 from accy.tracing.elementwise import select
 
 _COPY_BYTES = (16, 8, 4)
+CHUNK_BYTES, _CHUNKS = 16, 8  # the banks of shared memory span eight chunks
+
+
+class Skew(NamedTuple):
+    """Threads read the same place in runs that are `runs` apart, `chunks` of them in each."""
+
+    runs: int
+    chunks: int
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """`stages` tiles of a factor, each of `lines` × `terms`, in the order that its memory has."""
+    """`stages` tiles of a factor, each of `lines` × `terms`, in the order that its memory has.
+
+    Each span of the banks is rotated, so that what is read together lies in different ones.
+    """
 
     factor: Factor
     buffer: Buffer
     lines: int
     terms: int
     by_term: bool
-    stride: int
+    skew: Skew
 
     @staticmethod
-    def of(factor: Factor, lines: int, terms: int, stages: int) -> Tiles:
-        format, by_term = factor.var.format, factor.runs_along_terms
-        runs, length = (lines, terms) if by_term else (terms, lines)
-        stride = length + 16 // format.nbytes  # staggers the banks, and keeps runs aligned
+    def of(factor: Factor, lines: int, terms: int, stages: int, skew: Skew) -> Tiles:
         name = "left" if factor.is_left else "right"
-        buffer = k.shared(format, stages * runs * stride, name=name)
-        return Tiles(factor, buffer, lines, terms, by_term, stride)
+        buffer = k.shared(factor.var.format, stages * lines * terms, name=name, align=128)
+        return Tiles(factor, buffer, lines, terms, factor.runs_along_terms, skew)
+
+    @property
+    def chunk(self) -> int:
+        """The elements in 16 bytes. No vector may cross from one such chunk to the next."""
+        return CHUNK_BYTES // self.buffer.format.nbytes
+
+    @property
+    def _length(self) -> int:
+        return self.terms if self.by_term else self.lines
 
     def offset(self, stage: Index, line: Index, term: Index) -> Index:
-        if self.by_term:
-            return (stage * self.lines + line) * self.stride + term
-        return (stage * self.terms + term) * self.stride + line
+        run, along = (line, term) if self.by_term else (term, line)
+        offset, span = run * self._length + along, _CHUNKS * self.chunk
+        if self.skew.chunks:
+            number, within = divmod(offset, span)
+            turns = number // max(self.skew.runs * self._length // span, 1) * self.skew.chunks
+            chunk, rest = divmod(within, self.chunk)
+            offset = number * span + (chunk + turns) % _CHUNKS * self.chunk + rest
+        return stage * (self.lines * self.terms) + offset
 
     def read(self, stage: Index, line: Index, term: Index) -> Value:
         return self.factor.writer.address.load(self.buffer, self.offset(stage, line, term))
@@ -49,13 +72,13 @@ class Tiles:
         """Start to fill a tile. Terms past the end are zero, and lines past it are anything."""
         writer, threads = self.factor.writer, thread.high + 1
         count = self._copy_width(first_line, first_term)
-        width = count or 1
-        runs, length = (self.lines, self.terms) if self.by_term else (self.terms, self.lines)
-        pieces = runs * length // width
+        width = count or self._compute_width()
+        pieces = self.lines * self.terms // width
 
         def move(trip: Index, _: None) -> None:
             piece = trip * threads + thread
-            run, along = divmod(piece * width, length)
+            run, along = divmod(piece * width, self._length)
+            along += lanes(1 if count else width)
             line, term = (run, along) if self.by_term else (along, run)
             with where(writer.address.inside(piece, pieces)):
                 offset = self.offset(stage, line, term)
@@ -64,7 +87,7 @@ class Tiles:
                 else:
                     self._compute(offset, first_line + line, first_term + term)
 
-        fold(writer.format, ceil_div(pieces, threads), None, move, unroll=2)
+        fold(writer.format, ceil_div(pieces, threads), None, move, unroll=4 if count else 1)
 
     def _copy_width(self, first_line: Index, first_term: Index) -> int:
         """How many elements an asynchronous copy can move at once; 0 if none can."""
@@ -72,9 +95,8 @@ class Tiles:
         assert isinstance(writer.target, GpuTarget)
         widths = [size // nbytes for size in _COPY_BYTES if size >= nbytes]
         for width in widths if writer.target.has_async_copy else ():
-            length = self.terms if self.by_term else self.lines
             run = Index.of(Axis(0, self.lines if self.by_term else self.terms))
-            along = Index.of(Axis(1, length // width)) * width + lanes(width)
+            along = Index.of(Axis(1, self._length // width)) * width + lanes(width)
             line, term = (run, along) if self.by_term else (along, run)
             point = self.factor.point(first_line + line, first_term + term)
             origin = writer.elements.origin(self.factor.var, point)
@@ -85,6 +107,12 @@ class Tiles:
             if start is not None and start.is_multiple(width) and math.gcd(*ends) % width == 0:
                 return width
         return 0
+
+    def _compute_width(self) -> int:
+        """As many elements as make 16 bytes of what they come from, if the runs are aligned."""
+        factor, (source, _) = self.factor, self.factor.source
+        widest = max(source.format.nbytes, factor.var.format.nbytes, 2)
+        return math.gcd(CHUNK_BYTES // widest, factor.terms if self.by_term else factor.lines)
 
     def _copy(self, offset: Index, line: Index, term: Index, count: int) -> None:
         writer, address = self.factor.writer, self.factor.writer.address
@@ -98,6 +126,7 @@ class Tiles:
         k.copy_async(self.buffer, to, source, address.value(start), count, mask=is_read)
 
     def _compute(self, offset: Index, line: Index, term: Index) -> None:
-        address, value = self.factor.writer.address, self.factor.at(line, term)
-        is_term = address.inside(term, self.factor.terms)
+        address = self.factor.writer.address
+        value = widen(self.factor.at(line, term), offset.lane)
+        is_term = address.guard(term, self.factor.terms)
         address.store(self.buffer, offset, value if is_term is None else select(is_term, value, 0))

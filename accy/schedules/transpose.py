@@ -13,7 +13,7 @@ from accy import kernel as k
 from accy.ir import WARP, Var
 from accy.kernel import Value
 from accy.schedules.addressing import both
-from accy.schedules.flat import GPU_THREADS
+from accy.schedules.flat import GPU_THREADS, gpu_width
 from accy.schedules.group import Group, Place, extents
 from accy.schedules.index import Axis, Index, lanes, unravel
 from accy.schedules.loops import ceil_div, repeat, turn
@@ -21,6 +21,7 @@ from accy.schedules.writer import Scheduled, Writer
 
 _SHORTEST_SIDE = 16
 _MOST_TILES = 4
+_HEAVY = 64  # a thread would have many copies of such arithmetic
 _CPU_BLOCK_DOWN, _CPU_BLOCK_ACROSS = 128, 256
 
 
@@ -73,7 +74,7 @@ def _read(writer: Writer, var: Var, offset: Index, place: Place) -> Value:
 
 def _write(writer: Writer, crossing: Crossing, place: Place) -> None:
     down, across = (
-        writer.address.inside(place[a], a.extent) for a in (crossing.down, crossing.across)
+        writer.address.guard(place[a], a.extent) for a in (crossing.down, crossing.across)
     )
     writer.write(place, both(down, across))
 
@@ -112,6 +113,35 @@ def cpu(writer: Writer) -> Scheduled:
 def gpu(writer: Writer) -> Scheduled:
     crossing = find_crossing(writer.group)
     assert crossing
+    group, (down, across) = writer.group, (crossing.down, crossing.across)
+    side = min(gpu_width(group, (down,)), gpu_width(group, (across,)))
+    return (
+        _in_registers(writer, crossing, side)
+        if side >= 4 and group.cost < _HEAVY
+        else _in_shared(writer, crossing)
+    )
+
+
+def _in_registers(writer: Writer, crossing: Crossing, side: int) -> Scheduled:
+    """Each thread turns a square of vectors. A warp reads runs of 4 vectors, and writes runs of 8."""
+    corner, blocks = _corner(writer, crossing, 16 * side, 16 * side)
+    warp_down, warp_across, down, across = unravel(writer.thread(GPU_THREADS), (4, 2, 4, 8))
+    corner = _moved(
+        corner, crossing, (warp_down * 4 + down) * side, (warp_across * 8 + across) * side
+    )
+    places = [_moved(corner, crossing, lanes(side), Index(i)) for i in range(side)]
+    squares = {
+        var: [_read(writer, var, offset, place) for place in places]
+        for var, offset in crossing.offsets.items()
+    }
+    for line in range(side):
+        for var, square in squares.items():
+            writer.elements.give(var, k.pack(*(vector[line] for vector in square)))
+        _write(writer, crossing, _moved(corner, crossing, Index(line), lanes(side)))
+    return writer.finish("transpose", blocks, GPU_THREADS)
+
+
+def _in_shared(writer: Writer, crossing: Crossing) -> Scheduled:
     address, warps = writer.address, GPU_THREADS // WARP
     stride = WARP + 1  # so that a column falls in 32 banks
     corner, blocks = _corner(writer, crossing, WARP, WARP)

@@ -5,6 +5,7 @@ A processor's own prefetcher stops at each page's end, and while a kernel works 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 from accy.ir import BufferType, Kernel, Op, Var
@@ -14,6 +15,10 @@ PAGE = 4096
 
 def is_global(buffer: Var) -> bool:
     return isinstance(buffer.type, BufferType) and buffer.type.space == "global"
+
+
+def moved_lanes(access: Op) -> int:
+    return math.prod((access.result if access.results else access.operands[2]).shape)
 
 
 def find_streams(kernel: Kernel) -> set[Op]:
@@ -36,8 +41,7 @@ def _streams(loop: Op, numbers: Mapping[Var, int]) -> Iterator[Op]:
     strides = {body.params[0]: numbers[step]}
     for op in body.ops:
         if op.name in ("load", "store"):
-            buffer, index, *rest = op.operands
-            lanes = (op.result if op.name == "load" else rest[0]).type.size
+            (buffer, index, *_), lanes = op.operands, moved_lanes(op)
             is_long = length * lanes * buffer.format.nbytes >= PAGE // 2
             if lanes > 1 and strides.get(index) == lanes and is_global(buffer) and is_long:
                 yield op

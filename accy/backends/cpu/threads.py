@@ -9,6 +9,7 @@ from accy.backends.cpu import memory
 from accy.backends.cpu.abi import MASKS_OFFSET, WAIT_BITS, WORD, Run, Wait
 from accy.backends.cpu.arithmetic import RULES, compute, sign_of
 from accy.backends.cpu.builder import Block, Builder, Value, Values, constant, literal
+from accy.backends.cpu.streams import moved_lanes
 from accy.ir import WARP, AccyError, Op, Region, Var, f64, i64, u8, u32, u64
 
 RUN = Value("%run", u8, is_pointer=True)
@@ -57,7 +58,7 @@ class Thread:
         if op.name not in STATEMENTS:
             raise AccyError("unsupported", f"a CPU cannot run {op.name}", op.source)
         if op in self.streams:
-            lanes = (op.result if op.results else op.operands[2]).type.size
+            lanes = moved_lanes(op)
             memory.prefetch(self.b, operands[0], operands[1], lanes, self.ahead)
         return STATEMENTS[op.name](self, op, *operands) or ()
 
