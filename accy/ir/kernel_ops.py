@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from accy.ir.errors import AccyError, require
-from accy.ir.formats import Format, bf16, f16, f32, f64, i1, u32
+from accy.ir.formats import Format, bf16, f16, f32, f64, i1, i32, u32
 from accy.ir.scalar_ops import same_type
 from accy.ir.table import Types, define
 from accy.ir.types import BufferType, Constant, Shape, Type
@@ -281,6 +281,19 @@ def _mma(a: Type, b: Type, c: Type) -> Type:
     _expect("fragment b", b, Type(a.format, (8 // a.format.nbytes,)))
     _expect("fragment c", c, Type(f16 if a.format is c.format is f16 else f32, (4,)))
     return c
+
+
+@define("load_matrix", "kernel", pure=False)
+def _load_matrix(buffer: BufferType, index: Type, *, turned: bool) -> Type:
+    """A full warp reads four 8 × 8 matrices, laid out as by PTX's `ldmatrix.x4`, for `mma`.
+
+    Each lane's index, a multiple of 8, is the start of one of the 32 rows. A lane gets two
+    neighbours from a row of each matrix, or from a column if they are `turned`.
+    """
+    fits = buffer.space == "shared" and buffer.format in (f16, bf16)
+    require(fits, "bad_type", "it reads f16 or bf16 in shared memory")
+    _expect("the index", index, Type(i32))
+    return Type(buffer.format, (8,))
 
 
 @define("estimate", "kernel")

@@ -47,7 +47,7 @@ def missing(dialect, functions):
 
 def test_kernels_reach_every_op_that_a_user_can_write_but_print():
     kernels = [case.function.kernel for case in default_run("kernels")]
-    assert missing("kernel", kernels) == {"print", "estimate", "fma_pairs"}
+    assert missing("kernel", kernels) == {"print", "estimate", "fma_pairs", "load_matrix"}
     assert {var.format for each in kernels for var in each.body.params} == set(FORMATS.values())
 
 

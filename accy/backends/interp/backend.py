@@ -16,6 +16,7 @@ from accy.backends.interp.routine import Routine, prepare
 from accy.backends.interp.scalars import scalar_function
 from accy.backends.interp.storage import Storage
 from accy.expand import expand
+from accy.expand.core import COMPOSITE
 from accy.ir import AccyError, Array, Format, GpuTarget, Kernel, Op, Target, Type, as_format, infer
 from accy.ir.nodes import Attrs
 from accy.kernel.values import emit
@@ -26,7 +27,7 @@ def _is_native(op: Op, target: Target) -> bool:
 
     `fma_pairs` is defined by its expansion.
     """
-    return op.name not in ELEMENTARY and op.name != "fma_pairs" and op.name != "fma_pairs"
+    return op.name not in ELEMENTARY and op.name not in COMPOSITE and op.name != "fma_pairs"
 
 
 def _emit(kernels: Sequence[Kernel], target: Target) -> tuple[str, list[str]]:

@@ -174,6 +174,13 @@ def _store(out: Writer, op: Op) -> None:
         out.emit(opcode, piece.address, operand, guard=piece.guard)
 
 
+def _load_matrix(out: Writer, op: Op) -> Lanes:
+    (start,), words = addresses(out, *op.operands), [out.new("b32") for _ in range(4)]
+    opcode = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * op.attrs['turned']}.shared.b16"
+    out.emit(opcode, braces(words), start)
+    return parts(words, op.result.format)
+
+
 def _copy_async(out: Writer, op: Op) -> None:
     to, to_index, source, index, mask = op.operands
     nbytes = op.attrs["count"] * to.format.nbytes
@@ -212,6 +219,7 @@ ROWS: dict[str, Row] = {
     "global": _global,
     "load": _load,
     "store": _store,
+    "load_matrix": _load_matrix,
     "copy_async": _copy_async,
     "copy_commit": _copy_commit,
     "copy_wait": _copy_wait,

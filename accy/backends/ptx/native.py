@@ -41,6 +41,8 @@ def is_native(op: Op, target: Target) -> bool:
 
 
 def _since(op: Op) -> int:
+    if op.name == "load_matrix":
+        return 75
     if op.name == "atomic":
         return _ATOMICS_SINCE.get((op.attrs["kind"], op.result.format), _NEVER)
     if not op.operands:
