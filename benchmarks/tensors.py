@@ -21,7 +21,7 @@ import accy
 from benchmarks import peaks
 from benchmarks.peers import on_numpy
 from benchmarks.timing import best_of_few, rounds, table
-from benchmarks.workloads import Workload, workloads
+from benchmarks.workloads import Workload, named, workloads
 
 OURS = ("strict", "fast")
 PEERS = ("NumPy", "JAX", "PyTorch", "torch.compile")
@@ -111,7 +111,7 @@ def main(*words: str) -> None:
             name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in OURS + PEERS
         }
         for is_odd in (False, True):
-            chosen = [w for w in workloads(is_odd) if any(x in str(w) for x in words or [""])]
+            chosen = named(workloads(is_odd), words)
             results = [_measure(workload, processes) for workload in chosen]
             if results:
                 table(["ms", *OURS, *PEERS, "× strict", "× fast", "of peak"], _rows(results, peak))

@@ -1,6 +1,6 @@
 """The tensor workloads, as accy programs. `benchmarks.peers` has them in the other libraries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +86,6 @@ class Workload:
     arguments: tuple[Axes, ...]
     format: Format = accy.f32
     flops: int = 0
-    is_odd: bool = False
 
     @property
     def kind(self) -> str:
@@ -118,19 +117,25 @@ class Workload:
         return sum(int(np.prod(port.shape)) * port.format.nbytes for port in ports)
 
 
-def products(m: int, k: int, n: int, format: Format, is_odd: bool = False) -> Workload:
+def products(m: int, k: int, n: int, format: Format) -> Workload:
     arguments = {"m": m, "k": k}, {"k": k, "n": n}
-    return Workload(product, f"{m}×{k}×{n}", arguments, format, 2 * m * k * n, is_odd)
+    return Workload(product, f"{m}×{k}×{n}", arguments, format, 2 * m * k * n)
 
 
-def attentions(heads: int, length: int, d: int, format: Format, is_odd: bool = False) -> Workload:
+def attentions(format: Format, is_odd: bool) -> Workload:
+    heads, length, d = (7, 1021, 61) if is_odd else (8, 1024, 64)
     arguments = (
         {"head": heads, "query": length, "d": d},
         {"head": heads, "key": length, "d": d},
         {"head": heads, "key": length, "e": d},
     )
     flops = 4 * heads * length * length * d
-    return Workload(attention, f"{heads}×{length}×{d}", arguments, format, flops, is_odd)
+    return Workload(attention, f"{heads}×{length}×{d}", arguments, format, flops)
+
+
+def named(every: Iterable[Workload], words: Sequence[str]) -> list[Workload]:
+    """Those whose names have any of `words`; with no words, all."""
+    return [each for each in every if not words or any(word in str(each) for word in words)]
 
 
 def workloads(is_odd: bool) -> Iterator[Workload]:
@@ -141,7 +146,7 @@ def workloads(is_odd: bool) -> Iterator[Workload]:
     matrix, row, size = {"row": rows, "col": columns}, {"col": columns}, f"{rows}×{columns}"
 
     def of(function: Callable[..., Any], size: str, *arguments: Axes, **more: Any) -> Workload:
-        return Workload(function, size, arguments, is_odd=is_odd, **more)
+        return Workload(function, size, arguments, **more)
 
     yield of(tanh, f"{count:,}", *[{"i": count}] * 3)
     yield of(cumsum, f"{count:,}", {"i": count})
@@ -152,8 +157,8 @@ def workloads(is_odd: bool) -> Iterator[Workload]:
         yield of(function, size, matrix)
     yield of(gather, size, matrix, {"id": rows})
     for format in (accy.f32, accy.f16, accy.bf16):
-        yield products(*((1021, 1031, 1019) if is_odd else (1024,) * 3), format, is_odd)
-    yield attentions(*((7, 1021, 61) if is_odd else (8, 1024, 64)), accy.f32, is_odd)
+        yield products(*((1021, 1031, 1019) if is_odd else (1024,) * 3), format)
+    yield attentions(accy.f32, is_odd)
     yield of(iterate, f"{steps:,}", {"i": steps}, flops=3 * STEPS * steps)
     yield of(
         gradient,

@@ -98,6 +98,12 @@ class CudaDevice(Device):
         self._check(buffer)
         return self.ordinal, buffer.storage.address
 
+    def clear(self, buffer: Buffer) -> None:
+        """Unlike an upload, this does not wait for earlier launches."""
+        self._check(buffer)
+        if buffer.count:
+            self._context.run("cuMemsetD8", buffer.storage.address, 0, buffer.nbytes)
+
     def _alloc(self, format: Format, count: int) -> _Memory:
         nbytes = max(1, count * format.nbytes)  # the driver refuses 0
         if nbytes >= 2**63:

@@ -122,6 +122,11 @@ class Device(ABC):
             )
         self._upload(buffer, np.require(array, buffer.format.dtype, ["C", "A"]).reshape(-1))
 
+    def clear(self, buffer: Buffer) -> None:
+        """Set every bit to zero."""
+        self._check(buffer)
+        self.upload(buffer, np.zeros(buffer.count, buffer.format.dtype))
+
     def download(self, buffer: Buffer) -> Array:
         """A fresh flat array with the contents, after all earlier launches."""
         self._check(buffer)

@@ -159,7 +159,8 @@ class Executable:
                 "bad_operand", f"the buffers must have these formats and sizes: {expected}"
             )
         with _owned(self._allocate(self.plan.outputs)) as outputs:
-            self._launch(inputs, outputs)
+            self._start(inputs, outputs)
+            self.device.synchronize()
             results, outputs[:] = list(outputs), []
         return results
 
@@ -188,9 +189,10 @@ class Executable:
         ):
             _poison(run, self.plan.outputs)
             replace(run, watch=watch).steps(self.plan.steps)
+            self.device.synchronize()
             return Capture(_download(run, self.plan.outputs, self.program.outputs), records)
 
-    def _launch(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+    def _start(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         if host := self._host:
             host.run([host.device.memory(buffer) for buffer in (*inputs, *outputs)])
         else:
@@ -224,7 +226,9 @@ class Executable:
 
     @contextmanager
     def _bound(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Iterator[Run]:
-        """The plan with a buffer for every slot. Its launches are over when the block ends."""
+        """The plan with a buffer for every slot. A device runs launches in order, so the next
+        call can have the same temporaries even if these are still queued.
+        """
         try:
             temporaries = self._idle.pop()
         except IndexError:
@@ -234,7 +238,6 @@ class Executable:
         ports = zip((*self.plan.inputs, *self.plan.outputs), (*inputs, *outputs), strict=True)
         try:
             yield Run(self.device, self._modules, {**self._constants, **temporaries, **dict(ports)})
-            self.device.synchronize()
         finally:
             self._idle.append(temporaries)
 
@@ -256,8 +259,11 @@ class Invocation:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def launch(self) -> None:
-        self._executable._launch(self._inputs, self._outputs)
+    def launch(self, *, wait: bool = True) -> None:
+        """Unless told to `wait`, a GPU only queues the work, and a fault surfaces later."""
+        self._executable._start(self._inputs, self._outputs)
+        if wait:
+            self._executable.device.synchronize()
         self._has_run = True
 
     def output(self, which: int | str = 0) -> Array:

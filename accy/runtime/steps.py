@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-import numpy as np
-
 from accy.passes.plan import Branch, Copy, Launch, Loop, Slot, Step, slots_of
 from accy.runtime.device import Buffer, Device, Module
 
@@ -63,7 +61,7 @@ class Run(Stepper):
         device, buffers, module = self.device, self.buffers, self.modules[launch]
         with self.watch(launch):
             for slot in launch.workspace:
-                device.upload(buffers[slot], np.zeros(slot.count, slot.format.dtype))
+                device.clear(buffers[slot])
             if launch.updates:
                 device.copy(buffers[launch.writes[0]], buffers[launch.reads[0]])
             args = [*(buffers[slot] for slot in slots_of(launch)), *launch.scalars]

@@ -123,7 +123,7 @@ def gpu(writer: Writer) -> Scheduled:
 
 
 def _in_registers(writer: Writer, crossing: Crossing, side: int) -> Scheduled:
-    """Each thread turns a square of vectors. A warp reads runs of 4 vectors, and writes runs of 8."""
+    """Each thread turns a square of vectors. A warp reads runs of 4, and writes runs of 8."""
     corner, blocks = _corner(writer, crossing, 16 * side, 16 * side)
     warp_down, warp_across, down, across = unravel(writer.thread(GPU_THREADS), (4, 2, 4, 8))
     corner = _moved(
