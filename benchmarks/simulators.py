@@ -2,14 +2,19 @@
 
 Each runs the same two algorithms with the same block shapes. Numba gets a smaller problem, or it
 would take hours: it runs one block at a time, so its rate does not depend on the number of blocks.
+Each measurement has a process of its own, whose peak memory is shown, Python and NumPy included.
 """
 
 from __future__ import annotations
 
 import importlib
+import multiprocessing
 import os
+import resource
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +23,11 @@ from rich.console import Console
 from rich.table import Table
 
 import accy
+import fakegpu
 from accy import kernel as k
 from accy.ir import Array
+from accy.ir.foreign import PtxKernel
 
-DEVICES = ("interp", "emu")
 BLOCK = 256
 TILE = 16
 DEPTH = 64
@@ -89,7 +95,22 @@ def tiled_product(out: k.Buffer, a: k.Buffer, b: k.Buffer) -> None:
     out[row * cols + col] = k.for_loop(zero, DEPTH, TILE, 0.0, add_tile)
 
 
-def _numba_kernels() -> tuple[Any, Any]:
+CUDA_C = f"""
+__global__ void block_sums(float *out, const float *x) {{
+    __shared__ float partial[{BLOCK}];
+    int thread = threadIdx.x;
+    partial[thread] = x[blockIdx.x * blockDim.x + thread];
+    __syncthreads();
+    for (int half = blockDim.x / 2; half > 0; half /= 2) {{
+        if (thread < half) partial[thread] += partial[thread + half];
+        __syncthreads();
+    }}
+    if (thread == 0) out[blockIdx.x] = partial[0];
+}}
+"""
+
+
+def _numba_kernels() -> dict[str, Any]:
     global cuda
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
     cuda = importlib.import_module("numba.cuda")
@@ -121,7 +142,7 @@ def _numba_kernels() -> tuple[Any, Any]:
             cuda.syncthreads()
         out[row * cols + col] = total
 
-    return cuda.jit(block_sums), cuda.jit(tiled_product)
+    return {each.__name__: cuda.jit(each) for each in (block_sums, tiled_product)}
 
 
 def _rate(problem: Problem, run: Callable[[list[Array]], object]) -> float:
@@ -136,7 +157,7 @@ def _rate(problem: Problem, run: Callable[[list[Array]], object]) -> float:
     return float(np.prod([*problem.grid, *problem.block]) / best)
 
 
-def _accy_rate(name: str, kernel: accy.Kernel, problem: Problem) -> float:
+def _accy_rate(name: str, kernel: accy.Kernel | PtxKernel, problem: Problem) -> float:
     device = accy.device(name)
     return _rate(
         problem, lambda args: device.run(kernel, grid=problem.grid, block=problem.block, args=args)
@@ -147,18 +168,38 @@ def _numba_rate(kernel: Any, problem: Problem) -> float:
     return _rate(problem, lambda args: kernel[problem.grid, problem.block](*args))
 
 
+# For each kernel: its problem, and how large that is for accy and for Numba.
+_CASES = {
+    "block_sums": (block_sums, reduction, 4096, 4),
+    "tiled_product": (tiled_product, product, 32, 2),
+}
+
+
+def _measure(name: str, simulator: str) -> tuple[int, float, int]:
+    """The threads, their rate, and this process's peak memory in bytes."""
+    kernel, make, large, small = _CASES[name]
+    problem = make(small if simulator == "Numba" else large)
+    if simulator == "Numba":
+        rate = _numba_rate(_numba_kernels()[name], problem)
+    elif simulator == "emu, CUDA C":
+        rate = _accy_rate("emu", fakegpu.from_cuda(CUDA_C, name), problem)
+    else:
+        rate = _accy_rate(simulator, kernel, problem)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    threads = int(np.prod([*problem.grid, *problem.block]))
+    return threads, rate, peak * (1 if sys.platform == "darwin" else 1024)
+
+
 def main() -> None:
-    table = Table("kernel", "simulator", "threads a second", "against Numba")
-    cases = [
-        ("shared-memory reduction", block_sums, reduction(4096), reduction(4)),
-        ("tiled product", tiled_product, product(32), product(2)),
-    ]
-    for (title, kernel, large, small), theirs in zip(cases, _numba_kernels(), strict=True):
-        baseline = _numba_rate(theirs, small)
-        table.add_row(title, "Numba", f"{baseline:,.0f}", "1×")
-        for name in DEVICES:
-            rate = _accy_rate(name, kernel, large)
-            table.add_row("", name, f"{rate:,.0f}", f"{rate / baseline:,.0f}×")
+    table = Table("kernel", "simulator", "threads", "threads a second", "against Numba", "peak MB")
+    fresh = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as pool:
+        for name in _CASES:
+            simulators = ["Numba", "interp", "emu", *["emu, CUDA C"] * (name in CUDA_C)]
+            results = [pool.submit(_measure, name, each).result() for each in simulators]
+            for simulator, (threads, rate, peak) in zip(simulators, results, strict=True):
+                figures = f"{threads:,}", f"{rate:,.0f}", f"{rate / results[0][1]:,.0f}×"
+                table.add_row(name, simulator, *figures, f"{peak / 1e6:,.0f}")
     Console().print(table)
 
 

@@ -70,7 +70,7 @@ class Launch:
 
     @step
     def __post_init__(self) -> None:
-        kernel = read_entry(self.kernel) if isinstance(self.kernel, str) else self.kernel  # type: ignore[unreachable]
+        kernel = read_entry(self.kernel) if isinstance(self.kernel, str) else self.kernel
         object.__setattr__(self, "kernel", kernel)
         if not isinstance(kernel, Kernel | PtxKernel):
             raise AccyError(

@@ -119,7 +119,8 @@ def _distinct(groups: Array, values: Array) -> Array:
     """The position of one of each different value in each group."""
     order = np.lexsort((values, groups))
     is_new = (np.diff(groups[order]) != 0) | (np.diff(values[order]) != 0)
-    return order[np.append(True, is_new)]
+    positions: Array = order[np.append(True, is_new)]
+    return positions
 
 
 def _conflicts(seats: Array, addresses: Array, width: int) -> int:

@@ -178,8 +178,10 @@ class Declarations:
 
         def item() -> None:
             if tokens.next == "{" and len(extents) > 1:
-                data.extend(bytes((start - len(data)) % (size * math.prod(extents[1:]))))
-                self._require_room(len(data))
+                row = size * math.prod(extents[1:])
+                padding = (start - len(data)) % row
+                self._require_room(len(data) + padding + row)
+                data.extend(bytes(padding))
                 self._initializer(type, extents[1:], data, relocations)
             else:
                 element()

@@ -29,7 +29,7 @@ from fakegpu.emulator import (
 )
 from fakegpu.emulator.forms import FormRow, apply_form, read_form
 from fakegpu.emulator.frames import Frame, Step
-from fakegpu.emulator.idioms import fuse, relax_guesses
+from fakegpu.emulator.idioms import fuse, modernized, relax_guesses
 from fakegpu.emulator.linker import link
 from fakegpu.emulator.operands import (
     Action,
@@ -121,7 +121,8 @@ class Program:
 def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
     """With `is_structured`, the code is accy's own, in which no 64-bit index may wrap."""
     written = link(unit, function)
-    understood = fuse(written if is_structured else relax_guesses(written))
+    modern = written if unit.sm >= 20 else list(map(modernized, written))
+    understood = fuse(modern if is_structured else relax_guesses(modern))
     instructions = [*understood, Instruction("ret", (), None, 0, ())]
     around, decoded = Surroundings(), []
     for instruction, site in zip(instructions, unit.sites(instructions), strict=True):
@@ -134,8 +135,9 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
         if is_structured and instruction.opcode in ("mad.lo.s64", "mad.lo.u64"):
             around.indices[operands.writes[0]] = instruction.operands[1], instruction.opcode[-3:]
     runs = flow.runs(decoded)
+    loops = flow.loops(decoded)
     deaths, live_at, most_live = flow.lifetimes(decoded, runs)
-    cycles = flow.cycles(decoded, live_at)
+    cycles = {body.start: flow.cycle(decoded, body, live_at[body.start]) for body in loops}
     gauged = {key for cycle in cycles.values() for pair in cycle.gauges for key, *_ in pair}
     deaths = [[x for x in each if x not in gauged] for each in deaths] if gauged else deaths
     node_at = {run.start: i for i, run in enumerate(runs)}

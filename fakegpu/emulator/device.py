@@ -89,9 +89,10 @@ class EmulatedDevice(SanitizedDevice):
         unit = parse(text)
         if not unit.entries:
             ending = AccyError("no_kernel", "the text ends, and has defined no .entry")
-            raise at_line(len(text.splitlines()), ending)
+            raise at_line(len(text.splitlines()) or 1, ending)
         if unit.sm > self.target.sm:
-            raise AccyError("unsupported", f"the PTX is for sm_{unit.sm}, not {self.target.name}")
+            newer = AccyError("unsupported", f"it is for sm_{unit.sm}, not {self.target.name}")
+            raise at_line(unit.target_line, newer)
         program = decode(unit, unit.entries[choose_entry(list(unit.entries), entry)], is_structured)
         for space, most in ("shared", MAX_STATIC_SHARED_BYTES), ("local", _MAX_LOCAL_BYTES):
             if program.bytes_in(space) > most:

@@ -98,8 +98,8 @@ def _successors(last: Decoded, following: int) -> list[int]:
     return targets if last.guard is None else [*targets, following]
 
 
-def cycles(code: Sequence[Decoded], live_at: Mapping[int, set[Register]]) -> dict[int, Cycle]:
-    """The loops, by their first instruction. One that another starts in runs to that one's end."""
+def loops(code: Sequence[Decoded]) -> list[range]:
+    """A loop that another starts in runs to that one's end."""
     ends = {
         action.target: i + 1
         for i, (action, _, _) in enumerate(code)
@@ -113,10 +113,10 @@ def cycles(code: Sequence[Decoded], live_at: Mapping[int, set[Register]]) -> dic
         raise too_large(
             f"a kernel's loops have at most {MAX_INSTRUCTIONS:,} instructions between them"
         )
-    return {head: _cycle(code, range(head, end), live_at[head]) for head, end in ends.items()}
+    return [range(*each) for each in ends.items()]
 
 
-def _cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
+def cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
     inside = [each.operands for each in code[body.start : body.stop]]
     exits, forks = _jumps(code, body)
 

@@ -1,4 +1,4 @@
-"""Runs of instructions that mean more together than each does alone."""
+"""Instructions whose meaning depends on their neighbours, or on the module's target."""
 
 from __future__ import annotations
 
@@ -9,7 +9,17 @@ from collections.abc import Mapping, Sequence
 from fakegpu.emulator.syntax import Group, Instruction, Label, Operand, Register
 
 _PRODUCTS = ("mul.f32", "mul.f64")
+_FLUSHED_OF_OLD = re.compile(
+    r"(abs|add|cos|cvt|div|ex2|fma|lg2|mad|max|min|mul|neg|rcp|rsqrt|setp|sin|sqrt|sub)(?!.*ftz)"
+    r"(?=\..*f32)|(set|slct)(?!.*ftz)(?=\..*f32$)"
+)
 _PLAIN_LOAD = re.compile(r"ld((\.global|\.shared)?\.[bsuf]\d+)")
+
+
+def modernized(instruction: Instruction) -> Instruction:
+    """What an instruction for sm_1x means on a later GPU: f32 flushes, and `mad` rounds."""
+    opcode = re.sub(r"^mad(?=(\.ftz)?(\.sat)?\.f(32|64)$)", "mad.rn", instruction.opcode)
+    return instruction._replace(opcode=opcode + ".ftz" * bool(_FLUSHED_OF_OLD.match(opcode)))
 
 
 def fuse(instructions: Sequence[Instruction]) -> Sequence[Instruction]:

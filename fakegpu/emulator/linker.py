@@ -63,6 +63,23 @@ class _Linker:
         self.depth = depth
         self.code: list[Instruction] = []
         self.unrolled = 0
+        self.sizes: dict[str, int] = {}
+
+    def require_room(self, more: int) -> None:
+        if len(self.code) + more > MAX_INSTRUCTIONS:
+            raise too_large(f"a kernel has at most {MAX_INSTRUCTIONS:,} instructions")
+
+    def size_of(self, function: Function, depth: int = 0) -> int:
+        """Its instructions with those of its direct calls, so that too many are refused at once."""
+        if depth > MAX_NESTING:
+            raise too_large(f"calls nest at most {MAX_NESTING} deep")
+        if function.name not in self.sizes:
+            self.sizes[function.name] = len(function.instructions)
+            calls = (each for each in function.instructions if each.opcode.startswith("call"))
+            names = (x.text for each in calls for x in each.operands if isinstance(x, Name))
+            callees = filter(None, map(self.unit.functions.get, names))
+            self.sizes[function.name] += sum([self.size_of(each, depth + 1) for each in callees])
+        return self.sizes[function.name]
 
     @functools.cached_property
     def pointed_at(self) -> list[Function]:
@@ -97,8 +114,7 @@ class _Copy:
             self.places.append(len(code))
             try:
                 self._translate(instruction)
-                if len(code) > MAX_INSTRUCTIONS:
-                    raise too_large(f"a kernel has at most {MAX_INSTRUCTIONS:,} instructions")
+                self.linker.require_room(0)
             except AccyError as error:
                 raise at_line(instruction.line, error) from None
         self.places.append(len(code))
@@ -250,6 +266,7 @@ class _Copy:
             return
         if len(self.stack) > MAX_NESTING:
             raise too_large(f"calls nest at most {MAX_NESTING} deep")
+        linker.require_room(linker.size_of(function))
         linker.unrolled += len(function.instructions) * bool(times)
         if linker.unrolled > _UNROLLED_INSTRUCTIONS:
             raise _TooLong

@@ -67,7 +67,7 @@ class _Parser:
 
     def unit(self) -> Unit:
         tokens = self.tokens
-        sm = self.header()
+        sm, line = self.header()
         entries: dict[str, Function] = {}
         functions: dict[str, Function] = {}
         while tokens.next is not END:
@@ -86,9 +86,9 @@ class _Parser:
                 self.names.variables(directive[1:])
             else:
                 self.annotation(directive)
-        return Unit(sm, self.files, tuple(self.names.stored), entries, functions)
+        return Unit(sm, line, self.files, tuple(self.names.stored), entries, functions)
 
-    def header(self) -> int:
+    def header(self) -> tuple[int, int]:
         tokens = self.tokens
         tokens.expect(".version")
         if not re.fullmatch(r"\d+\.\d+", version := tokens.take()):
@@ -97,13 +97,12 @@ class _Parser:
         architecture, *options = tokens.separated(tokens.name)
         if not (match := re.fullmatch(r"(?:sm|compute)_(\d{2,3})[af]?", architecture)):
             raise expected("a target such as sm_80", architecture)
-        if int(match[1]) < 20:
-            raise unmodelled(f"{architecture}, whose floats are not those of IEEE 754")
         if unknown := set(options) - _HARMLESS_OPTIONS:
             raise unmodelled(f"the target option {min(unknown)}")
+        line = tokens.line
         if tokens.accept(".address_size") and tokens.integer() != 64:
             raise unmodelled("32-bit addresses; write .address_size 64")
-        return int(match[1])
+        return int(match[1]), line
 
     def annotation(self, directive: str) -> None:
         """A directive that does not change what the code does."""
@@ -254,11 +253,12 @@ class _Parser:
 
     def address(self) -> Operand:
         tokens = self.tokens
-        base = None
+        base: Register | Variable | None = None
         if is_name(tokens.next):
             name = tokens.take()
-            if not isinstance(base := self.names.lookup(name), Register | Variable):
+            if not isinstance(found := self.names.lookup(name), Register | Variable):
                 raise malformed(f"{name} is not a declared register or variable")
+            base = found
         offset = tokens.integer() if base is None or tokens.next in ("+", "-") else 0
         if tokens.next == ",":
             # The coordinates of a texture or a tensor. Their instruction is refused by its name.

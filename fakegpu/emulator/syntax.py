@@ -187,6 +187,7 @@ class Unit:
     """A whole module. `sm` is the architecture that it targets. `variables` outlast a launch."""
 
     sm: int
+    target_line: int
     files: Mapping[int, str]
     variables: tuple[Variable, ...]
     entries: Mapping[str, Function]

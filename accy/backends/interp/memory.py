@@ -290,9 +290,16 @@ class Memory:
 
 
 def _without_repeats(who: Access, elements: Array, values: Lanes) -> tuple[Access, Array]:
-    """A store, less each lane that does just what the first lane at its place does."""
+    """A store, less each lane that does just what the first lane at its place does.
+
+    Sums that were made in different orders may be different NaNs, so all of those are alike.
+    """
     places, values = map(np.atleast_2d, np.broadcast_arrays(elements, values))
     _, firsts, which = np.unique(places[0], return_index=True, return_inverse=True)
+    if values.itemsize > 1:
+        values = np.where(
+            np.isnan(values.view(f"f{values.itemsize}")), ~values.dtype.type(0), values
+        )
     is_kept = (values != values[:, firsts[which]]).any(axis=0)
     is_kept[firsts] = True
     return who._replace(lanes=who.lanes[is_kept]), elements[..., is_kept]

@@ -9,7 +9,7 @@ from accy.ir import FORMATS
 from accy.ir.foreign import PtxKernel, PtxParam
 from accy.ir.launches import as_block
 
-_SKIPPED = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.S)
+_SKIPPED = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.S)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^(){]*)\))?([^{};]{0,400})")
 _REQUIRED_BLOCK = re.compile(r"\.reqntid\s+(\d{1,4}(?:\s*,\s*\d{1,4}){0,2})")
 

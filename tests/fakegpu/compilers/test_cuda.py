@@ -1,5 +1,7 @@
 import functools
 import math
+import random
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import accy
 import fakegpu
+from tests.fakegpu.emulator.running import damaged
 
 pytest.importorskip("cuda.bindings.nvrtc")
 SOURCE = Path(__file__).with_name("kernels.cu")
@@ -234,6 +237,22 @@ def test_a_fault_is_reported_at_its_line(name, tag, code, kind, blamed, words):
         accy.device("emu").run(fakegpu.from_cuda(source, name), **LAUNCHES[name])
     assert (caught.value.kind, caught.value.source) == (kind, ("kernel.cu", line_of(blamed)))
     assert words in caught.value.message
+
+
+def test_damaged_output_of_the_compiler_loads_or_is_refused_with_a_line():
+    source = """struct P { int i; double v[2]; };
+        __device__ __noinline__ P g(P p) { p.v[p.i] = 1; printf("%d", p.i); return p; }
+        __device__ P (*table[])(P) = {g, 0};
+        __global__ void f(P *x, P p) { *x = table[p.i](p); __syncthreads(); }"""
+    text, rng, messages = fakegpu.from_cuda(source, "f").text, random.Random(0), []
+    cut_short = [text[: rng.randrange(len(text))] for _ in range(100)]
+    for each in [*cut_short, *(damaged(text, rng) for _ in range(300))]:
+        try:
+            accy.device("emu").load(each)
+        except accy.AccyError as error:
+            messages.append(error.message)
+    assert len(messages) > 200
+    assert all(re.match(r"line [1-9]\d* of the PTX", each) for each in messages)
 
 
 TEMPLATE = """#include <cooperative_groups.h>

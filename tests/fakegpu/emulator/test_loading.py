@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import accy
+import fakegpu
 from accy.backends.ptx import BACKEND
 from accy.passes.lowering import lower
 from properties import SUITES
-from tests.fakegpu.emulator.running import HEADER, fault, module, run
+from tests.fakegpu.emulator.running import HEADER, damaged, fault, module, run
 
 SCALE = f"""// As people write it.
 {HEADER}
@@ -45,7 +46,7 @@ def scale(text=SCALE, entry="scale", block=3, factor=np.int32(-2)):  # noqa: B00
     [SCALE, "\ufeff" + SCALE, SCALE.replace("\n", "\r\n"), SCALE.replace("\n", "\r"), SCALE + "\0"],
 )
 def test_hand_written_text_runs_however_it_was_saved(text):
-    assert scale(text) == [14, 12, 10]
+    assert scale(text) == scale(fakegpu.from_ptx(text, "scale"), factor=-2) == [14, 12, 10]
 
 
 @pytest.mark.parametrize(
@@ -125,15 +126,48 @@ def test_malformed_text_is_refused_with_its_line(code, words):
     assert re.match(f"line 11 of the PTX: .*{re.escape(words)}", error.message)
 
 
+def test_the_oldest_targets_flush_subnormals():
+    text = """.version 1.4 .target sm_13 .entry f(.param .u64 x) { .reg .u64 p; .reg .f32 v;
+        ld.param.u64 p, [x]; ld.global.f32 v, [p];
+        mad.f32 v, v, 2.0, 0.0; st.global.f32 [p], v; }"""
+    for given, expected in (3, 6), (2.0**-140, 0):
+        x = np.float32([given])
+        accy.device("emu").run(text, grid=1, block=1, args=[x])
+        assert x == expected
+
+
 def test_the_last_instruction_need_not_return():
     assert run("st.global.u32 [%rd0], 3; end:") == [3]
 
 
-def damaged(text, rng):
-    words = re.findall(r"[\w$%]+|\s+|.", text)
-    at = rng.randrange(len(words))
-    replacement = rng.choice([[], [rng.choice(words)], [words[at], rng.choice(words)]])
-    return "".join(words[:at] + replacement + words[at + 1 :] * (rng.random() > 0.05))
+@pytest.mark.parametrize(
+    ("body", "declarations"),
+    [
+        ("{" * 64 + "}" * 64, ""),
+        ("mov.u32 %r1, " + "(" * 65 + "1" + ")" * 65 + ";", ""),
+        ("mov.u32 %r1, " + "-" * 9999 + "1;", ""),
+        ("", ".global .b8 a[1 << 27], b[1 << 27], c;"),
+        ("", ".global .b8 a[][1 << 28] = {{1}, {1}};"),
+        ("", ".global .b8 a" + "[1]" * 65 + ";"),
+        (".local .b8 a[1 << 20]; st.local.u8 [a], 0;", ""),
+        ("".join(f"a{i}: @%p0 bra a{i};" for i in range(2001)), ""),
+        (".reg .b64 w<17000>;" + "".join(f"st.u64 [%rd0], w{i};" for i in range(17000)), ""),
+        ("call f65;", ".func f0 {}" + "".join(f".func f{i + 1} {{call f{i};}}" for i in range(65))),
+        (
+            "call f40;",
+            ".func f0 {}" + "".join(f".func f{i + 1} {{call f{i}; call f{i};}}" for i in range(40)),
+        ),
+        (" " * 2**25, ""),
+    ],
+    ids=range(12),
+)
+def test_text_past_a_limit_is_refused(body, declarations):
+    assert fault(body, declarations=declarations).kind == "limit"
+
+
+def test_text_at_a_limit_is_accepted():
+    body = "{" * 63 + ".reg .b32 many<4000000000>; st.u32 [%rd0], " + "(" * 64 + "1" + ")" * 64
+    assert run(body + ";" + "}" * 63) == [1]
 
 
 def test_damaged_text_loads_or_is_refused_with_a_line():
