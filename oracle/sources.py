@@ -96,7 +96,7 @@ def select(path: str) -> list[Source]:
     file, _, name = path.partition("::")
     defined = definitions(Path(file))
     if not name:
-        first_names = {id(value): key for key, value in reversed(defined.items())}
+        first_names = {id(value): key for key, value in reversed([*defined.items()])}
         return [Source(Path(file), key) for key in defined if key in first_names.values()]
     if name not in defined:
         known = ", ".join(defined) or "none"
@@ -143,9 +143,8 @@ def _imports(path: Path) -> dict[str, Imported]:
 
 def _require_modest(program: Program, path: Path) -> None:
     """A line of text can declare a tensor that no memory holds."""
-    values = [(None, var) for var in program.body.params]
-    values += [(op.source, var) for op in program.body.walk() for var in op.results]
-    for source, var in values:
+    made = [(op.source, var) for op in program.body.walk() for var in op.results]
+    for source, var in (*made, *((None, var) for var in program.body.params)):
         if (count := math.prod(var.shape)) > _MOST_ELEMENTS:
             raise AccyError(
                 "limit",

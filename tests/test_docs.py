@@ -20,8 +20,18 @@ def script(page):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("page", list(filter(script, PAGES)), ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.extras] * bool(heavy_imports(page)))
+
+
+def heavy_imports(page):
+    return re.findall(r"^(?:import|from) (jax|torch|triton|ray)\b", script(page), re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", list(map(marked, filter(script, PAGES))))
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    for module in heavy_imports(page):
+        pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     copy = tmp_path / page.name
     copy.write_text(script(page), encoding="utf-8")

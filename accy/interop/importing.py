@@ -30,7 +30,7 @@ from accy.ir.extras import require_extra
 from accy.tensor.positional import Node, vars_of
 from accy.tensor.programs import input_names, output_names
 from accy.tensor.regions import yielding
-from accy.tracing import Trace
+from accy.tracing import Trace, step
 
 if TYPE_CHECKING:
     from accy.interop.reading import Reader
@@ -73,6 +73,7 @@ def for_checking(text: str, file: str) -> dict[str, Imported]:
     return {entry: _with_checks(reader, entry) for entry in _entries(reader, file)}
 
 
+@step
 def from_jax(fn: Callable[..., Any], /, *examples: Any, math: Math = "strict") -> Program:
     """The program that JAX makes of `fn`, for arguments with the types and nesting of `examples`.
 
@@ -135,6 +136,7 @@ def _entries(reader: Reader, file: str) -> list[str]:
 
 def _translate(reader: Reader, entry: str) -> tuple[Translation, tuple[Any, ...], list[Any]]:
     """The function's ops in a trace that is still open, its parameters, and what it returns."""
+    reader.require_known(entry)
     types, tree = flatten(tuple(reader.function(entry).params.values()))
     with Trace("graph") as trace:
         params = tree.build([Node(trace, trace.parameter(type)) for type in types])

@@ -162,10 +162,9 @@ def _in_rounds(
             indexing.scatter(x, due, new, axes) for x, new in pairs
         ]
 
-    results: list[Node]
     _, results = control.while_loop(
         lambda state: extreme(state[0], "or", range(len(shape))),
         one_round,
         (full(i1, True, shape), list(xs)),
     )
-    return results
+    return list(results)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
+from collections import deque
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,14 +35,21 @@ _RECORDS = (
 )
 _ENUMS = (stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr)
 # CHLO defines these functions by formulas in StableHLO, which jaxlib can spell out.
-_FORMULAS = (
+_FUNCTIONS = (
     "acos acosh asin asinh atan atanh cosh erf erf_inv erfc is_inf is_neg_inf is_pos_inf "
     "next_after sinh square"
 )
-FORMULAS = frozenset(f"chlo.{name}" for name in _FORMULAS.split())
+_FORMULAS = frozenset(f"chlo.{name}" for name in _FUNCTIONS.split())
+_RETURNS = ("func.return", "stablehlo.return")
+_CALLEES = ("callee", "decomposition")
 _TOKENS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|([(\[{<])|([)\]}>])')
+_UNKNOWN_OP = re.compile(
+    r"custom op '(.+?)' is unknown|(?:for custom op|unregistered operation) '(.+?)'"
+)
 # What MLIR calls the text that it is given.
 _THE_TEXT = "-"
+# JAX takes the frames of `from_jax` for the user's.
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 stablehlo.register_stablehlo_passes()
 
@@ -62,6 +72,8 @@ def parse(text: str, file: str) -> ir.Module:
         # Unlike an op's location, a diagnostic's does not come as the class that it is.
         source = _source(ir.Location.from_attr(first.location.attr, context), file)
         message = first.message.strip().partition("\n")[0]
+        if unknown := _UNKNOWN_OP.search(message):
+            raise unsupported(f"{unknown[1] or unknown[2]} is not supported", source) from None
         raise AccyError("syntax", message if source else f"{file}: {message}", source) from None
 
 
@@ -69,6 +81,8 @@ def _source(location: Any, file: str) -> Source | None:
     """The innermost line. With debug information, that is of the code that the module came from."""
     if isinstance(location, ir.FileLineColLoc):
         name = location.filename
+        if name.startswith(_PACKAGE):
+            return None
         return Source(file if name == _THE_TEXT else name, location.start_line)
     if isinstance(location, ir.NameLoc):
         inner = [location.child_loc]
@@ -80,7 +94,7 @@ def _source(location: Any, file: str) -> Source | None:
 
 
 class Reader:
-    """Reads a module's functions as they are asked for. An op that is not `known` is refused."""
+    """Reads a module's functions as they are asked for. Only `known` ops have rules."""
 
     def __init__(self, module: ir.Module, file: str, known: Collection[str]) -> None:
         self._modules = [module]  # which own the ops
@@ -104,6 +118,26 @@ class Reader:
             or op.attributes["sym_visibility"].value == "public"
         ]
 
+    def require_known(self, entry: str) -> None:
+        """Refuse the first unknown op that `entry` reaches. It says more than its types would."""
+        seen, waiting = {entry}, deque[tuple[str, Source | None]]([(entry, None)])
+
+        def visit(parent: ir.Operation, outer: Source | None) -> None:
+            for op in (op.operation for part in parent.regions for block in part for op in block):
+                # JAX gives no line to the ops of its own library's functions.
+                name, source = _name(op), _source(op.location, self._file) or outer
+                if not (name in self._known or name in _FORMULAS or name in _RETURNS):
+                    raise unsupported(f"{name} is not supported", source)
+                callees = {_plain(op.attributes[key]) for key in _CALLEES if key in op.attributes}
+                waiting.extend((callee, source) for callee in callees - seen)
+                seen.update(callees)
+                visit(op, source)
+
+        while waiting:
+            name, source = waiting.popleft()
+            if name in self._functions:
+                visit(self._functions[name], source)
+
     def _function(self, name: str) -> Block:
         if name not in self._functions:
             raise AccyError("no_function", f"{self._file} does not define a function @{name}")
@@ -121,16 +155,10 @@ class Reader:
             raise unsupported(f"a region has {len(region.blocks)} blocks, not one")
         *ops, last = (op.operation for op in region.blocks[0])
         params = _typed(region.blocks[0].arguments)
-        if not last.name.endswith(".return"):
-            raise unsupported(f"{last.name} is not supported", _source(last.location, self._file))
         return Block(params, tuple(map(self._statement, ops)), tuple(last.operands))
 
     def _statement(self, op: ir.Operation) -> Statement:
-        name, source = op.name, _source(op.location, self._file)
-        if name == "stablehlo.custom_call":
-            name += f" @{op.attributes['call_target_name'].value}"
-        if name not in self._known and name not in FORMULAS:
-            raise unsupported(f"{name} is not supported", source)
+        name, source = _name(op), _source(op.location, self._file)
         try:
             results = _typed(op.results)
             if name not in self._known:
@@ -166,6 +194,11 @@ class Reader:
         return replace(block, statements=tuple(replace(s, source=None) for s in block.statements))
 
 
+def _name(op: ir.Operation) -> str:
+    is_custom = op.name == "stablehlo.custom_call"
+    return f"{op.name} @{op.attributes['call_target_name'].value}" if is_custom else op.name
+
+
 def _typed(values: Iterable[ir.Value]) -> dict[Hashable, Nested]:
     return {value: _type(value.type) for value in values}
 
@@ -192,7 +225,7 @@ def _format(type: ir.Type) -> Format:
 
 
 def _attributes(op: ir.Operation) -> dict[str, Any]:
-    attrs = {}
+    attrs: dict[str, Any] = {}
     for key in op.attributes:
         attribute = op.attributes[key]
         record = next((kind for kind in _RECORDS if kind.isinstance(attribute)), None)
@@ -200,7 +233,7 @@ def _attributes(op: ir.Operation) -> dict[str, Any]:
             fields = [name for name, member in vars(record).items() if isinstance(member, property)]
             attrs |= {name: _plain(getattr(record(attribute), name)) for name in fields}
         else:
-            attrs["callee" if key == "decomposition" else key] = _plain(attribute)
+            attrs["callee" if key in _CALLEES else key] = _plain(attribute)
     return attrs
 
 

@@ -90,7 +90,7 @@ def _reduce(site: Site, *operands: Node) -> list[Node]:
 def _batch_norm(site: Site, x: Node, *per_feature: Node) -> Node:
     axis = site["feature_index"]
     scale, offset, center, variance = (expand(each, x.shape, [axis]) for each in per_feature)
-    return scale * ((x - center) / sqrt(variance + site["epsilon"])) + offset
+    return scale * ((x - center) / sqrt(variance + float(site["epsilon"]))) + offset
 
 
 def _batch_norm_training(site: Site, x: Node, scale: Node, offset: Node) -> list[Node]:

@@ -65,8 +65,11 @@ class Translation:
     def _run(self, block: Block, outer: ChainMap[Hashable, Any], given: Sequence[Any]) -> list[Any]:
         values = outer.new_child(dict(zip(block.params, given, strict=True)))
         for statement in block.statements:
-            with self.trace.at(statement.source):
-                results = self._apply(statement, values)
+            try:
+                with self.trace.at(statement.source):
+                    results = self._apply(statement, values)
+            except AccyError as error:
+                raise error.at(statement.source) from None
             values.update(zip(statement.results, results, strict=True))
         return [values[key] for key in block.returns]
 

@@ -9,7 +9,7 @@ from accy.interop import combining, indexing
 from accy.interop.combining import SHORT, Scalarwise
 from accy.interop.products import contract
 from accy.interop.syntax import Site
-from accy.ir import Number, limits, other_axes
+from accy.ir import Number, other_axes
 from accy.tensor import positional
 from accy.tensor.indexing import counter, gather
 from accy.tensor.positional import (
@@ -27,9 +27,6 @@ from accy.tensor.positional import (
 )
 from accy.tensor.reductions import cumsum
 from accy.tracing.elementwise import select
-
-# How far windows and padding may take a value, as a guard against absurd attributes.
-_MOST_ELEMENTS = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,6 @@ def _slide(x: Node, fill: Node | Number, windows: Sequence[Window]) -> Node:
     x = pad(x, fill, low, high, [each.spread - 1 for each in windows])
     for axis, window in enumerate(windows):
         x = _slide_along(x, axis, window)
-    limits.check("elements in the windows", x.type.size, _MOST_ELEMENTS)
     return x
 
 

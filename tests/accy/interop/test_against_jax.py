@@ -279,6 +279,11 @@ def test_a_scan_does_not_carry_what_it_stacks():
     assert {x.shape for x in loop.operands[: loop.attrs["carries"]]} == {(), (3,)}
 
 
+def test_an_unknown_op_is_named_before_its_types():
+    with pytest.raises(accy.AccyError, match=r"^test_against_jax\.py:\d+: stablehlo\.fft is not"):
+        accy.from_jax(jnp.fft.fft, whole(4))
+
+
 def test_what_jax_cannot_trace_is_refused():
     with pytest.raises(accy.AccyError, match="JAX cannot trace"):
         accy.from_jax(lambda x: x if x > 0 else -x, np.float32(1))

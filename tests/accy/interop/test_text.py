@@ -145,6 +145,8 @@ REFUSED = {
         "unsupported",
         module("i4", "%y = stablehlo.constant dense<1> : tensor<i4>"),
     ),
+    "stablehlo.newer": ("unsupported", DOUBLE.replace(".add", ".newer")),
+    "foreign.add": ("unsupported", DOUBLE.replace("stablehlo.", "foreign.")),
     "static shape": ("unsupported", "\n" + DOUBLE.replace("2x", "?x")),
     "recursion": ("unsupported", module("f32", "%y = call @main() : () -> tensor<f32>")),
     "undeclared": ("syntax", DOUBLE.replace("%x, %x", "%x, %z")),
