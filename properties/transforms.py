@@ -56,13 +56,15 @@ class Derivation:
     @property
     def output_types(self) -> list[Type]:
         """What `program` must give."""
-        body = self.source.body
-        outputs = [var.type for var in body.yields]
+        inputs, outputs = (
+            [Type(port.format, port.shape) for port in ports]
+            for ports in (self.source.inputs, self.source.outputs)
+        )
         match self.transform.name:
             case "jvp":
                 return [*outputs, *(outputs[position] for position in self.float_outputs)]
             case "grad":
-                return [body.params[position].type for position in self.varying]
+                return [inputs[position] for position in self.varying]
             case "vmap":
                 return [Type(each.format, (self.transform.size, *each.shape)) for each in outputs]
 
