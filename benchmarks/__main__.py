@@ -3,5 +3,5 @@
 import subprocess
 import sys
 
-for name in sys.argv[1:] or ("tensors", "saxpy", "simulators", "compile_time", "judging"):
+for name in sys.argv[1:] or ("tensors", "overheads", "saxpy", "simulators", "compile_time", "judging"):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

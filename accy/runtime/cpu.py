@@ -22,26 +22,15 @@ from accy.backends.cpu.reports import Reports
 from accy.backends.cpu.streams import PAGE
 from accy.ir import WARP, AccyError, Array, CpuTarget, Format, Op, Target, as_format
 from accy.runtime.cache import cached
-from accy.runtime.device import Buffer, Device, Dispatch, Module, out_of_memory
+from accy.runtime.device import Buffer, Device, Dispatch, Module
+from accy.runtime.host_memory import ALIGNMENT, aligned_empty
 
-_ALIGNMENT = 64
 # More chunks even out the threads' loads; fewer keep them off the counter that hands chunks out.
 _CHUNKS_PER_THREAD = 32
 # A smaller buffer is in a near cache, and a page ahead in it is another thread's to write.
 _BYTES_WORTH_PREFETCHING = 2**21
 _FIRST_USE = threading.Lock()
 _JOB = struct.Struct(f"{len(Job._fields)}Q")
-
-
-def aligned_empty(format: Format, count: int, alignment: int = _ALIGNMENT) -> Array:
-    """An uninitialised flat array whose address is a multiple of `alignment`."""
-    nbytes = count * format.nbytes
-    try:
-        raw = np.empty(nbytes + alignment, np.uint8)
-    except (MemoryError, ValueError):
-        raise out_of_memory(format, count) from None
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % alignment
-    return raw[start : start + nbytes].view(format.dtype)
 
 
 def _compile(text: str, target: CpuTarget) -> bytes:
@@ -120,7 +109,7 @@ def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:
     chunk = 1 if needs.is_resumable else min(max(share, 1), width)
     chunks_in_row = -(-width // chunk)
     chunks = chunks_in_row * height * depth
-    dynamic_shared_offset = round_up(needs.block_bytes, _ALIGNMENT)
+    dynamic_shared_offset = round_up(needs.block_bytes, ALIGNMENT)
     frames_offset = round_up(dynamic_shared_offset + dispatch.shared_bytes, MEMORY_ALIGNMENT)
     # A gang ends when it is full, or with its row or its warp.
     gangs = block_threads // needs.gang_size + math.prod(dispatch.block[1:]) + block_threads // WARP
@@ -219,7 +208,7 @@ class CpuDevice(Device):
 
     def _global(self, op: Op) -> Buffer:
         format, contents = op.result.format, op.attrs["value"].array.reshape(-1)
-        storage = aligned_empty(format, contents.size, max(op.attrs["align"], _ALIGNMENT))
+        storage = aligned_empty(format, contents.size, max(op.attrs["align"], ALIGNMENT))
         storage[...] = contents
         return Buffer(self, format, contents.size, storage, is_borrowed=True)
 

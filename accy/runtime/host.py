@@ -10,8 +10,9 @@ import numpy as np
 
 from accy.ir import Array, Op, Shape
 from accy.passes.plan import Copy, Launch, Plan, Slot, slots_of
-from accy.runtime.cpu import CpuDevice, Launcher, aligned_empty
+from accy.runtime.cpu import CpuDevice, Launcher
 from accy.runtime.device import Buffer, Module
+from accy.runtime.host_memory import aligned_empty
 from accy.runtime.steps import Stepper, spans
 
 # Waking another thread takes about as long as this many ops on one element each.

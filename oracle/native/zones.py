@@ -7,8 +7,9 @@ import weakref
 import numpy as np
 
 from accy.ir import AccyError, Array, FormatLike, u8
-from accy.runtime.cpu import CpuDevice, aligned_empty
+from accy.runtime.cpu import CpuDevice
 from accy.runtime.device import Buffer, Device, Dispatch
+from accy.runtime.host_memory import aligned_empty
 
 # In bytes. Between these a zone is as long as its buffer, to take a tile's rows past the end.
 _LEAST_ZONE, _MOST_ZONE = 4096, 65_536

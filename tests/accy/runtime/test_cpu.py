@@ -102,3 +102,16 @@ def test_code_for_another_processor_is_refused(cpu):
         with pytest.raises(accy.AccyError, match=name) as caught:
             accy.device("cpu", target=name)
         assert caught.value.kind == "no_device"
+
+
+def test_a_large_result_is_recycled_only_when_no_view_of_it_is_left():
+    executable = accy.compile(accy.trace(accy.neg, accy.spec(accy.f32, i=2**23)))
+    x = np.ones(2**23, np.float32)
+    view = executable(x)[:4]
+    address = view.ctypes.data
+    other = executable(-x)
+    assert (view == -1).all()
+    assert other.ctypes.data != address
+    del view
+    assert executable(x).ctypes.data == address
+    assert (other == 1).all()
