@@ -153,8 +153,9 @@ def _shape(modifiers: Modifiers) -> tuple[str, int]:
 
 
 def _order(modifiers: Modifiers, one_way: str) -> Order | None:
-    """None for a weak access. A volatile one is a relaxed one."""
+    """None for a weak access. A volatile one is a relaxed one, and so is one to `.mmio`."""
     semantics = modifiers.take("weak", "volatile", "relaxed", one_way)
+    modifiers.take(*["mmio"] * (semantics == "relaxed"))
     if semantics in (None, "weak"):
         return None
     return Order(semantics, "sys" if semantics == "volatile" else modifiers.need(*SCOPES))
