@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all lint bench
+.PHONY: run test test-all test-extras lint bench
 
 run: .venv/core
 	$(BIN)/accy check examples
@@ -10,7 +10,9 @@ run: .venv/core
 test: .venv/test
 	$(BIN)/pytest -n auto
 
-test-all: test .venv/test-all
+test-all: test test-extras
+
+test-extras: .venv/test-all
 	$(BIN)/pytest -n auto -m "extras and not slow"
 
 lint: .venv/test

@@ -3,5 +3,7 @@
 import subprocess
 import sys
 
-for name in sys.argv[1:] or ("tensors", "overheads", "saxpy", "simulators", "compile_time", "judging"):
+_ON_ANY_MACHINE = "tensors overheads saxpy compile_time simulators counters judging tolerances"
+
+for name in sys.argv[1:] or _ON_ANY_MACHINE.split():
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
