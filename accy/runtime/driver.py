@@ -87,7 +87,7 @@ class Context:
         if status.name == f"CUDA_ERROR_{unless}":
             return None
         self._require_success(function, status)
-        return results
+        return list(results)
 
     def _answer(self, function: str, *arguments: Any) -> Any:
         try:

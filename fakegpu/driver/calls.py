@@ -16,7 +16,12 @@ from accy.ir import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_C_TYPES = {"i": ctypes.c_int, "u": ctypes.c_uint, "p": ctypes.c_uint64, "f": ctypes.c_float}
+_C_TYPES: dict[str, Any] = {
+    "i": ctypes.c_int,
+    "u": ctypes.c_uint,
+    "p": ctypes.c_uint64,
+    "f": ctypes.c_float,
+}
 
 
 class Refused(Exception):
@@ -60,8 +65,8 @@ def entry(
     """
 
     def register(function: F) -> F:
-        types = (tuple(_C_TYPES[letter] for letter in each) for each in (outputs, inputs))
-        ENTRIES.setdefault(name, {})[since] = Entry(function, *types, needs_init)  # type: ignore[call-arg,arg-type]
+        given, taken = (tuple(_C_TYPES[letter] for letter in each) for each in (outputs, inputs))
+        ENTRIES.setdefault(name, {})[since] = Entry(function, given, taken, needs_init)
         return function
 
     return register
@@ -81,7 +86,7 @@ def write(address: int, value: float, letter: str = "p") -> None:
 
 def host_bytes(address: int, count: int) -> Array:
     demand(address)
-    return np.frombuffer((ctypes.c_uint8 * count).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * count).from_address(address)), np.uint8)
 
 
 def read_text(address: int) -> str:

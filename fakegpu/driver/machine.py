@@ -10,7 +10,7 @@ from accy.ir import TARGETS, GpuTarget, require
 
 _FORMAT = 1
 # Each fault's default instruction. Few kernels use these, so most of a run stays sound.
-INJECTIONS = {"rounding": "sqrt.rp.f32", "address": "popc.b64", "hang": "clz.b64"}
+INJECTIONS = {"rounding": "sqrt.rp.f32", "address": "popc.b64", "hang": "sqrt.rm.f64"}
 _WRONG_MODES = {"rn": "rz", "rz": "rn", "rm": "rn", "rp": "rn"}
 _MODE = re.compile(r"(?<=\.)r[nzmp](?=i?(\.|$))")
 

@@ -91,6 +91,19 @@ def _load_data(driver: Driver, image: int, count: int = 0, keys: int = 0, values
                 write(slots[size], write_text(read(slots[buffer]), room, logs[name]) - 1)
 
 
+@entry("cuLibraryLoadData", "p", "pppuppu")
+def _load_library(driver: Driver, image: int, keys: int, values: int, count: int, *_: int) -> int:
+    """A library is a module of the current context here, and its kernels are functions."""
+    return _load_data(driver, image, count, keys, values)
+
+
+@entry("cuLibraryGetModule", "p", "p")
+@entry("cuKernelGetFunction", "p", "p")
+def _itself(driver: Driver, handle: int) -> int:
+    driver.find(Resource, handle)
+    return handle
+
+
 @entry("cuModuleLoad", "p", "p")
 def _load_file(driver: Driver, path: int) -> int:
     demand(path)
@@ -137,6 +150,7 @@ def _load(driver: Driver, image: bytes) -> int:
 
 
 @entry("cuModuleUnload", "", "p")
+@entry("cuLibraryUnload", "", "p")
 def _unload(driver: Driver, handle: int) -> None:
     driver.current()
     module = driver.find(_Module, handle)
@@ -150,6 +164,7 @@ def _unload(driver: Driver, handle: int) -> None:
 
 
 @entry("cuModuleGetFunction", "p", "pp")
+@entry("cuLibraryGetKernel", "p", "pp")
 def _function(driver: Driver, handle: int, name: int) -> int:
     functions = driver.find(_Module, handle).functions
     demand(read_text(name) in functions, "NOT_FOUND")
@@ -162,6 +177,7 @@ def _function_count(driver: Driver, handle: int) -> int:
 
 
 @entry("cuModuleGetGlobal", "pp", "pp")
+@entry("cuLibraryGetGlobal", "pp", "pp")
 def _global(driver: Driver, handle: int, name: int) -> tuple[int, int]:
     variables = driver.find(_Module, handle).variables
     demand(read_text(name) in variables, "NOT_FOUND")
@@ -192,7 +208,7 @@ def _get_attribute(driver: Driver, attribute: int, handle: int) -> int:
     function = driver.find(Function, handle)
     name = _ATTRIBUTES.get(attribute, "MAX")
     demand(name != "MAX")
-    return {
+    known: dict[str, int] = {
         "MAX_THREADS_PER_BLOCK": function.most_threads,
         "SHARED_SIZE_BYTES": function.kernel.static_shared_bytes,
         "CONST_SIZE_BYTES": sum(v.nbytes for v in function.variables if v.space == "const"),
@@ -202,7 +218,8 @@ def _get_attribute(driver: Driver, attribute: int, handle: int) -> int:
         "BINARY_VERSION": driver.machine.sm,
         "MAX_DYNAMIC_SHARED_SIZE_BYTES": function.most_dynamic_shared,
         "PREFERRED_SHARED_MEMORY_CARVEOUT": function.carveout,
-    }.get(name, 0)
+    }
+    return known.get(name, 0)
 
 
 @entry("cuFuncSetAttribute", "", "pii")

@@ -85,7 +85,10 @@ class Driver:
         """Until all of its work is done. Other threads go on meanwhile."""
         if sound(context).is_hung:
             self.lock.release()
-            threading.Event().wait()
+            try:
+                threading.Event().wait()
+            finally:
+                self.lock.acquire()
 
     def keep(self, resource: Resource) -> int:
         handle = next(_HANDLES)

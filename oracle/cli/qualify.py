@@ -31,8 +31,8 @@ from reports.model import Cell, Tally
 
 # In seconds. A case takes a GPU far less, and each hang costs this much of the budget.
 _TIMEOUT = 30
-# The seconds of a budget that are kept for saving answers.
-_SAVING = 10
+# The most seconds of a budget that are kept for saving answers, and for a busy machine's exit.
+_RESERVE = 20
 _FORMS = "forms"
 
 
@@ -51,10 +51,10 @@ def run(options: Options, parts: Sequence[str] | None, answers: Path | None) -> 
     target = None if options.target is None else as_target(options.target)
     if options.ray is None and not Panel.of(gpus, target).executors:
         return conduct(Work([]), options)  # which reports why there is none
+    if options.budget:
+        options = replace(options, budget=options.budget - min(options.budget / 20, _RESERVE))
     if answers is None:
         return conduct(_work(options, parts, gpus, None), options)
-    if options.budget:
-        options = replace(options, budget=options.budget - min(options.budget / 10, _SAVING))
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         status = conduct(_work(options, parts, gpus, Path(folder)), options)
         forms = comparison.saved_answers(Path(folder), options.seed)

@@ -28,8 +28,8 @@ from reports.model import Cell, Verdict
 # Cases are chosen for this target on any machine, so that they depend on the seed alone.
 _CHOSEN_FOR = TARGETS["sm_90"]
 _MOST_PASSES = 4
-# No user can write this, and no GPU schedule does.
-_ONLY_FOR_CPUS = {"fma_pairs"}
+# No user can write these kernel ops. Only products use them: on a CPU, and on a GPU.
+_IN_CPU_PRODUCTS, _IN_GPU_PRODUCTS = frozenset({"fma_pairs"}), frozenset({"load_matrix"})
 
 
 class _Goal(NamedTuple):
@@ -60,6 +60,15 @@ def _ops(trial: Trial, target: Target) -> set[str]:
     return {op.name for each in functions for op in each.body.walk()}
 
 
+def _product_ops(trial: Trial, target: Target) -> set[str]:
+    program = trial.function
+    assert isinstance(program, Program)
+    if not any(op.name == "dot" and op.operands[0].format.is_narrow for op in program.body.walk()):
+        return set()
+    kernels = accy.compile(program, target=target).kernels
+    return {op.name for each in kernels for op in each.kernel.body.walk()}
+
+
 def _schedules(trial: Trial, target: Target) -> set[str]:
     assert isinstance(trial.function, Program)
     return set(_planned(trial.function, target))
@@ -71,10 +80,12 @@ def _planned(program: Program, target: Target) -> list[str]:
 
 
 _ON_GPU = frozenset(name.removeprefix("gpu ") for name in SCHEDULES if name.startswith("gpu "))
+_WRITABLE = _of_dialect("kernel") - _IN_CPU_PRODUCTS - _IN_GPU_PRODUCTS
 _GOALS = (
-    _Goal("kernels", "kernel construct", _of_dialect("kernel") - _ONLY_FOR_CPUS, _ops),
+    _Goal("kernels", "kernel construct", _WRITABLE, _ops),
     _Goal("programs", "tensor op", _of_dialect("graph"), _ops),
     _Goal("programs", "schedule", _ON_GPU, _schedules),
+    _Goal("programs", "product op", _IN_GPU_PRODUCTS, _product_ops),
     _Goal("ops", "scalar op", ELEMENTWISE, _scalar_ops),
 )
 
@@ -115,7 +126,7 @@ def _never_generated() -> Trial:
         k.print("accy qualify: a kernel can print {}", k.thread_id("x"))
         x[0] = accy.exp2(x[0])
 
-    launch = Launch(greet, args=[np.float32([1.5])])
+    launch = Launch(greet, args=[np.array([1.5], np.float32)])
     return Trial(launch, (), "kernels", "a kernel that prints and estimates")
 
 

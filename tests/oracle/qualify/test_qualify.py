@@ -21,7 +21,7 @@ from oracle.cli import main
 from oracle.qualify import comparison
 
 if __name__ == "__main__":
-    opcodes = "add.s32", "popc.b64", "sub.s32", "clz.b64", "sqrt.rp.f32", "sqrt.rm.f32"
+    opcodes = "add.s32", "popc.b64", "sub.s32", "sqrt.rm.f64", "sqrt.rp.f32", "sqrt.rm.f32"
     forms = {opcode: comparison.all_forms()[opcode] for opcode in opcodes}
     comparison.all_forms = lambda: forms
     main(sys.argv[1:])
@@ -46,7 +46,11 @@ def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
     assert done.returncode == 1, done.stdout + done.stderr
     report = report_in(tmp_path / "out")
     found = {each["what"]: each["kind"] for each in report["findings"]}
-    assert found == {"popc.b64": "out_of_bounds", "clz.b64": "hang", "sqrt.rp.f32": "wrong_value"}
+    assert found == {
+        "popc.b64": "out_of_bounds",
+        "sqrt.rm.f64": "hang",
+        "sqrt.rp.f32": "wrong_value",
+    }
     assert report["executors"]["cuda"] == {
         "passed": 3,
         "failed": 3,

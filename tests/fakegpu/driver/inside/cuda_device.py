@@ -146,7 +146,7 @@ def test_text_runs_with_its_arguments_checked(install):
 def test_a_failed_load_carries_the_compilers_log(install):
     install()
     error = refusal(accy.device("cuda").load, TEXT.replace("[base]", "[vase]"))
-    assert (error.kind, "vase is not declared" in error.message) == ("bad_ptx", True)
+    assert (error.kind, "line 7 of the PTX: vase" in error.message) == ("bad_ptx", True)
 
 
 def test_assembled_code_is_refused_by_the_stand_in_in_so_many_words(install):

@@ -155,6 +155,17 @@ def test_parameters_may_come_packed_in_one_buffer(add):
     assert error(both) == error(cuda.cuLaunchKernel(*shape, 0, 0)) == "INVALID_VALUE"
 
 
+def test_a_librarys_kernel_launches_by_a_configuration(context):
+    library = ok(cuda.cuLibraryLoadData(PTX, [], [], 0, [], [], 0))
+    function = ok(cuda.cuKernelGetFunction(ok(cuda.cuLibraryGetKernel(library, b"add"))))
+    config, x = cuda.CUlaunchConfig(), zeros(3)
+    config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+    config.blockDimX = 2
+    ok(cuda.cuLaunchKernelEx(config, function, ((9, x), (ctypes.c_uint8, ctypes.c_void_p)), 0))
+    assert contents(x, 3) == [9, 9, 0]
+    ok(cuda.cuLibraryUnload(library))
+
+
 def test_kernels_reach_pinned_managed_and_registered_memory(add):
     array = np.zeros(4, np.uint32)
     ok(cuda.cuMemHostRegister(array.ctypes.data, 16, 2))
