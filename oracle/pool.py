@@ -1,31 +1,24 @@
 """Worker processes on this machine, each watched and replaced on its own.
 
-A worker is this module, run afresh: a forked one could use neither CUDA nor its parent's thread
-pools. It tells of its steps and results over a socket, so watching it needs no room on a disk.
+A worker tells of its steps and results over a socket, so watching it needs no room on a disk.
 """
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import os
 import signal
-import subprocess
-import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from oracle.native.endings import ending
+from oracle.child import Child, ending
 
 # Machine code is never unloaded, so a worker's memory grows until it is replaced.
 _RESULTS_PER_WORKER = 500
-_SERVE = f"from {__name__} import serve; serve()"
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 
 # Called with the step that a worker enters, and with None when it leaves it.
@@ -85,23 +78,10 @@ class Pool(Protocol):
         """Drop the jobs under way, and end their processes."""
 
 
-class _Worker:
+class _Worker(Child):
     def __init__(self) -> None:
-        self.connection, theirs = Pipe()
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                process_group=0,  # Ctrl-C is the parent's to handle
-            )
+        super().__init__(_perform)
         self.results = 0
-
-    def stop(self) -> int:
-        with self.process, self.connection:
-            self.process.kill()
-        return self.process.returncode
 
 
 @dataclass
@@ -179,10 +159,7 @@ class LocalPool:
                 yield work.job, value
 
     def _bury(self, worker: _Worker, work: _Assignment) -> Iterator[Event]:
-        # A process that is on its way out closes its socket before it has a status.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            worker.process.wait(5)
-        status = worker.stop()
+        status = worker.bury()
         if status in _FROM_OUTSIDE and not work.was_killed:
             # A person or the system may have sent that. It is the job's fault if it happens twice.
             work.was_killed = True
@@ -198,19 +175,9 @@ class LocalPool:
             yield work.job, Ended(error)
 
 
-def serve() -> None:
-    """A worker's whole life."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection = Connection(int(sys.argv[1]))
+def _perform(job: Job, connection: Connection) -> tuple[str, Ended | None]:
     # Compiling makes many small objects, and at the default pace collecting takes a sixth of a run.
     gc.set_threshold(50_000)
-    with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            connection.send(_perform(connection.recv(), connection))
-    os._exit(0)
-
-
-def _perform(job: Job, connection: Connection) -> tuple[str, Ended | None]:
     try:
         for result in job.results(lambda step: connection.send(("step", step))):
             connection.send(("result", result))
@@ -218,8 +185,6 @@ def _perform(job: Job, connection: Connection) -> tuple[str, Ended | None]:
         return "spoilt", None
     except Exception as error:
         return "ended", Ended(_portable(error))
-    finally:
-        sys.stdout.flush()
     return "ended", Ended()
 
 
@@ -230,9 +195,3 @@ def _portable(error: Exception) -> Exception:
     sent = error if isinstance(error, AccyError) else Exception(f"{type(error).__name__}: {error}")
     sent.add_note("".join(traceback.format_exception(error)))
     return sent
-
-
-def _end_with_parent() -> None:
-    """Even an endless kernel must not outlive a parent that was killed."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)

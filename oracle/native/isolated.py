@@ -1,7 +1,6 @@
 """The `cpu` device with its machine code in another process, which may crash or hang.
 
-That process is this module, run afresh. It knows nothing of the caller's script, so the script
-needs no `__main__` guard, and pipelines need not pickle: only code and arrays are sent.
+Only code and arrays are sent there, so pipelines need not pickle.
 """
 
 from __future__ import annotations
@@ -11,23 +10,22 @@ import functools
 import math
 import os
 import pickle
-import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Mapping
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, cast
+from typing import Any, TypeAlias
 
 from accy.backends import Code
 from accy.ir import AccyError, Array
 from accy.runtime.cpu import CpuDevice
 from accy.runtime.device import Buffer, Device, Dispatch, Module
-from oracle.native.endings import ending
+from oracle.child import Child, ending
 from oracle.native.zones import GuardedCpu
 
 _LOCK = threading.Lock()
+
+# Pickled code, the number of threads, the arguments and the launch's shape.
+_Request: TypeAlias = tuple[bytes, int, list[Any], dict[str, Any]]
 
 
 class IsolatedCpu(CpuDevice):
@@ -43,7 +41,7 @@ class IsolatedCpu(CpuDevice):
         made = IsolatedCpu(device.target)
         vars(made).update(vars(device), timeout=timeout)
         with _LOCK:
-            _process(os.getpid())  # it starts up while the caller does other work
+            _child(os.getpid())  # it starts up while the caller does other work
         return made
 
     def _load(self, code: Code) -> tuple[Any, Mapping[str, Buffer]]:
@@ -62,67 +60,40 @@ class IsolatedCpu(CpuDevice):
 
 
 @functools.cache
-def _process(owner: int) -> tuple[subprocess.Popen[bytes], Connection]:
-    """One for each `owner`, so that the child of a fork does not share its parent's."""
-    ours, theirs = Pipe()
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-            stdin=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        )
-    atexit.register(_stop, process, owner)
-    return process, ours
+def _child(owner: int) -> Child:
+    """One for each `owner`, so that a forked process does not share its parent's."""
+    child = Child(_run)
+    atexit.register(lambda: owner == os.getpid() and child.stop())
+    return child
 
 
-def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
-    if owner == os.getpid():
-        with process:
-            process.kill()
-
-
-def _ask(request: object, timeout: float) -> list[Array] | Exception:
-    process, connection = _process(os.getpid())
+def _ask(request: _Request, timeout: float) -> list[Array] | Exception:
+    child = _child(os.getpid())
     answer: list[Array] | Exception | None = None
     try:
-        connection.send(request)
-        connection.recv()  # the clock starts once the process is up
-        if not connection.poll(timeout if math.isfinite(timeout) else None):
-            raise AccyError("hang", f"It was stopped after {timeout:g} s.")
-        answer = cast(list[Array] | Exception, connection.recv())
-        return answer
+        child.connection.send(request)
+        child.connection.recv()  # the clock starts once the process is up
+        if child.connection.poll(timeout if math.isfinite(timeout) else None):
+            answer = child.connection.recv()
     except (EOFError, ConnectionError):
-        raise AccyError("crash", ending(process.wait())) from None
+        return AccyError("crash", ending(child.bury()))
     finally:
         if answer is None:
-            _stop(process, os.getpid())
-            _process.cache_clear()
+            child.stop()
+            _child.cache_clear()
+    return AccyError("hang", f"It was stopped after {timeout:g} s.") if answer is None else answer
 
 
-def _serve(connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_caller, daemon=True).start()
-    while True:
-        try:
-            code, threads, args, shape = connection.recv()
-        except EOFError:
-            os._exit(0)
-        connection.send(None)
-        try:
-            device, module = _loaded(code)
-            device.threads = threads
-            device.run(pickle.loads(code) if module.globals else module, args=args, **shape)
-        except Exception as error:
-            args = error
-        sys.stdout.flush()
-        connection.send(args)
-
-
-def _end_with_caller() -> None:
-    """An endless kernel must not outlive a caller that was killed."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+def _run(request: _Request, connection: Connection) -> list[Any] | Exception:
+    code, threads, args, shape = request
+    connection.send(None)
+    try:
+        device, module = _loaded(code)
+        device.threads = threads
+        device.run(pickle.loads(code) if module.globals else module, args=args, **shape)
+    except Exception as error:
+        return error
+    return args
 
 
 @functools.lru_cache(maxsize=256)
@@ -130,7 +101,3 @@ def _loaded(pickled: bytes) -> tuple[GuardedCpu, Module]:
     code: Code = pickle.loads(pickled)
     device = GuardedCpu(code.target)
     return device, device.load(code)
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
