@@ -103,8 +103,7 @@ def _arithmetic(modifiers: Modifiers, type: str) -> tuple[int, Function]:
     modes = ["rn"] if format.is_narrow else [*MODES]
     if type == "f32" and is_root_or_quotient:
         modes += ["approx", "full"] if name == "div" else ["approx"]
-    has_default = name in ("add", "sub", "mul", "mad")
-    mode = modifiers.take(*modes) if has_default else modifiers.need(*modes)
+    mode = modifiers.take(*modes) if name in ("add", "sub", "mul") else modifiers.need(*modes)
     op = {"mad": "fma", "rcp": "div"}.get(name, name)
     function = scalar_function(op, format, {"rounding": MODES.get(mode or "", MODES["rn"])})
     if name == "rcp":

@@ -17,8 +17,8 @@ _PLAIN_LOAD = re.compile(r"ld((\.global|\.shared)?\.[bsuf]\d+)")
 
 
 def modernized(instruction: Instruction) -> Instruction:
-    """What an instruction for sm_1x means on a later GPU, where f32 flushes only if asked."""
-    opcode = instruction.opcode
+    """What an instruction for sm_1x means on a later GPU: f32 flushes, and `mad` rounds."""
+    opcode = re.sub(r"^mad(?=(\.ftz)?(\.sat)?\.f(32|64)$)", "mad.rn", instruction.opcode)
     return instruction._replace(opcode=opcode + ".ftz" * bool(_FLUSHED_OF_OLD.match(opcode)))
 
 

@@ -66,13 +66,12 @@ def test_a_kernel_is_stored_as_ptx_with_its_lines():
 
 
 def test_findings_are_made_in_workers_saved_and_replayed(tmp_path):
-    pytest.importorskip("cuda.bindings.nvrtc")
     (tmp_path / "mine.py").write_text(
-        f"""import runpy
-example = runpy.run_path({str(EXAMPLE)!r})
-make, source = example["row_sums"], example["ROW_SUMS"]
-racing = make(source.replace("__syncthreads();", ""))
-short = make(source.replace("i < columns", "i < columns - 1"))
+        f"""import accy, oracle
+words = accy.spec(accy.u64, i=4)
+shape = dict(grid=1, block=4, args=[words, words], outputs=[0])
+racing = oracle.Launch({module("st.u32 [%rd6], %r0;")!r}, **shape)
+wrong = oracle.Launch({module(COPY)!r}, **shape, reference=accy.trace(lambda x: ~x, words))
 """
     )
     checked = python("oracle", "check", "mine.py", "--on=emu", "--cases=1", "-j2", cwd=tmp_path)
