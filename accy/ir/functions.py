@@ -120,7 +120,7 @@ class Program(Function):
 class Kernel(Function):
     """The work of one thread. `grid` and `block` are defaults that a launch may override."""
 
-    dialect = "kernel"
+    dialect: ClassVar[Dialect] = "kernel"
     param_names: tuple[str, ...]
     grid: Dim3 | None = None
     block: Dim3 | None = None

@@ -70,7 +70,7 @@ class Tile(Value):
         extents = iter(self.shape)
         return self.reshape([*(1 if each is None else next(extents) for each in keys), *extents])
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Any) -> Self:
         return NotImplemented if isinstance(other, Memory) else tracing.apply("add", self, other)
 
     def __matmul__(self, other: Tile) -> Tile:

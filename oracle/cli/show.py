@@ -8,6 +8,7 @@ import accy
 from accy.backends import Code, cpu, ptx
 from accy.backends.cpu import toolchain
 from accy.ir import AccyError, CpuTarget, GpuTarget, Kernel, Program, Target, as_target
+from accy.ir.foreign import PtxKernel
 from accy.passes.lowering import lower
 from accy.passes.plan import Plan
 from accy.tile import is_tile
@@ -19,7 +20,12 @@ _FAMILIES = {"llvm": CpuTarget, "asm": CpuTarget, "ptx": GpuTarget}
 
 
 def text(path: str, stage: str, math: str | None, target_name: str | None) -> str:
-    functions = _functions(path, math)
+    found = _functions(path, math)
+    functions = [each for each in found if not isinstance(each, PtxKernel)]
+    if not functions:
+        if stage != "ptx":
+            raise AccyError("bad_usage", f"{path} has only other compilers' PTX. Try --stage ptx.")
+        return "\n".join(dict.fromkeys(x.text for x in found if isinstance(x, PtxKernel)))
     target = _target(stage, target_name)
     if stage in ("graph", "plan"):
         programs = [each for each in functions if isinstance(each, Program)]
@@ -48,7 +54,7 @@ def text(path: str, stage: str, math: str | None, target_name: str | None) -> st
     return module
 
 
-def _functions(path: str, math: str | None) -> list[Program | Kernel]:
+def _functions(path: str, math: str | None) -> list[Program | Kernel | PtxKernel]:
     loaded = (source.load() for source in select(path))
     found = dict.fromkeys(each.kernel if isinstance(each, Launch) else each for each in loaded)
     if not found:
