@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from accy.ir import WARP, AccyError, Array
+import accy
+from accy.ir import WARP, AccyError, Array, Program
 from accy.runtime.device import Device
 from fakegpu import EmulatedDevice
 from oracle.executors import DeviceExecutor, Panel
@@ -57,7 +58,10 @@ class FormsUnit:
                     emulated = form.run(EmulatedDevice(gpu.device.target), operands)
                 if found := _disagreement(form, operands, emulated, observed):
                     verdict = Verdict.FAILED
-                    report.add_findings([self._finding(form, gpu, *found)])
+                    fault, lanes = found
+                    finding = self._finding(form, gpu, fault, operands[lanes])
+                    reference = _constant(operands[lanes], emulated[lanes])
+                    report.add_findings([replace(finding, reference=reference)])
             except FaultError as error:
                 verdict = Verdict.FAILED
                 report.add_findings([self._finding(form, gpu, error.fault, operands)])
@@ -116,7 +120,7 @@ def _answer(form: Form, gpu: Device, operands: Array) -> Array:
 def _disagreement(
     form: Form, operands: Array, emulated: Array, observed: Array
 ) -> tuple[Fault, Array] | None:
-    """The first, and a warp's operands that show it."""
+    """The first, and a warp's worth of lanes that show it."""
     differs = differences(form, operands, emulated, observed)
     if not differs.any():
         return None
@@ -139,7 +143,13 @@ def _disagreement(
     detail = "The expected value is the emulator's. The PTX ISA says which of the two is at fault."
     fault = Fault("wrong_value", _STAGE, Cause.UNKNOWN.value, form.opcode, detail, mismatch)
     first = lane - lane % WARP
-    return fault, operands[first : first + WARP] if form.spans_warp else operands[[lane] * WARP]
+    return fault, first + np.arange(WARP) if form.spans_warp else np.full(WARP, lane)
+
+
+def _constant(operands: Array, results: Array) -> Program:
+    """A reference for a case, without which its replay could not fail."""
+    spec = accy.spec(accy.u64, lane=WARP, operand=operands.shape[1])
+    return accy.trace(lambda x: accy.constant(results, "lane", "result"), spec)
 
 
 def _element(type: str, bits: np.uint64) -> Element:

@@ -60,6 +60,8 @@ def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
     assert {"commit", "gpus", "versions"} <= set(report["environment"])
     assert "no real GPU was used" in done.stdout
     assert "no real GPU was used" in (tmp_path / "out" / "report.html").read_text()
+    (case,) = (each["case"] for each in report["findings"] if each["kind"] == "wrong_value")
+    assert emulate(*FAULTS, "-m", "oracle", "replay", tmp_path / "out" / case).returncode == 1
     answers = Answers.read(tmp_path / "a.json.xz")
     assert (answers.is_real_gpu, answers.disagreements()) == (False, ["sqrt.rp.f32"])
 
