@@ -71,7 +71,9 @@ class Tile(Value):
         return self.reshape([*(1 if each is None else next(extents) for each in keys), *extents])
 
     def __add__(self, other: Any) -> Self:
-        return NotImplemented if isinstance(other, Memory) else tracing.apply("add", self, other)
+        if isinstance(other, Memory):
+            return NotImplemented
+        return tracing.apply("add", self, other)
 
     def __matmul__(self, other: Tile) -> Tile:
         return matmul(self, other)
