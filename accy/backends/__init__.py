@@ -23,10 +23,14 @@ class Backend:
 
 @dataclass(frozen=True)
 class Code:
-    """An expanded kernel with its text. A device runs the text; the interpreter, the kernel."""
+    """An expanded kernel with its text. A device runs the text; the interpreter, the kernel.
+
+    The kernel's last parameters take the lengths of the arguments at the `measured` positions.
+    """
 
     kernel: Kernel
     target: Target
     language: str
     text: str
     entry: str
+    measured: tuple[int, ...] = ()

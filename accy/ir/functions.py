@@ -132,15 +132,15 @@ class Kernel(Function):
     def _identity(self) -> dict[str, Any]:
         return {**self.header(), "params": ()}
 
+    @cached_property
+    def measured(self) -> tuple[int, ...]:
+        """The positions of the parameters whose lengths it asks for."""
+        asked = {op.operands[0] for op in self.body.walk() if op.name == "length"}
+        return tuple(position for position, var in enumerate(self.body.params) if var in asked)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TileRecord(Kernel):
     """The work of one block, on tiles. How many threads do it is up to what lowers it."""
 
     dialect = "tile"
-
-    @cached_property
-    def measured(self) -> tuple[int, ...]:
-        """The positions of the parameters whose lengths it asks for."""
-        asked = {op.operands[0] for op in self.body.walk() if op.name == "length"}
-        return tuple(position for position, var in enumerate(self.body.params) if var in asked)
