@@ -1,7 +1,7 @@
 """accy: a tensor and GPU-kernel compiler."""
 
 from accy import kernel, tile
-from accy.interop import from_jax, from_stablehlo
+from accy.interop import from_jax, from_stablehlo, to_stablehlo
 from accy.ir import (
     AccyError,
     Kernel,
@@ -198,6 +198,7 @@ __all__ = [
     "tensor",
     "tf32_round",
     "tile",
+    "to_stablehlo",
     "trace",
     "trunc",
     "u8",

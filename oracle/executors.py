@@ -7,22 +7,25 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import accy
-from accy.ir import AccyError, Array, CpuTarget, Freedoms, GpuTarget, Port, Program, Target
+from accy.ir import AccyError, Array, CpuTarget, Freedoms, GpuTarget, Op, Port, Program, Target
 from accy.passes.pipeline import DEFAULT, Pipeline
 from accy.runtime.cuda import CudaDevice
 from accy.runtime.device import Device
 from accy.runtime.devices import device_names
 from accy.runtime.executable import Executable
+from oracle.truth import Enclosure
 from oracle.truth.latitude import OpenCases
 
 _GROUP = "accy.executors"
+# Named here and not in the package's metadata, so that a bare checkout has it too.
+_XLA = EntryPoint("xla", "oracle.xla:Xla", _GROUP)
 DEFAULT_EXECUTORS = ("interp", "cpu", "emu")
 
 _DEVICES = {
@@ -34,10 +37,19 @@ _DEVICES = {
 _TARGET_FAMILIES = {"cpu": CpuTarget, "emu": GpuTarget, "cuda": GpuTarget}
 
 
+class Due(NamedTuple):
+    """What the element at `index` of the program's output number `output` had to be."""
+
+    output: int
+    index: tuple[int, ...]
+    allowed: Enclosure
+
+
 class Executor(ABC):
     """`freedoms` and `ulps` are what it takes beyond the program's own `math`.
 
-    `open_cases` finds, for an op, the elements that its own specification leaves open.
+    A key of `ulps` is an op, or an op and a format, as in "tanh f32". `open_cases` finds, for an
+    op, the elements that its own specification leaves open. An explicit `strict` grants none.
     An entry point of the group `accy.executors` names a function from a target, or None, to one.
     """
 
@@ -50,6 +62,14 @@ class Executor(ABC):
     @abstractmethod
     def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
         """One array for each of the program's outputs, from one for each of its inputs."""
+
+    def refusal(self, op: Op) -> str:
+        """Why it cannot run `op`, if it cannot. The outputs that need that op are skipped."""
+        return ""
+
+    def reproducer(self, program: Program, inputs: Sequence[Array], due: Due | None) -> str:
+        """A script for a bug report. With nothing `due`, the fault was that no result came."""
+        return ""
 
 
 class DeviceExecutor(Executor):
@@ -133,8 +153,12 @@ def _typed(value: Any, port: Port) -> Any:
 Choice: TypeAlias = str | Executor | Device
 
 
+def _entry_points() -> EntryPoints:
+    return EntryPoints((*entry_points(group=_GROUP), _XLA))
+
+
 def executor_names() -> list[str]:
-    return sorted({*device_names(), *entry_points(group=_GROUP).names})
+    return sorted({*device_names(), *_entry_points().names})
 
 
 def require_known(name: str, known: Sequence[str]) -> None:
@@ -145,7 +169,7 @@ def require_known(name: str, known: Sequence[str]) -> None:
 
 def executor(name: str, target: Target | None = None) -> Executor:
     """The executor of that name. A device keeps its own target if it cannot have this kind."""
-    for point in entry_points(group=_GROUP, name=name):
+    for point in _entry_points().select(name=name):
         made: Executor = point.load()(target)
         made.name = name
         return made

@@ -42,9 +42,10 @@ def check(
     """Judge a program or a launch on each executor, or judge a `subject` that claims to compute it.
 
     `inputs` is a sequence of arguments, or a mapping from the inputs' names; without it, a set of
-    every kind is generated from `seed`. `math` replaces the freedoms that the program records.
-    `allow` grants further ones, and `ulps` gives ops an error of their own. A kernel on `cpu`
-    has hung after `timeout` seconds. The report and its cases are saved in the folder `out`.
+    every kind is generated from `seed`. `math` replaces the freedoms that the program records,
+    and "strict" also withholds those that an executor declares. `allow` grants further ones, and
+    `ulps` gives ops an error of their own. A kernel on `cpu` has hung after `timeout` seconds.
+    The report and its cases are saved in the folder `out`.
     Under pytest, `on` and `seed` default to --accy-on and --accy-seed; else the seed is 0.
     """
     _require(program, Program | Launch)
@@ -62,14 +63,15 @@ def check(
     else:
         raise AccyError("bad_operand", "a subject is a function, for a program, in place of on=")
     function = program if math is None else program.with_math(math)
-    granted = as_freedoms(allow)
+    granted, is_strict = as_freedoms(allow), math is not None and not function.math
     report = new_report(panel, seed)
     if out is not None:
         files.claim(Path(out))
     for given in _input_sets(function, inputs, seed):
         origin = f"{function.name} on {given.kind} inputs"
         trial = Trial(function, given.arrays, function.name, origin, (), granted, ulps or {}, True)
-        report.add(judge(replace(trial, is_telling=is_telling(given.kind)), panel))
+        trial = replace(trial, is_telling=is_telling(given.kind), is_strict=is_strict)
+        report.add(judge(trial, panel))
         if any(finding.kind == "hang" for finding in report.findings):
             report.notes.append("no further inputs were tried after the hang")
             break

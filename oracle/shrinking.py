@@ -55,6 +55,7 @@ def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]
         ulps=settings.get("ulps", {}),
         derivations=tuple(derivations),
         checks=checks.from_settings(settings.get("checks", ())),
+        is_strict=bool(settings.get("strict")),
     )
 
 

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 # The kind of inputs that a StableHLO file holds.
 _RECORDED = "recorded"
+_STRICT: Freedoms = frozenset()
 
 # A check that is not the judge's. It gives a part of a report, and guards its use of executors.
 Probe: TypeAlias = Callable[[Panel, Guard], Report]
@@ -47,7 +48,7 @@ class SuiteUnit:
     seed: int
     batch: int
     limit: int | None = None
-    math: Freedoms = frozenset()
+    math: Freedoms | None = None
     first: int = 0
 
     def __str__(self) -> str:
@@ -65,7 +66,7 @@ class SuiteUnit:
             for inputs in case.inputs:
                 origin = f"{self}: {case.name} on {inputs.kind} inputs"
                 trial = Trial(function, inputs.arrays, self.suite, origin, cells)
-                yield replace(trial, derivations=case.derivations)
+                yield replace(trial, derivations=case.derivations, is_strict=self.math == _STRICT)
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class FileUnit:
         name = str(self.source)
         origin = str(self) if function.inputs else name
         trial = Trial(function, self._arrays(function), name, origin, must_decide=True)
+        trial = replace(trial, is_strict=self.math == _STRICT)
         imported = self.source.imported
         # A file's recorded results hold only for its recorded inputs.
         if imported and (imported.recorded is None or self.inputs == _RECORDED):
@@ -163,7 +165,7 @@ def suite_units(
         starts = itertools.count(0, count) if endless or cases else [0]
         batches = (start + batch for start in starts for batch in order)
         every: Iterator[SuiteUnit]
-        every = (SuiteUnit(suite, seed, batch, math=math or frozenset()) for batch in batches)
+        every = (SuiteUnit(suite, seed, batch, math=math) for batch in batches)
         if cases is not None:
             every = _enough(every, cases, most=max(1, cases // (shard[1] if shard else 1)))
         for position, unit in enumerate(share(every, shard, list(SUITES).index(suite))):

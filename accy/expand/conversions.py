@@ -28,7 +28,7 @@ def convert(x: Value, *, to: Format, rounding: Rounding, saturate: bool) -> Valu
     if to.is_narrow and source is not f32:
         # An integer too large for f32 to hold overflows every narrow format but bf16.
         is_safe = _is_exact(source, f32) or (source is not f64 and to is not bf16)
-        middle = x.astype(f32) if is_safe else _nearest(x, f32).to_odd()
+        middle = x.astype(f32) if is_safe else nearest_in(x, f32).to_odd()
         return middle.astype(to, rounding=rounding, saturate=saturate)
     if to.is_narrow:
         if saturate:
@@ -36,14 +36,14 @@ def convert(x: Value, *, to: Format, rounding: Rounding, saturate: bool) -> Valu
         return _narrow(x, to, rounding)
     if saturate:
         return clamp(x.astype(to, rounding=rounding), to.min, to.max)
-    return x.astype(to) if _is_exact(source, to) else _nearest(x, to).rounded(rounding)
+    return x.astype(to) if _is_exact(source, to) else nearest_in(x, to).rounded(rounding)
 
 
 def _is_exact(source: Format, to: Format) -> bool:
     return to.holds(source) if source.is_float else source.bits <= to.fraction_bits
 
 
-def _nearest(x: Value, to: Format) -> Nearest:
+def nearest_in(x: Value, to: Format) -> Nearest:
     nearest = x.astype(to)
     back = nearest.astype(x.format)
     is_above = back > x

@@ -17,14 +17,13 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
-from accy.interop.syntax import FORMULA, Block, Nested, Statement, unsupported
+from accy.interop.syntax import FORMULA, Block, Nested, Statement, format_name, unsupported
 from accy.ir import FORMATS, AccyError, Constant, Format, Source, Type, limits
 
 BRACKETS = 256
 ELEMENTS = 1 << 32
 
-_MLIR_NAMES = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2"}
-_FORMATS = {_MLIR_NAMES.get(name, name.replace("u", "ui")): f for name, f in FORMATS.items()}
+_FORMATS = {format_name(format): format for format in FORMATS.values()}
 # The attributes whose fields become attributes of the op itself.
 _RECORDS = (
     stablehlo.ConvDimensionNumbers,

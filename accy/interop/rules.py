@@ -18,7 +18,7 @@ from accy.tracing.elementwise import maximum, minimum, sqrt
 from accy.tracing.value import apply
 
 _SAME_NAME = "abs and atan2 ceil floor log maximum minimum not or rsqrt sqrt tan tanh xor"
-_OUR_OPS = {
+OUR_OPS = {
     **{name: name for name in _SAME_NAME.split()},
     "cosine": "cos",
     "count_leading_zeros": "clz",
@@ -38,7 +38,7 @@ _OUR_OPS = {
     "subtract": "sub",
 }
 _ELEMENTWISE: dict[str, Callable[..., Node]] = {
-    **{f"stablehlo.{name}": partial(apply, ours) for name, ours in _OUR_OPS.items()},
+    **{f"stablehlo.{name}": partial(apply, ours) for name, ours in OUR_OPS.items()},
     "stablehlo.add": scalars.add,
     "stablehlo.cbrt": scalars.cbrt,
     "stablehlo.clamp": lambda low, x, high: minimum(maximum(x, low), high),

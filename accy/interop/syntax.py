@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from accy.ir import AccyError, Source, Type, Var
+from accy.ir import AccyError, Format, Source, Type, Var
 from accy.tensor.positional import Node
 
 # A tensor's type, or a tuple's.
@@ -64,7 +64,14 @@ class Site:
         return self.attrs[key]
 
 
+_FLOAT8 = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2"}
+
 Rule: TypeAlias = Callable[..., Node | Sequence[Any]]
+
+
+def format_name(format: Format) -> str:
+    """As MLIR spells it."""
+    return _FLOAT8.get(format.name, format.name.replace("u", "ui"))
 
 
 def unsupported(reason: str, source: Source | None = None) -> AccyError:

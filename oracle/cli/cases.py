@@ -26,6 +26,7 @@ class _Settings(NamedTuple):
     ulps: dict[str, Any] | None = None
     transform: _Transform | None = None
     has_reference: bool = False
+    strict: bool = False
 
 
 class _Shape(NamedTuple):
@@ -53,7 +54,7 @@ def require_runnable(finding: Finding) -> None:
         as_target(settings.target)
     as_freedoms(settings.allow)
     for op, ulps in (settings.ulps or {}).items():
-        is_valid = op in SCALAR_OPS and type(ulps) in (int, float) and ulps >= 0
+        is_valid = op.partition(" ")[0] in SCALAR_OPS and type(ulps) in (int, float) and ulps >= 0
         require(is_valid, "bad_file", f"{op!r} cannot have {ulps!r} ulps")
     if transform := settings.transform:
         is_valid = transform.name in get_args(Name)

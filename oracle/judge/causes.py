@@ -93,7 +93,11 @@ def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
     is_near = model.nearby is None or not Comparison(model.nearby(), wrong.observed).failed
     # A loop whose counter no longer wraps, say, would never end.
     spared = steering(model.function.body)
+    # What is granted is no fault. Its variant would only seem to fit, by having wider enclosures.
+    granted = {FREEDOM_CAUSES.get(freedom) for freedom in model.function.math}
     for cause, rule in variants.rules(model.function, is_near):
+        if cause in granted:
+            continue
         # A variant may be ill-typed, or lead a kernel out of bounds.
         with suppress(AccyError):
             applied = _Counting(rule, spared)

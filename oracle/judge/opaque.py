@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from accy.ir import SCALAR_OPS, Array, Op, Program
+from accy.ir import SCALAR_OPS, Array, Op, Program, Var
 from accy.tensor import dlpack
-from oracle.executors import Executor, Subject
+from oracle.executors import Due, Executor, Subject
 from oracle.inputs import detached
 from oracle.judge.blame import SEVERAL_OPS, Suspect
 from oracle.judge.causes import FREEDOM_CAUSES, Model, explain
@@ -23,6 +23,7 @@ from oracle.judge.comparison import Comparison, any_failed
 from oracle.judge.outcomes import Fault, FaultError, Guard, SkipError, blaming
 from oracle.judge.provenance import cell, part
 from oracle.judge.terms import Terms
+from oracle.truth import Enclosure
 from oracle.truth.stepwise import alone, values_in
 from reports import Finding
 from reports.findings import Cause
@@ -30,6 +31,22 @@ from reports.findings import Cause
 # Each experiment may cost the executor a compile.
 _MOST_OPS_TRIED = 48
 _MOST_ULPS = 32
+
+
+def refusals(executor: Executor, program: Program) -> list[str]:
+    """For each output, why the executor cannot compute it, if it cannot."""
+    why: dict[Var, str] = {}
+    for op in program.body.ops:
+        inner = (each for region in op.regions for each in region.walk())
+        reasons = (*map(why.get, op.operands), *map(executor.refusal, (op, *inner)))
+        why.update(dict.fromkeys(op.results, next(filter(None, reasons), "")))
+    return [why.get(var, "") for var in program.body.yields]
+
+
+def due(output: int, fault: Fault, truth: Enclosure) -> Due:
+    assert fault.mismatch is not None
+    index = fault.mismatch.index
+    return Due(output, index, truth.map(lambda x: x[index]))
 
 
 def run(executor: Executor, program: Program, inputs: Sequence[Array]) -> list[Array]:

@@ -49,7 +49,7 @@ class Trial:
     It is counted under `group`. `cells`, if given, are what each output covers. `allow` and `ulps`
     are granted to every executor. A user's own program `must_decide` each of its outputs,
     on inputs that can see something. `derivations` are the transforms that led to the program,
-    and `checks` are a StableHLO file's own.
+    and `checks` are a StableHLO file's own. If it `is_strict`, what executors declare is ignored.
     """
 
     function: Program | Launch
@@ -63,6 +63,7 @@ class Trial:
     is_telling: bool = True
     derivations: tuple[Derivation, ...] = ()
     checks: tuple[Check, ...] = ()
+    is_strict: bool = False
     guard: Guard = lambda executor, phase: nullcontext()
 
 
@@ -79,6 +80,7 @@ class Fault:
     site: str = ""
     allowed_by: tuple[str, ...] = ()
     code: tuple[Listing, ...] = ()
+    reproducer: str = ""
 
 
 @dataclass(frozen=True)

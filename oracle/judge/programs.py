@@ -31,10 +31,11 @@ from oracle.judge.outcomes import (
     TOO_WIDE,
     FaultError,
     Outcome,
+    SkipError,
     Trial,
     blaming,
 )
-from oracle.judge.provenance import cell, cone, part
+from oracle.judge.provenance import cell, cone, part, selection
 from oracle.judge.stages import unlowered
 from oracle.judge.terms import Terms
 from oracle.truth import Enclosure
@@ -78,16 +79,30 @@ class ProgramJudge:
             "allow": sorted(trial.allow),
             "ulps": dict(trial.ulps),
             "checks": checks.as_settings(trial.checks),
+            "strict": trial.is_strict,
         }
         return self.program, trial.inputs, {key: v for key, v in settings.items() if v}
 
     def outcome(self, executor: Executor) -> Outcome:
+        if any(refusals := opaque.refusals(executor, self.program)):
+            return self._on_the_rest(executor, refusals)
         truth = self._truth(self._terms(executor), self.program, self.trial.inputs)
         if isinstance(executor, DeviceExecutor):
             outcome = self._on_device(executor, truth)
         else:
             outcome = self._on_opaque(executor, truth)
         return checks.honour(self.trial.checks, truth, outcome, self.scene)
+
+    def _on_the_rest(self, executor: Executor, refusals: Sequence[str]) -> Outcome:
+        """The case is skipped, but the outputs that the executor accepts may still fail."""
+        reason = next(filter(None, refusals))
+        if all(refusals):
+            raise SkipError(reason)
+        rest = selection(self.program, [at for at, why in enumerate(refusals) if not why])
+        outcome = ProgramJudge(replace(self.trial, checks=()), rest).outcome(executor)
+        judged = iter(outcome.verdicts)
+        verdicts = [Verdict.SKIPPED if why else next(judged) for why in refusals]
+        return replace(outcome, verdicts=verdicts, reason=reason, is_skipped=True, by_design="")
 
     def _on_opaque(self, executor: Executor, truth: list[Enclosure]) -> Outcome:
         trial, terms = self.trial, self._terms(executor)
@@ -96,21 +111,27 @@ class ProgramJudge:
                 outputs = opaque.run(executor, self.program, trial.inputs)
         except FaultError as error:
             fault = replace(error.fault, stage=executor.name, site=error.fault.cause)
-            return Outcome([Verdict.FAILED] * len(truth), [fault])
+            script = executor.reproducer(self.program, trial.inputs, None)
+            return Outcome([Verdict.FAILED] * len(truth), [replace(fault, reproducer=script)])
 
         def granting(more: Terms) -> list[Comparison]:
             allowed = self._truth(self._granted | more, self.program, trial.inputs)
             return list(map(Comparison, allowed, outputs))
 
         whole = list(map(Comparison, truth, outputs))
-        pairs = zip(self._end_to_end(executor, whole), (x for x in whole if x.failed), strict=False)
-        faults = [opaque.place(executor, terms, *pair, trial.guard) for pair in pairs]
+        wrong = (output for output, each in enumerate(whole) if each.failed)
+        faults = []
+        for suspect, output in zip(self._end_to_end(executor, whole), wrong, strict=False):
+            fault = opaque.place(executor, terms, suspect, whole[output], trial.guard)
+            due = opaque.due(output, fault, truth[output])
+            script = executor.reproducer(self.program, trial.inputs, due)
+            faults.append(replace(fault, reproducer=script))
         return Outcome(
             [each.verdict for each in whole],
             faults,
             TOO_WIDE,
             outputs=self._named(outputs),
-            by_design="" if faults else opaque.by_design(_declared(executor), granting),
+            by_design="" if faults else opaque.by_design(self._declared(executor), granting),
         )
 
     def _on_device(self, executor: DeviceExecutor, truth: list[Enclosure]) -> Outcome:
@@ -197,7 +218,12 @@ class ProgramJudge:
         return False
 
     def _terms(self, executor: Executor) -> Terms:
-        return self._granted | _declared(executor)
+        return self._granted | self._declared(executor)
+
+    def _declared(self, executor: Executor) -> Terms:
+        if self.trial.is_strict:
+            return Terms()
+        return Terms(executor.freedoms, executor.ulps, executor.open_cases).about(self.program)
 
     def _truth(self, terms: Terms, graph: Program, inputs: Sequence[Array]) -> list[Enclosure]:
         is_given = graph is self.program and inputs is self.trial.inputs
@@ -283,10 +309,6 @@ class ProgramJudge:
         model = Model.of(graph, scene.inputs, terms)
         fault = describe(wrong, scene, output, explain(wrong, model, mirrored))
         return Suspect(fault, graph, scene.inputs)
-
-
-def _declared(executor: Executor) -> Terms:
-    return Terms(executor.freedoms, executor.ulps, executor.open_cases)
 
 
 def _digest(arrays: Sequence[Array]) -> bytes:

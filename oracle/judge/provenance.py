@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import ELEMENTWISE, Op, Program, Region, Shape, Var, other_axes
+from accy.ir import ELEMENTWISE, Op, Program, Region, Shape, Tree, Var, other_axes
+from accy.tracing import prune
 from reports.model import Cell
 
 Index: TypeAlias = tuple[int, ...]
@@ -28,6 +30,14 @@ def part(program: Program, output: int) -> Program:
     """The program of that one output, with all the same inputs."""
     body = Region(program.body.params, tuple(cone(program, output)), (program.body.yields[output],))
     return Program.of(program.name, body, program.math)
+
+
+def selection(program: Program, outputs: Sequence[int]) -> Program:
+    """The program of those outputs, under their own names."""
+    yields = tuple(program.body.yields[at] for at in outputs)
+    ports = tuple(program.outputs[at] for at in outputs)
+    body = replace(program.body, yields=yields)
+    return prune(replace(program, body=body, outputs=ports, results=Tree.of(yields)))
 
 
 def steering(body: Region) -> set[Var]:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from accy.ir import APPROX_BOUNDS, SCALAR_OPS, Array, Format, Rounding, f32, i1
+from accy.ir import APPROX_BOUNDS, SCALAR_OPS, Array, Format, Rounding, f32, f64, i1
 from oracle.truth import floats, integers, ordering
 from oracle.truth.arithmetic import ROUNDED, from_integer
 from oracle.truth.enclosure import Enclosure, choose
 from oracle.truth.estimates import ESTIMATES, is_ordinary
 from oracle.truth.latitude import Latitude
+from oracle.truth.rounding import least_normal
 from oracle.truth.spans import Span
 
 # Long before this argument, `exp` is settled at zero or infinity, and its error grows no more.
@@ -36,6 +37,19 @@ def _approximated(name: str, exact: Span, *operands: Span) -> Span:
     return exact.including(inexact, padded.lo, padded.hi)
 
 
+def _with_underflow(name: str, rounded: Span, *operands: Span) -> Span:
+    """An f64 result is rounded already, but x86 also flushes what rounds up to the least normal."""
+    tiny = least_normal(f64)
+    if not ((rounded.lo == tiny) | (rounded.hi == -tiny)).any():
+        return rounded
+    inward = floats.span(name, f64, "toward_zero", *operands)
+    positive, negative = (
+        (rounded.lo == tiny) & (inward.lo < tiny),
+        (rounded.hi == -tiny) & (inward.hi > -tiny),
+    )
+    return rounded.including(positive, 0.0, 0.0).including(negative, -0.0, -0.0)
+
+
 def _result(
     name: str,
     format: Format,
@@ -49,6 +63,8 @@ def _result(
         # A span's ends are in f64, so those of an f64 result are rounded already.
         return Span.hull(*(floats.span(name, format, way, *operands) for way in ("down", "up")))
     exact = floats.span(name, format, rounding, *operands)
+    if "flush" in latitude and format is f64 and name in ROUNDED:
+        exact = _with_underflow(name, exact, *operands)
     like = like or name
     approximate = "approx" in latitude and format is f32 and rounding == "nearest_even"
     if approximate and like in APPROX_BOUNDS:

@@ -11,7 +11,7 @@ import numpy as np
 from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms
 from oracle.truth import regions, tensors
 from oracle.truth.enclosure import Enclosure, choose, hull
-from oracle.truth.latitude import Latitude, OpenCases
+from oracle.truth.latitude import Latitude, Leeway, OpenCases
 from oracle.truth.values import Value, combine, moved
 
 
@@ -23,8 +23,10 @@ def _apply(op: Op, latitude: Latitude, *operands: Value) -> Sequence[Value]:
     found = RULES[op.name](op, latitude, *operands)
     results = found if isinstance(found, Sequence) else [found]
     if op.name in latitude.open_cases:
-        is_open = latitude.open_cases[op.name](op, *(x.enclosure for x in operands))
-        if np.any(is_open):
+        case, given = latitude.open_cases[op.name], [x.enclosure for x in operands]
+        if isinstance(case, Leeway):
+            return [replace(x, enclosure=case.widen(op, x.enclosure, *given)) for x in results]
+        if np.any(is_open := case(op, *given)):
             allowed = (x.enclosure for x in results)
             return [Value(x.or_unknown(np.broadcast_to(is_open, x.shape))) for x in allowed]
     return results

@@ -10,18 +10,32 @@ from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import OPS, Array, Format, Freedoms, Rounding, bf16, f32, require
+from accy.ir import FORMATS, OPS, Array, Format, Freedoms, Rounding, bf16, f32, require
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.spans import Span
 
-# By an op's name, a function of the op and its operands' enclosures: where any result will do.
-OpenCases: TypeAlias = Mapping[str, Callable[..., Array]]
+
+@dataclass(frozen=True)
+class Leeway:
+    """Something that is left open, though not to just any result.
+
+    `widen` takes an op, a result's enclosure and those of the operands, and gives a wider one.
+    """
+
+    words: str
+    widen: Callable[..., Enclosure]
+
+
+# By an op's name: a leeway, or a function of the op and its operands' enclosures that says where
+# any result will do.
+OpenCases: TypeAlias = Mapping[str, Leeway | Callable[..., Array]]
 
 
 @dataclass(frozen=True)
 class Latitude:
     """The freedoms that are granted, and the error in ULP that is allowed to single ops.
 
+    A key of `ulps` is an op's name, or that and a format's, as in "tanh f32".
     If it `is_real`, any result may go unrounded. One that `is_stored` is no intermediate, so even
     under `excess` it is rounded in the end, though perhaps by way of a wider format.
     """
@@ -34,7 +48,8 @@ class Latitude:
 
     def __post_init__(self) -> None:
         for name, count in self.ulps.items():
-            known = name in OPS and "graph" in OPS[name].dialects
+            op, _, format = str(name).partition(" ")
+            known = op in OPS and "graph" in OPS[op].dialects and (not format or format in FORMATS)
             require(known, "unknown_op", f"ulps names {name!r}, which is not an op")
             valid = isinstance(count, Real) and 0 <= count < math.inf
             require(valid, "bad_number", f"ulps for {name} is {count!r}; write a number from 0 up")
@@ -68,6 +83,6 @@ class Latitude:
             result = exact.outward(format)
         else:
             result = exact.rounded(format, rounding)
-        if name in self.ulps:
-            result = result.hull(exact.within_ulps(format, self.ulps[name]))
+        for key in self.ulps.keys() & {name, f"{name} {format}"}:
+            result = result.hull(exact.within_ulps(format, self.ulps[key]))
         return result

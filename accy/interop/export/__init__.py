@@ -1,0 +1,41 @@
+"""Programs as StableHLO text. Writing it needs no JAX."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from accy.interop.export import control, scalars, tensors, text
+from accy.interop.export.writer import Writer, write
+from accy.interop.syntax import unsupported
+from accy.ir import AccyError, Op, Program, f64
+from accy.tensor.positional import nodes, vars_of
+from accy.tracing import prune
+
+RULES = {**scalars.RULES, **tensors.RULES, **control.RULES}
+
+
+def to_stablehlo(program: Program) -> str:
+    """A module whose `main` takes the program's inputs and returns its outputs, in their order."""
+    if not isinstance(program, Program):
+        raise AccyError(
+            "bad_operand", f"a {type(program).__name__} is not a program. Use accy.trace first."
+        )
+    body = prune(program).body
+    for op in body.walk():
+        if reason := refusal(op):
+            raise unsupported(reason, op.source)
+    with Writer(RULES) as writer:
+        params = nodes(writer.parameter(var.type) for var in body.params)
+        written = writer.finish(vars_of(write(body, params)))
+    return text.module(prune(replace(program, body=written)))
+
+
+def refusal(op: Op) -> str:
+    """Why StableHLO cannot say `op`, if it cannot."""
+    if op.name == "custom_call":
+        return "StableHLO cannot hold the kernel of a custom_call"
+    if (rounding := op.attrs.get("rounding", "nearest_even")) != "nearest_even":
+        return f"StableHLO has no directed rounding, which {op.name} needs for {rounding=!s}"
+    if op.name == "fma" and op.result.format is f64:
+        return "StableHLO has no fma, and no wider format in which to compose one for f64"
+    return ""
