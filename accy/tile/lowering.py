@@ -150,6 +150,12 @@ class _Lowering:
         with k.when(self.block.thread == 0):
             return self.copy(op)
 
+    def check(self, op: Op) -> Sequence[Var]:
+        """One thread reports, and the others must not run on into what the assert guards."""
+        self.once(op)
+        self.block.barrier()
+        return ()
+
     def length(self, op: Op) -> Value:
         return self._lengths[op.operands[0]]
 
@@ -252,7 +258,8 @@ class _Lowering:
 RULES: dict[str, Callable[[_Lowering, Op], Value | Sequence[Var]]] = {
     **dict.fromkeys((*ELEMENTWISE, *_VIEWS, "iota", "constant"), _Lowering.compute),
     **dict.fromkeys(("block_id", "grid_size", "shared", "global"), _Lowering.copy),
-    **dict.fromkeys(("assert", "print"), _Lowering.once),
+    "assert": _Lowering.check,
+    "print": _Lowering.once,
     **dict.fromkeys(("for", "while"), _Lowering.loop),
     "if": _Lowering.branch,
     "length": _Lowering.length,

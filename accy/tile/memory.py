@@ -7,14 +7,13 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 from accy import kernel as k
 from accy.ir import AccyError, Array, Format, FormatLike, Shape, Var, i1, i64, require
 from accy.ir.kernel_ops import Axis
 from accy.kernel.values import plain
 from accy.tile.values import (
-    Memory,
     Operand,
     Tile,
     as_integer,
@@ -24,11 +23,27 @@ from accy.tile.values import (
     iota,
 )
 from accy.tracing import current_trace, step
+from accy.tracing.elementwise import ult
+from accy.tracing.value import NonValue
 
 # How busy memory will be, from 1 to 10, on each of some GPUs: {"sm_86": 3}.
 Latency: TypeAlias = Mapping[str, int] | None
 
 _GRID_AXES: tuple[Axis, ...] = ("x", "y", "z")
+
+
+class Memory(NonValue):
+    """A parameter or a pointer. It refuses the operators of a tile, as it is none until loaded."""
+
+    @step
+    def _misuse(self, *_: object) -> NoReturn:
+        self.refuse()
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _misuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _misuse
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _misuse
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __abs__ = __invert__ = _misuse
+    __bool__ = __getitem__ = __setitem__ = _misuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +66,20 @@ class Pointer(Memory):
     def __repr__(self) -> str:
         return f"<pointers into {self.name}: {self.format}{list(self.shape)}>"
 
+    def refuse(self) -> NoReturn:
+        raise AccyError(
+            "bad_parameter", f"{self.name} is a pointer. Read what it points to with .load()."
+        )
+
     @step
-    def __add__(self, offsets: Operand) -> Pointer:
+    def __add__(self, offsets: Operand) -> Pointer:  # type: ignore[override]
         moved = as_integer(offsets, i64)
         return replace(self, offsets=moved if self.offsets is None else self.offsets + moved)
 
-    __radd__ = __add__
+    __radd__ = __add__  # type: ignore[assignment]
 
     @step
-    def __sub__(self, offsets: Operand) -> Pointer:
+    def __sub__(self, offsets: Operand) -> Pointer:  # type: ignore[override]
         return self + -as_integer(offsets, i64)
 
     def distances(self, shape: Shape | None = None) -> Tile:
@@ -71,11 +91,10 @@ class Pointer(Memory):
         self, *index: object, mask: Tile | None = None, other: Operand = 0, latency: Latency = None
     ) -> Tile:
         """What is at each address. Where `mask` is false nothing is read, and `other` stands in."""
-        self._refuse_cell(*index)
+        if index:
+            self._refuse_cells()
         shape = common_shape(self.offsets, mask)
-        guard = (
-            [] if mask is None else [as_tile(mask, i1, shape), as_tile(other, self.format, shape)]
-        )
+        guard = [] if mask is None else [_as_mask(mask, shape), as_tile(other, self.format, shape)]
         (result,) = self._access("read", latency, self.distances(shape), *guard)
         return result
 
@@ -84,7 +103,8 @@ class Pointer(Memory):
         self, value: Operand, *index: object, mask: Tile | None = None, latency: Latency = None
     ) -> None:
         """Write `value`, which broadcasts to the pointers' shape, where `mask` is true."""
-        self._refuse_cell(*index)
+        if index:
+            self._refuse_cells()
         require(not self.read_only, "read_only", f"{self.name} is declared read_only")
         stored = as_tile(value, self.format, self.shape)
         if stored.format is not self.format:
@@ -93,19 +113,19 @@ class Pointer(Memory):
                 f"{self.name} holds {self.format}, not {stored.format}. "
                 f"Convert the value: x.astype(accy.{self.format}).",
             )
-        guard = [] if mask is None else [as_tile(mask, i1, self.shape)]
+        guard = [] if mask is None else [_as_mask(mask, self.shape)]
         self._access("write", latency, self.distances(), stored, *guard)
 
     @step
-    def _refuse_cell(self, *index: object) -> None:
-        if index:
-            raise AccyError(
-                "bad_parameter",
-                f"{self.name} is a pointer, and has no cells. "
-                f"Add offsets, as in ({self.name} + t.iota(accy.i32, 8)).load(), or use t.cells.",
-            )
+    def _refuse_cells(self, *_: object) -> NoReturn:
+        raise AccyError(
+            "bad_parameter",
+            f"{self.name} is a pointer, and has no cells. "
+            f"Add offsets, as in ({self.name} + t.iota(accy.i32, 8)).load(), or use t.cells.",
+        )
 
-    __getitem__ = __setitem__ = _refuse_cell
+    __getitem__ = __setitem__ = count = _refuse_cells
+    length = property(_refuse_cells)
 
     def _access(self, name: str, latency: Latency, *operands: Tile) -> list[Tile]:
         is_table = latency is None or isinstance(latency, Mapping)
@@ -174,16 +194,12 @@ class Cells(Memory):
         trace = current_trace("tile")
         return Tile(trace, *trace.emit("length", self.start.buffer))
 
-    @step
-    def _refuse_offsets(self, *_: Any) -> NoReturn:
+    def refuse(self) -> NoReturn:
         raise AccyError(
             "bad_parameter",
             f"{self.start.name} is cut into cells. Read one with {self.start.name}.load(), "
             "or declare it with t.pointer to add offsets.",
         )
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_offsets
-    __getitem__ = __setitem__ = _refuse_offsets
 
     def _stride(self, axis: int) -> int:
         return math.prod(extent or 1 for extent in self.extents[axis + 1 :])
@@ -192,18 +208,26 @@ class Cells(Memory):
         rank = len(self.cell)
         if index and (len(index) != rank or common_shape(*index)):
             raise AccyError("bad_parameter", f"{self!r} takes {rank} scalar indices, or none")
-        pointer, flags = self.start, [] if mask is None else [as_tile(mask, i1, self.cell)]
+        pointer, flags = self.start, [] if mask is None else [_as_mask(mask, self.cell)]
         for axis, (count, extent) in enumerate(zip(self.cell, self.extents, strict=True)):
             number = as_integer(index[axis] if index else block_id(_GRID_AXES[axis]), i64)
             along = (number * count + iota(i64, count)).reshape(count, *[1] * (rank - axis - 1))
             pointer += along if axis == rank - 1 else along * self._stride(axis)
             if index:
-                flags.append(along >= 0)
+                # Also below 0, and where the index is so large that `along` wraps.
+                flags.append(ult(number, self.length if extent is None else extent))
             if extent is not None:
                 flags.append(along < extent)
         if self.extents[0] is None:
             flags.append(pointer.distances() < self.length)
         return pointer, functools.reduce(operator.and_, flags)
+
+
+def _as_mask(mask: Tile, shape: Shape) -> Tile:
+    flags = as_tile(mask, i1, shape)
+    cure = f"the mask is {flags.format}, not i1. Compare it: x != 0."
+    require(flags.format is i1, "format_mismatch", cure)
+    return flags
 
 
 @step

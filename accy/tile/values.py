@@ -29,14 +29,9 @@ from accy.ir.kernel_ops import Axis
 from accy.ir.tile_ops import ACCUMULATORS
 from accy.kernel.values import Value, as_value, common_format, plain
 from accy.tracing import as_number, current_trace, step, user_source
+from accy.tracing.value import NonValue
 
 Axes: TypeAlias = int | Sequence[int] | None
-
-
-class Memory:
-    """A parameter or a pointer. It decides for itself what adding it to a tile means."""
-
-    __array_ufunc__ = None
 
 
 class Tile(Value):
@@ -71,12 +66,23 @@ class Tile(Value):
         return self.reshape([*(1 if each is None else next(extents) for each in keys), *extents])
 
     def __add__(self, other: Any) -> Self:
-        if isinstance(other, Memory):
+        if isinstance(other, NonValue):  # a pointer takes a tile of offsets on either side
             return NotImplemented
         return tracing.apply("add", self, other)
 
     def __matmul__(self, other: Tile) -> Tile:
         return matmul(self, other)
+
+    @step
+    def load(self, *_: object, **__: object) -> NoReturn:
+        """Refused, as `store` is: a parameter declared with `t.scalar` is a value already."""
+        raise AccyError(
+            "bad_parameter",
+            f"this {self.type} is a value, and has no memory to load or store. "
+            "Declare memory with t.cells or t.pointer.",
+        )
+
+    store = load
 
     @step
     def reshape(self, *shape: int | Sequence[int]) -> Self:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
@@ -163,11 +164,25 @@ class Value:
         return apply("pow", other, self)
 
 
+class NonValue(ABC):
+    """Something of a language's that is easily mistaken for a value."""
+
+    __array_ufunc__ = None
+
+    @abstractmethod
+    def refuse(self) -> NoReturn:
+        """Say what to write instead."""
+
+
 def as_number(operand: object) -> Number:
     """`operand` as a Python number, which a NumPy scalar may stand for."""
     number = operand.item() if isinstance(operand, np.generic) else operand
     if not isinstance(number, int | float):
-        cure = " Wrap an array: accy.constant(array, *axes)." * isinstance(operand, np.ndarray)
+        if isinstance(operand, NonValue):
+            operand.refuse()
+        is_tile = (trace := active_trace()) is not None and trace.dialect == "tile"
+        wrapped = "t.constant(array)" if is_tile else "accy.constant(array, *axes)"
+        cure = f" Wrap an array: {wrapped}." * isinstance(operand, np.ndarray)
         raise AccyError(
             "bad_operand", f"a {type(operand).__name__} is not a traced value or a number.{cure}"
         )
@@ -184,6 +199,8 @@ def lift(op: str, operands: Sequence[V | Operand]) -> list[V]:
     """The operands of an elementwise op as traced values of one shape."""
     traced: list[Any] = [operand for operand in operands if isinstance(operand, Value)]
     if not traced:
+        for operand in operands:
+            as_number(operand)
         raise AccyError("bad_operand", f"{op} needs at least one traced value, not only numbers")
     alike = operands[1:] if op == "select" else operands
     for operand in alike:

@@ -160,6 +160,31 @@ def test_a_failed_assert_surfaces_at_synchronize(name):
     device.synchronize()
 
 
+def test_no_thread_runs_past_an_assert_that_another_checks():
+    @t.define(t.cells(i32, 128, shape=[128]), t.scalar(i32))
+    def guarded(x, n):
+        t.assert_(n > 0)
+        x.store(n)
+
+    names = [op.name for op in guarded.body.walk() if not OPS[op.name].pure and not op.regions]
+    assert names == ["assert", "barrier", "store"]
+
+
+@pytest.mark.parametrize("rows", [None, 2])
+def test_a_cell_is_masked_however_far_outside_it_is(device, rows):
+    @t.define(t.cells(i32, 2, 4, shape=(rows, 4)), t.scalar(i64), t.scalar(i64))
+    def far(x, row, column):
+        x.store(7, row, column)
+
+    module, x = device.load(far), np.zeros(8, np.int32)
+    for index in (1, -1, 2**60, 2**61, 2**62, -(2**63)):
+        device.run(module, grid=1, args=[x, index, 0])
+        device.run(module, grid=1, args=[x, 0, index])
+    assert not x.any()
+    device.run(module, grid=1, args=[x, 0, 0])
+    assert (x == 7).all()
+
+
 @pytest.mark.parametrize("name", ["interp", "emu"])
 @pytest.mark.parametrize(
     ("kind", "body"),
