@@ -90,6 +90,14 @@ def test_flush_applies_to_operands_and_results_and_keeps_the_sign():
     assert is_exactly(one_op("mul", single(2.0**-126), single(1), math="flush"), 2.0**-126)
 
 
+@pytest.mark.parametrize("format", [np.float32, np.float64])
+def test_flush_applies_to_what_would_round_up_to_the_least_normal(format):
+    least, one = np.array(np.finfo(format).tiny), np.array(1, format)
+    almost_one = np.asarray(np.nextafter(one, 0, dtype=format))
+    assert_needs({"flush"}, -0.0, lambda op, a, b: op("mul", a, b), least, np.asarray(-almost_one))
+    assert is_exactly(one_op("mul", least, one, math="flush"), least)
+
+
 @pytest.mark.parametrize("format", [f16, f8e4m3], ids=str)
 def test_excess_skips_an_overflow(format):
     x = np.array(256, format.dtype)
