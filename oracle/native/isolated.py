@@ -12,6 +12,7 @@ import os
 import pickle
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, TypeAlias
 
@@ -45,7 +46,8 @@ class IsolatedCpu(CpuDevice):
         return made
 
     def _load(self, code: Code) -> tuple[Any, Mapping[str, Buffer]]:
-        return pickle.dumps(code), {}
+        # A dispatch has the lengths among its arguments already.
+        return pickle.dumps(replace(code, measured=())), {}
 
     def _launch(self, dispatch: Dispatch) -> None:
         args = [arg.storage if isinstance(arg, Buffer) else arg for arg in dispatch.args]
