@@ -15,7 +15,7 @@ from accy.tracing.elementwise import select
 
 
 def if_(site: Site, predicate: Node) -> Sequence[Any]:
-    return site.types and control.cond(predicate, *(partial(body, []) for body in site.bodies))
+    return list(control.cond(predicate, *(partial(body, []) for body in site.bodies)))
 
 
 def case(site: Site, index: Node) -> Sequence[Any]:
@@ -29,7 +29,7 @@ def case(site: Site, index: Node) -> Sequence[Any]:
         sides = partial(among, first, bodies[:half]), partial(among, first + half, bodies[half:])
         return list(control.cond(chosen < first + half, *sides))
 
-    return site.types and among(0, site.bodies)
+    return among(0, site.bodies)
 
 
 def dynamic_update_slice(site: Site, x: Node, update: Node, *starts: Node) -> Node:
@@ -40,9 +40,9 @@ def dynamic_update_slice(site: Site, x: Node, update: Node, *starts: Node) -> No
 
 
 def while_(site: Site, *carries: Any) -> Sequence[Any]:
-    if not carries or not all(isinstance(x, Node) for x in carries):
+    if not all(isinstance(x, Node) for x in carries):
         test, body = site.bodies
-        return carries and control.while_loop(lambda state: test(state)[0], body, list(carries))
+        return list(control.while_loop(lambda state: test(state)[0], body, list(carries)))
     check, trip = (regions.build([x.type for x in carries], body) for body in site.bodies)
     if trips := _trips(check, trip, carries):
         return _scan(site, trip, carries, trips)

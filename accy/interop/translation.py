@@ -12,6 +12,7 @@ from accy.interop.checks import TOLERANCES
 from accy.interop.rules import RULES
 from accy.interop.syntax import Block, Site, Statement, Write, unsupported
 from accy.ir import AccyError, Var, flatten, limits, require
+from accy.tensor import regions
 from accy.tensor.positional import Node
 from accy.tracing import Trace
 
@@ -83,6 +84,10 @@ class Translation:
             if statement.name in CHECKS:
                 return self._check(statement, operands)
             bodies = [partial(self._run, region, values) for region in statement.regions]
+            if not statement.results:  # nothing will run them, yet a check there must not be lost
+                for body in bodies:
+                    regions.build([], body)
+                return []
             site = Site(statement.attrs, list(statement.results.values()), bodies, self._writes)
             made = RULES[statement.name](site, *operands)
             results = [made] if isinstance(made, Node) else made
@@ -104,5 +109,7 @@ class Translation:
         types = [x.type for x in operands if isinstance(x, Node)]
         fits = len(operands) == len(types) == 2 and types[0] == types[1] and not statement.results
         require(fits, "bad_operand", "it takes two tensors of one type, and gives nothing")
+        if statement.attrs.get("min_ulp_difference"):
+            raise unsupported("min_ulp_difference is not supported")
         self.checks.append((statement, operands))
         return []

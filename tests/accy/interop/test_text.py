@@ -130,6 +130,30 @@ def doubling_calls(levels):
     return "\n" + " ".join(functions).replace("@f0", "@main")
 
 
+def with_statement(statement):
+    body = f"{statement} %y = stablehlo.abs %x : tensor<f32>"
+    return module("f32", body, x="f32", p="i1", i="i32")
+
+
+CHECK = "stablehlo.custom_call @check.expect_close(%x, %x) : (tensor<f32>, tensor<f32>) -> ()"
+BRANCHES = f"({{ stablehlo.return }}, {{ {CHECK} stablehlo.return }})"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f'"stablehlo.if"(%p) {BRANCHES} : (tensor<i1>) -> ()',
+        f'"stablehlo.case"(%i) {BRANCHES} : (tensor<i32>) -> ()',
+        f'"stablehlo.while"() ({{ stablehlo.return %p : tensor<i1> }}, '
+        f"{{ {CHECK} stablehlo.return }}) : () -> ()",
+    ],
+)
+def test_a_check_is_not_lost_in_an_op_that_gives_nothing(statement):
+    with pytest.raises(accy.AccyError, match=r"^f\.mlir:2: .*expect_close.* inside a region"):
+        for_checking(with_statement(statement), "f.mlir")
+    assert run(with_statement(statement.replace(CHECK, "")), -2, False, 0) == 2
+
+
 HUGE = "4000000x4000000x4000000x4000000xf32"
 REFUSED = {
     "chlo.lgamma": (
@@ -147,6 +171,10 @@ REFUSED = {
     ),
     "stablehlo.newer": ("unsupported", DOUBLE.replace(".add", ".newer")),
     "foreign.add": ("unsupported", DOUBLE.replace("stablehlo.", "foreign.")),
+    "min_ulp_difference": (
+        "unsupported",
+        with_statement(CHECK.replace(" :", " {min_ulp_difference = 2} :")),
+    ),
     "static shape": ("unsupported", "\n" + DOUBLE.replace("2x", "?x")),
     "recursion": ("unsupported", module("f32", "%y = call @main() : () -> tensor<f32>")),
     "undeclared": ("syntax", DOUBLE.replace("%x, %x", "%x, %z")),
