@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from accy.ir import AccyError, Math, Program, Target, as_freedoms, as_target, require
+from accy.ir import AccyError, Array, Math, Program, Target, as_freedoms, as_target, require
 from oracle.environment import new_report
 from oracle.executors import Choice, Panel, Subject, isolated
 from oracle.inputs import by_name, by_position, is_telling
@@ -16,6 +16,7 @@ from oracle.judge import Trial, judge
 from oracle.judge.opaque import without_accidents
 from oracle.listening import listener
 from oracle.reducer import Budget
+from oracle.restating import as_program
 from oracle.shrinking import shrink
 from oracle.truth import Enclosure, evaluate
 from properties import InputSet, Launch, choose_inputs
@@ -48,20 +49,24 @@ def check(
     The report and its cases are saved in the folder `out`.
     Under pytest, `on` and `seed` default to --accy-on and --accy-seed; else the seed is 0.
     """
-    _require(program, Program | Launch)
+    _require(program)
     is_time = isinstance(timeout, Real) and timeout > 0
     require(is_time, "bad_number", f"timeout={timeout!r} is not a positive number of seconds")
     caller = listener()
     seed = caller.seed if seed is None else seed
     require(isinstance(seed, Integral), "bad_number", f"seed={seed!r} is not a whole number")
+    seed, ulps = int(seed), {} if ulps is None else ulps
+    require(isinstance(ulps, Mapping), "bad_operand", 'ulps is by op, as in ulps={"tanh": 5}')
     if subject is None:
         on = caller.on if on is None else on
         panel = Panel.of(on, None if target is None else as_target(target))
         panel = replace(panel, executors=tuple(isolated(each, timeout) for each in panel.executors))
-    elif callable(subject) and on is None and isinstance(program, Program):
+    elif callable(subject) and on is None:
+        if isinstance(program, Launch):
+            program = as_program(program, None if inputs is None else _given(program, inputs))
         panel = Panel.of([Subject(subject)])
     else:
-        raise AccyError("bad_operand", "a subject is a function, for a program, in place of on=")
+        raise AccyError("bad_operand", "a subject is a function, and is in place of on=")
     function = program if math is None else program.with_math(math)
     granted, is_strict = as_freedoms(allow), math is not None and not function.math
     report = new_report(panel, seed)
@@ -69,7 +74,7 @@ def check(
         files.claim(Path(out))
     for given in _input_sets(function, inputs, seed):
         origin = f"{function.name} on {given.kind} inputs"
-        trial = Trial(function, given.arrays, function.name, origin, (), granted, ulps or {}, True)
+        trial = Trial(function, given.arrays, function.name, origin, (), granted, ulps, True)
         trial = replace(trial, is_telling=is_telling(given.kind), is_strict=is_strict)
         report.add(judge(trial, panel))
         if any(finding.kind == "hang" for finding in report.findings):
@@ -89,40 +94,47 @@ def check(
 
 def assert_conforms(
     actual: Any,
-    program: Program,
+    program: Program | Launch,
     *inputs: Any,
     allow: Math = (),
     ulps: Mapping[str, float] | None = None,
 ) -> None:
     """Raise `AssertionError` unless `actual` is conclusively what `program` makes of `inputs`."""
     __tracebackhide__ = True
-    _require(program, Program)
     report = check(program, subject=lambda *_: actual, inputs=inputs, allow=allow, ulps=ulps)
     if not report.ok:
         raise AssertionError(f"{report.summary}\n{report}")
 
 
 def reference(
-    program: Program, *inputs: Any, allow: Math = (), ulps: Mapping[str, float] | None = None
+    program: Program | Launch,
+    *inputs: Any,
+    allow: Math = (),
+    ulps: Mapping[str, float] | None = None,
 ) -> list[Enclosure]:
     """What each output may be: from `lo` to `hi`, or a NaN where `may_be_nan`."""
-    _require(program, Program)
-    return evaluate(program, by_position(program, inputs), allow=allow, ulps=ulps)
+    _require(program)
+    arrays = by_position(program, inputs)
+    program = as_program(program, arrays) if isinstance(program, Launch) else program
+    return evaluate(program, arrays, allow=allow, ulps=ulps)
 
 
-def _require(program: object, kinds: Any) -> None:
-    if not isinstance(program, kinds):
+def _require(program: object) -> None:
+    if not isinstance(program, Program | Launch):
         raise AccyError(
             "bad_operand",
-            f"a {type(program).__name__} is not a program. "
-            "Use accy.trace on a function; oracle.check also takes a kernel in an oracle.Launch.",
+            f"this {type(program).__name__} is not a program. "
+            "Use accy.trace on a function, or put a kernel in an oracle.Launch.",
         )
 
 
 def _input_sets(function: Program | Launch, inputs: Any, seed: int) -> Iterable[InputSet]:
     if inputs is None:
         return choose_inputs(function, seed=seed)
+    return [InputSet("the given", _given(function, inputs))]
+
+
+def _given(function: Program | Launch, inputs: Any) -> tuple[Array, ...]:
     if isinstance(inputs, Mapping):
-        return [InputSet("the given", by_name(function, inputs))]
-    arguments = inputs if isinstance(inputs, tuple | list) else [inputs]
-    return [InputSet("the given", by_position(function, arguments))]
+        return by_name(function, inputs)
+    return by_position(function, inputs if isinstance(inputs, tuple | list) else [inputs])

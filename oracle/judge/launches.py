@@ -10,7 +10,19 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from accy.ir import AccyError, Array, Format, Kernel, Port, Program, Shape, Target, Type, as_format
+from accy.ir import (
+    AccyError,
+    Array,
+    Format,
+    Kernel,
+    Port,
+    Program,
+    Shape,
+    Target,
+    Type,
+    as_format,
+    require,
+)
 from accy.ir.foreign import PtxKernel
 from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Plan
@@ -82,11 +94,33 @@ class LaunchJudge:
             return launch.reference
         if sum(each.lo.size for each in self._truth) > _MOST_SAVED:
             return None
+        return self._giving([each.lo for each in self._truth])
+
+    def as_reference(self) -> tuple[Program, list[int]]:
+        """A program for what the outputs must be, and the positions of the arguments that it takes.
+
+        With no reference, that is what the interpreter gives.
+        """
+        launch, allowed = self.launch, self._truth
+        if not allowed:
+            message = f"{launch.name} needs a reference=, since the interpreter does not settle it"
+            if not isinstance(launch.kernel, Kernel):
+                raise AccyError("bad_reference", message)
+            seen = self._interpret(launch.kernel, InterpreterDevice().target)
+            allowed = [seen[position][1] for position in launch.outputs]
+            is_fixed = all(((x.lo == x.hi) | is_nan(x.lo)).all() for x in allowed)
+            require(is_fixed, "bad_reference", message)
+        reference = launch.reference
+        if not isinstance(reference, Program):
+            reference = self._giving([each.lo for each in allowed])
+        return reference, self._taken(reference)
+
+    def _giving(self, arrays: Sequence[Array]) -> Program:
         builder = Builder("reference")
         for position, x in enumerate(self.case()[1]):
-            if position not in launch.outputs:
+            if position not in self.launch.outputs:
                 builder.input(as_format(x.dtype), x.shape)
-        results = [builder.constant(each.lo) for each in self._truth]
+        results = list(map(builder.constant, arrays))
         # A NaN that is computed may have any bits, as one from the function may.
         return builder.finish([x * 1 if x.format.is_float else x for x in results])
 
@@ -279,13 +313,17 @@ class LaunchJudge:
         pairs = zip(found, outputs, strict=True)
         return [each.map(functools.partial(_reshaped, out.shape)) for each, out in pairs]
 
+    def _taken(self, reference: Program) -> list[int]:
+        taken = [at for at in range(len(self.arguments)) if at not in self.launch.outputs]
+        if len(taken) == len(reference.inputs):
+            return taken
+        # A program has its sizes in its shapes, so it seldom takes the kernel's scalars.
+        return [at for at in taken if np.ndim(self.arguments[at])]
+
     def _evaluate(self, reference: Program) -> list[Enclosure]:
         launch, trial = self.launch, self.trial
         _, arrays, _ = self.case()
-        given = [x for position, x in enumerate(arrays) if position not in launch.outputs]
-        if len(given) != len(reference.inputs):
-            # A program has its sizes in its shapes, so it seldom takes the kernel's scalars.
-            given = [x for x in given if x.shape]
+        given = [arrays[position] for position in self._taken(reference)]
         types = [Type(as_format(x.dtype), x.shape) for x in given]
         _require_fit("takes", reference.inputs, types, launch)
         inputs = [x.reshape(port.shape) for x, port in zip(given, reference.inputs, strict=True)]
