@@ -214,10 +214,9 @@ class Report:
 
     @property
     def undecided(self) -> list[str]:
-        """The outputs that no input settled."""
-        return [
-            f"{output} on {name}" for (output, name), n in sorted(self.decided.items()) if not n
-        ]
+        """The outputs that no input settled, on the executors that ran."""
+        unsettled = sorted(key for key, count in self.decided.items() if not count)
+        return [f"{output} on {name}" for output, name in unsettled if name not in self.unavailable]
 
     @property
     def executors(self) -> dict[str, Tally]:

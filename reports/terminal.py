@@ -11,11 +11,12 @@ from accy.ir import FORMATS
 from reports import wording
 from reports.cases import case_folder
 from reports.findings import Finding
-from reports.model import Cell, Entry, Report, Standing
+from reports.model import Cell, Entry, Report, Standing, Tally
 from reports.wording import MARKS, ValueRow
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 10
+_MOST_NOTES = 30
 _INDENT = " " * 6
 _COLOURS = {"PASS": "green", "OPEN": "yellow", "FAIL": "red"}
 _LABELS = {
@@ -95,12 +96,26 @@ def _table(title: str, rows: Sequence[Sequence[str]]) -> Iterator[Text]:
 
 
 def _groups(report: Report) -> Iterator[Text]:
-    for group, row in report.groups.items():
+    """A table for each; or if they are many, their sum, and a line for those that did not pass."""
+    groups = report.groups
+    is_many = len(groups) > _MOST_LISTED
+    total = {f"{len(groups):,} programs and suites": report.executors}
+    for group, row in (total if is_many else groups).items():
         rows = [[name, wording.counts(each), report.described(name)] for name, each in row.items()]
         yield from _table(group, rows)
+    if is_many:
+        yield from _listed(_unpassed(groups, report))
     if report.transforms:
         counts = wording.counts(report.transform_tally)
         yield from _table("transforms against their source", [[counts]])
+
+
+def _unpassed(groups: Mapping[str, Mapping[str, Tally]], report: Report) -> Iterator[str]:
+    for mark in "F?s":
+        for group, row in groups.items():
+            ran = (name for name in row if name not in report.unavailable)
+            if names := [name for name in ran if wording.mark(row[name]) == mark]:
+                yield f"  {MARKS[mark]} on {wording.listing(names)}: {group}"
 
 
 def _tables(report: Report) -> Iterator[Text]:
@@ -150,7 +165,12 @@ def _remarks(report: Report) -> Iterator[Text]:
     yield from _listed(wording.reasons(report))
     if not report.findings:
         yield from _listed(f"never conclusive: {output}" for output in report.undecided)
-    yield from map(_line, wording.notes(report))
+    notes = list(wording.notes(report))
+    # The first are about single files, and the last about the whole run.
+    head, tail = notes[: _MOST_NOTES - _MOST_LISTED], notes[_MOST_NOTES - _MOST_LISTED :]
+    yield from map(_line, head)
+    yield from _more(len(tail) - _MOST_LISTED)
+    yield from map(_line, tail[-_MOST_LISTED:])
     firsts = (error.partition("\n")[0] for error in report.errors)
     yield from _listed(f"internal error in {first}" for first in firsts)
 

@@ -30,6 +30,11 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
+def some(names: Sequence[str]) -> str:
+    """The first three, and how many more there are."""
+    return listing([*names[:3], f"{len(names) - 3:,} more"] if names[3:] else names)
+
+
 def many(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -142,5 +147,4 @@ def notes(report: Report) -> Iterator[str]:
     yield from (f"note: {note}" for note in report.notes)
     unmet = sorted(report.known.keys() - {finding.signature for finding in report.findings})
     if unmet and not report.shards:
-        named = listing([*unmet[:3], f"{len(unmet) - 3:,} more" * (len(unmet) > 3)][: len(unmet)])
-        yield f"note: the known file also lists {named}, which this run did not meet"
+        yield f"note: the known file also lists {some(unmet)}, which this run did not meet"

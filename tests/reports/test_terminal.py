@@ -69,6 +69,26 @@ def test_only_new_findings_are_shown_in_full():
     assert lines[-1].startswith("FAIL 1 new finding, 1 known, 1 fixed (seed 7)")
 
 
+def test_a_folder_of_programs_is_summed_and_only_those_that_did_not_pass_are_named():
+    cases = Counter(
+        (f"p{number}", name, Verdict.PASSED) for number in range(600) for name in ("interp", "cpu")
+    )
+    cases["p599", "cpu", Verdict.FAILED] = cases["open", "cpu", Verdict.INCONCLUSIVE] = 1
+    notes = [*(f"file {number} has nothing to check" for number in range(500)), "time ran out"]
+    lines = words(report(cases=cases, notes=notes))
+    assert len(lines) < 50
+    assert lines[0] == "601 programs and suites"
+    assert lines[2].startswith("cpu 600 passed, 1 failed, 1 inconclusive")
+    assert lines[3:5] == ["failed on cpu: p599", "inconclusive on cpu: open"]
+    assert {"... and 471 more", "note: time ran out"} < set(lines)
+
+
+def test_an_executor_that_did_not_run_is_not_also_listed_for_each_output():
+    decided = Counter({("result of p", "cuda"): 0, ("result of p", "cpu"): 0})
+    lines = words(report(decided=decided, unavailable={"cuda": "there is no driver"}))
+    assert [line for line in lines if "never" in line] == ["never conclusive: result of p on cpu"]
+
+
 def test_a_report_that_could_not_be_saved_names_every_finding():
     many = report(*(flushed(site=str(number)) for number in range(100)))
     assert render(many).plain.count("flushed to zero") == 100
