@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _DEVICES = "interp", "cpu", "emu", "cuda"
 # The attribute of a test's own report that carries accy's, from an xdist worker as from here.
 _PARCEL = "accy_parcel"
+_OPTIONS = "--accy-on", "--accy-seed", "--accy-profile", "--accy-out"
+_FIXTURES = frozenset({"accy_device", "accy_batch", "accy_seed", "accy_profile"})
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -43,7 +46,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--accy-out",
         default="accy-report",
         metavar="DIR",
-        help="Where the report goes, if a test judges anything. Default: accy-report.",
+        help="Where to save the report. Default: accy-report, if there is anything to tell.",
     )
 
 
@@ -172,14 +175,24 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     outcome = yield
-    if heard := listener().heard:
+    # A report of a saved case's own test would replace the report that the case belongs to.
+    if (heard := listener().heard) and not item.path.with_name("case.json").exists():
         from oracle.plugin.triage import pack
 
-        setattr(outcome, _PARCEL, pack(heard, outcome.nodeid))
+        has_fixture = not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
+        setattr(outcome, _PARCEL, (pack(heard, outcome.nodeid), has_fixture))
         heard.clear()
     return outcome
+
+
+def _has_option(config: pytest.Config) -> bool:
+    """Whether one was given, even at its default value."""
+    added = *config.getini("addopts"), *os.environ.get("PYTEST_ADDOPTS", "").split()
+    return any(str(each).startswith(_OPTIONS) for each in (*config.invocation_params.args, *added))
 
 
 class _Collector:
@@ -189,6 +202,7 @@ class _Collector:
         self._folder = Path(config.invocation_params.dir, config.option.accy_out)
         self._seed = config.option.accy_seed
         self._triage: Triage | None = None
+        self._is_wanted = _has_option(config)
         self._summary = ""
 
     @pytest.hookimpl(tryfirst=True)
@@ -197,11 +211,14 @@ class _Collector:
             from oracle.plugin.triage import Triage
 
             self._triage = self._triage or Triage(self._folder, self._seed)
-            self._triage.add(parcel, report.nodeid, is_expected=not report.failed)
+            packed, has_fixture = parcel
+            self._triage.add(packed, report.nodeid, is_expected=not report.failed)
+            self._is_wanted |= has_fixture or report.failed
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         if self._triage:
-            self._summary = self._triage.finish(exitstatus == pytest.ExitCode.INTERRUPTED)
+            is_interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
+            self._summary = self._triage.finish(is_interrupted, is_wanted=self._is_wanted)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._summary:

@@ -12,11 +12,13 @@ from pathlib import Path
 import reports
 from accy.ir import AccyError
 from properties import SUITES
-from reports import Report
+from reports import Report, records
+from reports.stored import REPORT
 from reports.terminal import printable
 
 # Parts are summed whenever there are this many, to bound the memory of a long run.
 _MOST_PARTS = 100
+_REQUEST = {"run by": "pytest"}
 
 
 def pack(heard: Sequence[Report], test: str) -> bytes:
@@ -56,15 +58,25 @@ class Triage:
                 self._checkpoints = self._checkpoints or reports.Checkpoints(self._folder)
                 self._checkpoints.save(self._whole())
 
-    def finish(self, is_interrupted: bool) -> str:
-        """Write the report, and say in a line what came of it."""
+    def finish(self, is_interrupted: bool, *, is_wanted: bool) -> str:
+        """Write the report, and say in a line what came of it.
+
+        Unless it `is_wanted`, it makes a folder only for a finding, and replaces only pytest's own.
+        """
         report = self._whole()
         report.interrupted |= is_interrupted
+        if not (is_wanted or self._is_welcome(report)):
+            return printable(f"{report.summary}; --accy-out=DIR saves a report")
         try:
             reports.write(report, self._folder)
         except AccyError as error:
             return printable(f"{report.summary}; {error}")
         return printable(f"{report.summary}; see {self._folder / 'report.html'}")
+
+    def _is_welcome(self, report: Report) -> bool:
+        with suppress(AccyError):
+            return bool(records.read_file(self._folder / REPORT).get("request") == _REQUEST)
+        return bool(report.findings)
 
     def _whole(self) -> Report:
         failed = self._parts[False]
@@ -79,4 +91,5 @@ class Triage:
         whole.known = {key: why for key, why in self._reasons.items() if key not in new}
         whole.executor_names = tuple(sorted(whole.executor_names))
         whole.notes.sort()
+        whole.request = _REQUEST
         return whole

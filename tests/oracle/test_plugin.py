@@ -12,6 +12,7 @@ import reports
 from oracle.plugin.batches import units
 from properties import SUITES
 from tests.oracle import damaged
+from tests.reports.samples import flushed
 
 ROOT = Path(__file__).parents[2]
 OPTIONS = "--accy-on=interp, emu", "--accy-seed=7", "--accy-profile=nightly"
@@ -66,6 +67,49 @@ def test_it(pytestconfig):
     assert result.returncode == 0, result.stdout
     assert "accy:" not in result.stdout
     assert not (tmp_path / "accy-report").exists()
+
+
+@pytest.fixture
+def negating(tmp_path, monkeypatch):
+    """Runs, in this process, a test that claims a result for the negation of 1."""
+    monkeypatch.chdir(tmp_path)
+
+    def negating(*options, fixture="", result=-1, folder="."):
+        test = Path(folder, "test_negating.py")
+        test.write_text(
+            f"import accy, oracle\ndef test_it({fixture}):\n"
+            f"    oracle.assert_conforms({result}, accy.trace(lambda x: -x, accy.spec('i8')), 1)"
+        )
+        status = pytest.main([str(test), "--import-mode=importlib", "--assert=plain", *options])
+        for name in [name for name in sys.modules if name.endswith(test.stem)]:
+            del sys.modules[name]
+        return status
+
+    return negating
+
+
+@pytest.mark.parametrize(
+    ("options", "fixture", "is_saved"),
+    [([], "", False), (["--accy-seed=0"], "", True), ([], "accy_seed", True)],
+)
+def test_a_passing_call_leaves_a_folder_only_if_asked(negating, capsys, options, fixture, is_saved):
+    assert negating(*options, fixture=fixture) == 0
+    assert "accy: no findings" in capsys.readouterr().out
+    assert Path("accy-report").exists() == is_saved
+
+
+def test_a_passing_call_replaces_a_report_of_pytests_but_not_one_of_a_command(negating):
+    assert (negating(result=1), len(reports.read("accy-report").findings)) == (1, 1)
+    assert (negating(), len(reports.read("accy-report").findings)) == (0, 0)
+    reports.write(reports.Report(seed=5), "accy-report")
+    assert (negating(), reports.read("accy-report").seed) == (0, 5)
+
+
+def test_the_test_of_a_saved_case_leaves_its_report_alone(negating):
+    reports.write(reports.Report(seed=5, findings=[flushed()]), "accy-report")
+    (case,) = Path("accy-report/cases").iterdir()
+    assert negating(result=1, folder=case) == 1
+    assert reports.read("accy-report").seed == 5
 
 
 def test_workers_give_one_report(run, tmp_path):
@@ -139,7 +183,6 @@ def test_the_nightly_profile_has_every_batch_and_the_quick_one_every_cell():
         ("--accy-seed=-1", "not a whole number"),
     ],
 )
-def test_a_bad_option_is_bad_usage(run, option, words):
-    result = run("", option)
-    assert result.returncode == pytest.ExitCode.USAGE_ERROR
-    assert words in result.stderr
+def test_a_bad_option_is_bad_usage(tmp_path, capsys, option, words):
+    assert pytest.main([str(tmp_path), option]) == pytest.ExitCode.USAGE_ERROR
+    assert words in capsys.readouterr().err
