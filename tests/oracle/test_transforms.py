@@ -98,6 +98,15 @@ def test_a_batch_that_is_summed_along_the_wrong_axis_is_found():
     assert (found.stage, found.cause) == ("vmap", "wrong batching")
 
 
+def test_a_transform_whose_result_has_the_wrong_shape_is_a_fault_and_no_crash():
+    def halved(fn, axis, vmap=accy.vmap):
+        return lambda *xs: [y.slice(i=slice(0, 2)) for y in vmap(fn, axis)(*xs)]
+
+    with mock.patch.object(accy, "vmap", halved):
+        found = fault("vmap", accy.exp, X)
+    assert (found.kind, found.stage, found.cause) == ("wrong_transform", "vmap", "wrong shape")
+
+
 def test_a_rule_that_raises_is_a_fault_of_its_transform():
     with mock.patch.dict(SLOPES, exp=(lambda *args: 1 // 0,)):
         found = fault("grad", accy.exp, X)
