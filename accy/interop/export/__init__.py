@@ -7,7 +7,7 @@ from dataclasses import replace
 from accy.interop.export import control, scalars, tensors, text
 from accy.interop.export.writer import Writer, write
 from accy.interop.syntax import unsupported
-from accy.ir import AccyError, Op, Program, f64
+from accy.ir import AccyError, Op, Program
 from accy.tensor.positional import nodes, vars_of
 from accy.tracing import prune
 
@@ -36,6 +36,4 @@ def refusal(op: Op) -> str:
         return "StableHLO cannot hold the kernel of a custom_call"
     if (rounding := op.attrs.get("rounding", "nearest_even")) != "nearest_even":
         return f"StableHLO has no directed rounding, which {op.name} needs for {rounding=!s}"
-    if op.name == "fma" and op.result.format is f64:
-        return "StableHLO has no fma, and no wider format in which to compose one for f64"
     return ""

@@ -7,18 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from accy.expand import conversions, exact, floats
-from accy.expand.directed import nearest_sum
+from accy.expand import exact
+from accy.expand.floats import decompose
+from accy.interop.export import fused
 from accy.interop.export.writer import Rule, native
 from accy.interop.rules import OUR_OPS
 from accy.ir import FORMATS, Format, Op, f32, f64, i1
 from accy.tensor.positional import Node, repeated_number
 from accy.tracing.elementwise import ceil, floor, isnan, log, minimum, pow, select, ushr
-
-# The expansions are typed for a kernel's values, but use only what all values share.
-_nearest_sum: Callable[..., Any] = nearest_sum
-_nearest: Callable[..., Any] = conversions.nearest_in
-_decompose: Callable[..., Any] = floats.decompose
 
 
 def _plain(name: str, op: Op, *operands: Node) -> Node:
@@ -77,21 +73,13 @@ def _high_product(a: Node, b: Node) -> Node:
     return (a_high * b_high + (middle >> half) + carry).bitcast(format)
 
 
-def _fma(a: Node, b: Node, c: Node) -> Node:
-    """The product is exact in f64, and a sum that is rounded to odd can be rounded again."""
-    total: Node = _nearest_sum(a.astype(f64) * b.astype(f64), c.astype(f64)).to_odd()
-    if a.format.is_narrow:  # compilers go there by way of f32, so that step rounds to odd too
-        total = _nearest(total, f32).to_odd()
-    return total.astype(a.format)
-
-
-def _log2(x: Node) -> Node:
+def _log2(x: fused.Lanes) -> fused.Lanes:
     if x.format is not f64:
         return (log(x.astype(f64)) * (1 / math.log(2))).astype(x.format)
     # With no wider format, only a power of two is sure to be exact.
-    mantissa, exponent = _decompose(x)
+    mantissa, exponent = decompose(x)
     is_high = mantissa > math.sqrt(2)
-    rest: Node = log(select(is_high, mantissa * 0.5, mantissa)) * (1 / math.log(2))
+    rest = log(select(is_high, mantissa * 0.5, mantissa)) * (1 / math.log(2))
     return rest + select(is_high, exponent + 1, exponent).astype(f64)
 
 
@@ -130,7 +118,7 @@ RULES: dict[str, Rule] = {
     "convert": _convert,
     "div": partial(_divide, "divide"),
     "exp2": lambda op, x: pow(2, x),
-    "fma": _composed(_fma),
+    "fma": _composed(fused.fma),
     "fmax": partial(_ignoring_nan, "maximum"),
     "fmin": partial(_ignoring_nan, "minimum"),
     "isnan": lambda op, x: x != x,

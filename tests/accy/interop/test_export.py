@@ -96,9 +96,18 @@ def test_composed_scalar_ops_are_right_at_the_edges(format):
     with Trace("graph") as trace:
         params = [trace.parameter(Type(format, x.shape)) for x in inputs]
         outputs = {each.cell(): each.emit(trace, params[: len(each.formats)]) for each in variants}
-    outputs = {cell: var for cell, var in outputs.items() if not refusal(trace.producers[var])}
     program = Program.of("edges", trace.finish(list(outputs.values())))
     assert [list(outputs)[at] for at in wrong_outputs(program, inputs)] == []
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("format", [accy.f16, accy.f32, accy.f64], ids=str)
+def test_fma_rounds_once_where_terms_cancel_tie_or_underflow(format):
+    rng, formats = np.random.default_rng(0), [format] * 3
+    parts = (draw(rng, formats, 20_000) for draw in (operands.crossed_edges, operands.troublesome))
+    inputs = list(map(np.concatenate, zip(*parts, strict=True)))
+    program = accy.trace(lambda *xs: accy.fma(*xs), *[accy.spec(format, n=inputs[0].size)] * 3)
+    assert wrong_outputs(program, inputs) == []
 
 
 @pytest.mark.extras
