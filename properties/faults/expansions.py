@@ -21,7 +21,7 @@ FAULTS = (
         "narrowed-through-f32",
         "expand",
         Kind.DOUBLE_ROUNDING,
-        Edit("expand.conversions:convert", "_nearest(x, f32).to_odd()", "x.astype(f32)"),
+        Edit("expand.conversions:convert", "nearest_in(x, f32).to_odd()", "x.astype(f32)"),
     ),
     PlantedFault(
         "narrow-fma-through-f32",
