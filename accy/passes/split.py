@@ -19,7 +19,7 @@ _PIECE = 8192
 # A GPU thread that has a whole row to itself needs many others beside it.
 _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 65_536, 512
 # A CPU block does best to read whole pages, which leaves few blocks for a large matrix.
-_BAND, _ENOUGH_BANDS, _LARGE = 1024, 32, 2**20
+_BAND, _ENOUGH_BANDS, _LARGE = 4096, 32, 2**20
 
 
 def split(program: Program, target: Target) -> Program:

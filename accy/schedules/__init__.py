@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from accy.ir import GpuTarget, Target
 from accy.schedules import (
-    attention,
     attention_cpu,
+    attention_gpu,
     flat,
     matrix_cpu,
     matrix_gpu,
@@ -39,7 +39,7 @@ _GPU: dict[Kind, Schedule] = {
     "transpose": transpose.gpu,
     "reduce": rows.gpu,
     "matrix": matrix_gpu.gpu,
-    "attention": attention.gpu,
+    "attention": attention_gpu.gpu,
     "scan": scan.gpu,
     "scatter": scatter.gpu,
 }
@@ -48,7 +48,7 @@ _GPU: dict[Kind, Schedule] = {
 def can_attend(group: Group, target: Target) -> bool:
     """Whether `target` has a schedule for this group of two products."""
     is_gpu = isinstance(target, GpuTarget)
-    return attention.can_schedule(group) if is_gpu else attention_cpu.can_schedule(group)
+    return attention_gpu.can_schedule(group) if is_gpu else attention_cpu.can_schedule(group)
 
 
 def schedule(group: Group, target: Target) -> Scheduled:

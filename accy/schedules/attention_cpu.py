@@ -11,14 +11,14 @@ from collections.abc import Callable
 
 from accy import kernel as k
 from accy.ir import Op
-from accy.kernel import Buffer, Value
+from accy.kernel import Value
 from accy.schedules.group import Group
 from accy.schedules.index import Index, Point, unravel
-from accy.schedules.loops import ceil_div, repeat, round_up
-from accy.schedules.matrix_cpu import blocks_wanted, pieces, write_sums
-from accy.schedules.panels import Left, Right, Tile, pack_left, pack_right, read_left
+from accy.schedules.loops import ceil_div, pieces, repeat, round_up
+from accy.schedules.panels import Left, Tile, pack_left, pack_right, read_left
 from accy.schedules.products import factors
 from accy.schedules.rows import reduce_row
+from accy.schedules.slabs import Slab, Step, blocks_wanted
 from accy.schedules.teams import Lanes
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing.elementwise import minimum
@@ -40,32 +40,28 @@ def can_schedule(group: Group) -> bool:
 class _Product:
     """One of the two products, with the whole of its right factor packed."""
 
-    def __init__(self, writer: Writer, op: Op, batch: Point, m: int) -> None:
-        self.op = op
+    def __init__(self, tile: Tile, op: Op, batch: Point) -> None:
+        self.tile, self.op, writer = tile, op, tile.writer
         self.a, b = writer.group.orient(op, *factors(writer, op, batch))
-        self.tile = Tile.of(writer, op, m, b.lines)
-        self.strips, self.words = ceil_div(b.lines, self.tile.span), self.tile.words(b.terms)
-        self.stride = self.strips * self.tile.span
+        self.strips, self.words = ceil_div(b.lines, tile.span), tile.words(b.terms)
         with writer.trace.at(op.source):
-            self.right: Right = pack_right(self.tile, b, Index(), Index(), self.strips, self.words)
+            self.right = pack_right(tile, b, Index(), Index(), self.strips, self.words)
 
-    def multiply(self, left: Left, rows: int, name: str) -> Buffer:
+    def multiply(self, left: Left, rows: int, name: str) -> Slab:
         """The sums of `rows`, which are whole tiles."""
-        tile, writer = self.tile, self.tile.writer
-        sums = k.scratch(tile.format, rows * self.stride, name=name, align=64)
-        steps = ceil_div(self.words, _STEP_WORDS)
+        tile, writer, columns = self.tile, self.tile.writer, self.strips * self.tile.span
+        sums = k.scratch(tile.format, rows * columns, name=name, align=64)
+        slab = Slab(tile, sums, Index(), rows, columns)
         with (
             writer.trace.at(self.op.source),
             repeat(writer.format, self.strips) as strip,
-            repeat(writer.format, steps) as step,
+            repeat(writer.format, ceil_div(self.words, _STEP_WORDS)) as number,
             repeat(writer.format, rows // tile.height) as band,
         ):
-            first, top = writer.address.value(step * _STEP_WORDS), band * tile.height
-            words = first, minimum(first + _STEP_WORDS, self.words)
-            tile.add(
-                sums, tile.cells(top, strip, self.stride), step, left, top, self.right, strip, words
-            )
-        return sums
+            first = writer.address.value(number * _STEP_WORDS)
+            step = Step(number, first, minimum(first + _STEP_WORDS, self.words))
+            slab.add(left, self.right, band, strip, step)
+        return slab
 
 
 def cpu(writer: Writer) -> Scheduled:
@@ -73,23 +69,28 @@ def cpu(writer: Writer) -> Scheduled:
     scores, mix = group.ops("dot")
     batch_shape, batches = mix.result.shape[:-2], math.prod(mix.result.shape[:-2])
     m, n = group.orient(mix, *mix.result.shape[-2:])
+    terms, least_height = mix.operands[0].shape[-1], min(_SLAB_ROWS, m)
+    tile = Tile.of(writer, mix, least_height, n)
+    height = round_up(least_height, tile.height)
     work = math.prod(scores.result.shape) * (scores.operands[0].shape[-1] + n)
     down = max(ceil_div(m, _ROWS_WORTH_PACKING_FOR), ceil_div(blocks_wanted(work), batches))
-    rows = round_up(ceil_div(m, down), min(_SLAB_ROWS, m))
+    rows = round_up(ceil_div(m, down), height)
     grid = batches, ceil_div(m, rows)
     batch_index, piece = unravel(writer.block(math.prod(grid)), grid)
     batch = unravel(batch_index, batch_shape)
-    scoring, mixing = (_Product(writer, op, batch, min(_SLAB_ROWS, m)) for op in (scores, mix))
-    slab = round_up(min(_SLAB_ROWS, m), mixing.tile.height)
-    results = {op: k.scratch(op.result.format, slab, name="reduced") for op in group.ops("reduce")}
+    scoring = _Product(Tile.of(writer, scores, height, terms), scores, batch)
+    mixing = _Product(tile, mix, batch)
+    results = {
+        op: k.scratch(op.result.format, height, name="reduced") for op in group.ops("reduce")
+    }
 
-    with pieces(writer, piece * rows, m, rows, slab) as number:
-        top = piece * rows + number * slab
-        elements.give(scores.result, _score(scoring, top, round_up(slab, scoring.tile.height)))
+    with pieces(address, piece * rows, m, rows, height) as number:
+        top = piece * rows + number * height
+        elements.give(scores.result, _score(scoring, top, round_up(height, scoring.tile.height)))
 
         def reduce(row: Index) -> None:
             point = (*batch, *group.orient(mix, top + row, Index()))
-            team = Lanes.along(writer, mixing.a.terms)
+            team = Lanes.along(writer, terms)
             reduce_row(writer, team, group.place(mix.result, point), [mixing.a.var])
             for op, buffer in results.items():
                 address.store(buffer, row, elements.given[op.result](()))
@@ -98,10 +99,8 @@ def cpu(writer: Writer) -> Scheduled:
             for op, buffer in results.items():
                 elements.give(op.result, address.load(buffer, row))
 
-        weights = pack_left(mixing.tile, mixing.a, top, Index(), slab, mixing.words, reduce)
-        sums = mixing.multiply(weights, slab, "sums")
-        corner = (*batch, top, Index())
-        write_sums(mixing.tile, mix, sums, Index(), corner, slab, mixing.stride, recall)
+        weights = pack_left(tile, mixing.a, top, Index(), height, mixing.words, reduce)
+        mixing.multiply(weights, height, "sums").write(mix, (*batch, top, Index()), recall)
     return writer.finish("matrix", math.prod(grid))
 
 
@@ -113,9 +112,8 @@ def _score(scoring: _Product, top: Index, rows: int) -> Callable[[Point], Value]
 
     def element(point: Point) -> Value:
         row, term = writer.group.orient(scoring.op, *point[-2:])
-        offset = (row - top) * scoring.stride + term
-        return writer.address.load(
-            scores, offset, writer.address.guard(offset, rows * scoring.stride)
-        )
+        offset = scores.offset(row - top, term)
+        mask = writer.address.guard(offset, rows * scores.columns)
+        return writer.address.load(scores.buffer, offset, mask)
 
     return element

@@ -20,7 +20,7 @@ from accy.schedules.loops import ceil_div, repeat
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing import apply
 
-_BAND_BYTES, _LEAST_BAND_BYTES = 4096, 1024
+_BAND_BYTES, _LEAST_BAND_BYTES = 16_384, 1024
 _FEWEST_BLOCKS = 4
 
 

@@ -7,16 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 from accy import kernel as k
-from accy.ir import Constant, Format, Op, Target, Type, Var, i1, i32, i64
+from accy.ir import Constant, CpuTarget, Format, Op, Target, Type, Var, i1, i32, i64
 from accy.kernel import Buffer, Value
 from accy.kernel.values import emit
 from accy.schedules.access import SOURCES, VIEWS, Element, pad_steps
 from accy.schedules.addressing import Addressing, Mask, both
 from accy.schedules.group import Group
-from accy.schedules.index import Index, Point, ravel
+from accy.schedules.index import Index, Lane, Point, ravel
 from accy.schedules.loops import across_lanes
 from accy.tracing import Trace, inline
 from accy.tracing.elementwise import select
+
+_LEAST_GATHERED_STRIDE = 16
 
 
 class Elements:
@@ -39,6 +41,7 @@ class Elements:
         self.inputs = inputs
         self.address = Addressing(trace, target, format, lambda p: self.at(p.var, p.point))
         self.given: dict[Var, Callable[[Point], Value]] = {}
+        self._is_cpu = isinstance(target, CpuTarget)
         self._known: dict[Element, Value] = {}
 
     def give(self, var: Var, value: Value | Callable[[Point], Value]) -> None:
@@ -90,9 +93,28 @@ class Elements:
 
     def read(self, var: Var, offset: Index, mask: Mask = None) -> Value:
         """An input's element, or zero where that is out of bounds or `mask` is off."""
+        lane = offset.lane
+        if lane and mask is None and self._is_cpu:
+            stride = offset.stride(lane) or 0
+            if 1 < stride < min(lane.extent, _LEAST_GATHERED_STRIDE):
+                return self._read_apart(var, offset, lane, stride)
         in_bounds = self.address.guard(offset, math.prod(var.shape))
-        mask = mask if offset.lane or mask is None or not mask.shape else None
+        mask = mask if lane or mask is None or not mask.shape else None
         return self.address.load(self.inputs[var], offset, both(mask, in_bounds))
+
+    def _read_apart(self, var: Var, offset: Index, lane: Lane, stride: int) -> Value:
+        """Lanes that lie a little apart are picked from whole vectors: a gather is far slower."""
+        width, places = lane.extent, range(0, lane.extent * stride, stride)
+        run = offset - Index.of(lane) * (stride - 1)
+        value = k.permute(self.read(var, run), [min(place, width - 1) for place in places])
+        last = places[-1] + 1 - width
+        for start in (*range(width, last, width), last):
+            picks = [
+                width + place - start if start <= place < start + width else own
+                for own, place in enumerate(places)
+            ]
+            value = k.permute(value, picks, self.read(var, run + start))
+        return value
 
     def _compute(self, op: Op, point: Point, sources: list[Element], mask: Mask) -> list[Value]:
         values = [self._known[source] for source in sources]

@@ -24,7 +24,8 @@ class Group:
 
     Each value in `layouts` is needed at just one element on each visit: its C-order offset is
     that of the layout's axes. Every output, reduction, product and scan has one. Reductions have
-    a result for each of `rows`, and loop over `columns`. `accesses` are the memory offsets.
+    a result for each of `rows`, and loop over `columns`. `accesses` are the memory offsets,
+    and the coordinates that ops such as `pad` compute with.
     A product in attention is `turned` if it has a column, not a row, for each row of weights.
     """
 
@@ -86,9 +87,10 @@ class Group:
         return axes[:cut], axes[cut:]
 
     def adjacent_bytes(self, axes: Axes) -> int:
-        """The size of the tensors whose elements are adjacent along the last of `axes`."""
+        """The size of the buffers whose elements are adjacent along the last of `axes`."""
+        stored = {*self.graph.body.params, *self.graph.body.yields}
         along = [var for var, offset in self.accesses if axes and offset.stride(axes[-1]) == 1]
-        return sum(math.prod(var.shape) * var.format.nbytes for var in along)
+        return sum(math.prod(var.shape) * var.format.nbytes for var in along if var in stored)
 
     def __str__(self) -> str:
         return f"# {self.kind} over {list(extents(self.domain))}\n{self.graph}"

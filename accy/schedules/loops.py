@@ -9,9 +9,10 @@ from typing import TypeVar
 from accy import kernel as k
 from accy.ir import WARP, Format, i32
 from accy.kernel import Value
-from accy.schedules.addressing import Mask
+from accy.schedules.addressing import Addressing, Mask
 from accy.schedules.index import Index, known, lanes
 from accy.tracing import apply
+from accy.tracing.elementwise import minimum
 
 C = TypeVar("C")
 
@@ -49,6 +50,19 @@ def repeat(format: Format, count: int) -> Iterator[Index]:
     else:
         with k.loop(0, k.constant(format, count)) as i:
             yield known(i, count)
+
+
+@contextmanager
+def pieces(address: Addressing, start: Index, end: int, most: int, each: int) -> Iterator[Index]:
+    """Run the block for each piece of `each` from `start` on, within `most` and up to `end`."""
+    count = ceil_div(most, each)
+    if (start + (count - 1) * each).within(end):
+        with repeat(address.format, count) as piece:
+            yield piece
+    else:
+        left = (end + each - 1 - address.value(start)) // each
+        with k.loop(0, minimum(left, count)) as counter:
+            yield known(counter, count)
 
 
 @contextmanager

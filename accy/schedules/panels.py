@@ -1,4 +1,4 @@
-"""How a CPU multiplies: factors packed into panels, and a tile of sums in registers.
+"""How a CPU multiplies: the shape of a tile of sums in registers, and factors packed to suit it.
 
 A panel holds *words*. A word is one term, or two bf16 terms where the target has `fma_pairs`.
 """
@@ -6,20 +6,17 @@ A panel holds *words*. A word is one term, or two bf16 terms where the target ha
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 from accy import kernel as k
-from accy.expand import narrow
 from accy.ir import CpuTarget, Format, Op, bf16, f32, u16, u32
 from accy.kernel import Buffer, Value
-from accy.kernel.values import emit
 from accy.schedules.addressing import widen
 from accy.schedules.index import Index, known, lanes
 from accy.schedules.loops import across_lanes, ceil_div, power_of_two, repeat, round_up, turn
-from accy.schedules.products import Factor, multiply_add
+from accy.schedules.products import Factor
 from accy.schedules.writer import Writer
 from accy.tracing.elementwise import minimum, select
 
@@ -105,68 +102,17 @@ class Tile:
         low, high = (k.permute(halves, range(half, count, 2)).astype(u32) for half in (0, 1))
         return low | high << 16
 
-    def add(
-        self,
-        sums: Buffer,
-        cells: Sequence[Index],
-        step: Index,
-        left: Left,
-        top: Index,
-        right: Right,
-        strip: Index,
-        words: Words,
-    ) -> None:
-        """Multiply the rows from `top` on by a strip, over `words`. Step 0 starts the sums."""
-        address = self.writer.address
-        start = self._zeros()
-        if step.high:
-            start = k.cond(address.value(step) == 0, self._zeros, lambda: self.load(sums, cells))
-
-        def loop(add: Callable[[Value, Value, Value], Value]) -> list[Value]:
-            def trip(counter: Value, tile: list[Value]) -> list[Value]:
-                word, before = known(counter, right.depth), iter(tile)
-                bs = [
-                    address.load(right.buffer, right.offset(strip, word) + c) for c in self.columns
-                ]
-                rows = (
-                    widen(left(top + row, word), self.columns[0].lane) for row in range(self.height)
-                )
-                return [add(a, b, next(before)) for a in rows for b in bs]
-
-            result: list[Value] = k.for_loop(*words, 1, start, trip)
-            return result
-
-        if self.least is None:
-            self.store(sums, cells, loop(multiply_add))
-            return
-        least = across_lanes("minimum", self.least.load(0, lanes=2 * self.width))
-        is_safe = least >= 2 * bf16.encode(_LEAST_SAFE_FACTOR) - 1
-        quick, careful = partial(emit, "fma_pairs"), narrow.fma_pairs
-        self.store(sums, cells, k.cond(is_safe, lambda: loop(quick), lambda: loop(careful)))
-
     @property
     def columns(self) -> list[Index]:
         return [lanes(self.width) + start for start in range(0, self.span, self.width)]
 
-    def cells(self, top: Index, strip: Index, stride: int) -> list[Index]:
-        """Where the tile's vectors lie among rows of `stride` sums."""
-        corner = top * stride + strip * self.span
-        return [corner + row * stride + c for row in range(self.height) for c in self.columns]
-
-    def _zeros(self) -> list[Value]:
-        return [widen(k.constant(self.format, 0), lanes(self.width).lane)] * (
-            self.height * self.vectors
-        )
-
-    def load(self, sums: Buffer, cells: Sequence[Index]) -> list[Value]:
-        return [self.writer.address.load(sums, cell) for cell in cells]
-
-    def store(self, sums: Buffer, cells: Sequence[Index], tile: Sequence[Value]) -> None:
-        for cell, value in zip(cells, tile, strict=True):
-            self.writer.address.store(sums, cell, value)
-
-
-Words: TypeAlias = tuple[Value | int, Value | int]
+    @property
+    def is_safe(self) -> Value:
+        """Whether no sum of the pairs packed so far can be subnormal."""
+        assert self.least
+        least = across_lanes("minimum", self.least.load(0, lanes=2 * self.width))
+        is_safe: Value = least >= 2 * bf16.encode(_LEAST_SAFE_FACTOR) - 1
+        return is_safe
 
 
 @dataclass(frozen=True)
@@ -205,7 +151,9 @@ def pack_right(tile: Tile, b: Factor, left: Index, first: Index, strips: int, de
             value = tile.read(b, column, first + square * width + lanes(width))
             writer.address.store(buffer, corner + line * tile.span, value)
         lines = [corner + line * tile.span for line in range(width)]
-        tile.store(buffer, lines, turn(tile.load(buffer, lines)))
+        turned = turn([writer.address.load(buffer, line) for line in lines])
+        for offset, value in zip(lines, turned, strict=True):
+            writer.address.store(buffer, offset, value)
     return right
 
 

@@ -20,20 +20,30 @@ from accy.schedules.flat import GPU_THREADS, gpu_width
 from accy.schedules.group import Group, Place, offset_of, size, spread
 from accy.schedules.index import Point, lanes
 from accy.schedules.loops import ceil_div, power_of_two
-from accy.schedules.teams import Alone, Lanes, Stack, Team, Warps, own_rows, rows_in_turn
+from accy.schedules.teams import (
+    SHORT_FOR_LANES,
+    Alone,
+    Lanes,
+    Stack,
+    Team,
+    Warps,
+    own_rows,
+    rows_in_turn,
+)
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing import apply
 from accy.tracing.elementwise import select
 
-_SHORT_ROW, _LONG_COLUMN = 16, 32
+_SHORT_FOR_WARPS, _LONG_COLUMN = 16, 32
+_WORTH_SWEEPING = 16
 _MOST_KEPT_BYTES = 256 * 1024
 
 
-def _by_column(group: Group) -> bool:
+def _by_column(group: Group, short: int) -> bool:
     if size(group.rows) == 1:
         return False
     rows_are_adjacent = group.adjacent_bytes(group.rows) > group.adjacent_bytes(group.columns)
-    return rows_are_adjacent or _row_length(group) < _SHORT_ROW
+    return rows_are_adjacent or _row_length(group) < short
 
 
 def _row_length(group: Group) -> int:
@@ -42,8 +52,8 @@ def _row_length(group: Group) -> int:
 
 def cpu(writer: Writer) -> Scheduled:
     group, length = writer.group, _row_length(writer.group)
-    if _by_column(group):
-        sweeps = length >= _SHORT_ROW and columns.is_wide(writer)
+    if _by_column(group, SHORT_FOR_LANES):
+        sweeps = length >= _WORTH_SWEEPING and columns.is_wide(writer)
         return columns.cpu(writer) if sweeps else _columns(writer)
     with rows_in_turn(writer, group.rows, length) as (place, blocks):
         _pipeline(writer, Lanes.along(writer, length), place, None)
@@ -72,7 +82,7 @@ def _stacked(writer: Writer) -> Scheduled:
 
 def gpu(writer: Writer) -> Scheduled:
     group = writer.group
-    if _by_column(group):
+    if _by_column(group, _SHORT_FOR_WARPS):
         return _stacked(writer) if _row_length(group) >= _LONG_COLUMN else _columns(writer)
     rows = size(group.rows)
     team = min(max(power_of_two(ceil_div(_row_length(group), 8)), WARP), GPU_THREADS)

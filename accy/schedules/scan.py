@@ -13,7 +13,7 @@ from accy.schedules.flat import gpu_width
 from accy.schedules.group import Place, size, spread
 from accy.schedules.index import Index, known, lanes
 from accy.schedules.loops import ceil_div, fold, fold_vectors, power_of_two, round_up, where
-from accy.schedules.teams import own_rows, rows_in_turn
+from accy.schedules.teams import SHORT_FOR_LANES, own_rows, rows_in_turn
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing.elementwise import clz, maximum, minimum, select
 
@@ -62,7 +62,7 @@ def _serial(scan: _Scan) -> Scheduled:
 
 def cpu(writer: Writer) -> Scheduled:
     scan, width = _Scan(writer), min(writer.vector_width(), 16)
-    if not scan.is_along_memory or scan.axis.extent < width:
+    if not scan.is_along_memory or scan.axis.extent < min(width, SHORT_FOR_LANES):
         return _serial(scan)
     with rows_in_turn(writer, scan.rows, scan.axis.extent) as (row, blocks):
 

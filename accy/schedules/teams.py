@@ -30,6 +30,8 @@ from accy.tracing.elementwise import minimum
 
 Visit: TypeAlias = Callable[[Place, Mask, Any], Any]
 
+# Shorter rows would leave most of a CPU's lanes idle, so each lane takes one of its own.
+SHORT_FOR_LANES = 8
 # Values of an unrolled row stay in registers from one pass over it to the next.
 _GPU_UNROLL = 8
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from accy import kernel as k
@@ -16,7 +17,7 @@ from accy.schedules.addressing import both
 from accy.schedules.flat import GPU_THREADS, gpu_width
 from accy.schedules.group import Group, Place, extents
 from accy.schedules.index import Axis, Index, lanes, unravel
-from accy.schedules.loops import ceil_div, repeat, turn
+from accy.schedules.loops import ceil_div, pieces, repeat, turn
 from accy.schedules.writer import Scheduled, Writer
 
 _SHORTEST_SIDE = 16
@@ -92,17 +93,24 @@ def cpu(writer: Writer) -> Scheduled:
         v: k.scratch(v.format, downs * side * stride, name="tile", align=64)
         for v in crossing.offsets
     }
+
+    def along(axis: Axis, vectors: int, each: int) -> AbstractContextManager[Index]:
+        # Masks would do, but a masked access to an unmapped page is very slow.
+        return pieces(address, corner[axis], axis.extent, vectors * side, each)
+
     for var, offset in crossing.offsets.items():
-        with repeat(writer.format, acrosses) as across, repeat(writer.format, downs) as down:
+        with (
+            along(crossing.across, acrosses, side) as across,
+            along(crossing.down, downs, side) as down,
+        ):
             places = (
                 _moved(corner, crossing, down * side + lanes(side), across * side + i)
                 for i in range(side)
             )
+            first = down * side * stride + across * side + lanes(side)
             for i, row in enumerate(turn([_read(writer, var, offset, at) for at in places])):
-                address.store(
-                    tiles[var], (down * side + i) * stride + across * side + lanes(side), row
-                )
-    with repeat(writer.format, downs * side) as line, repeat(writer.format, acrosses) as across:
+                address.store(tiles[var], first + i * stride, row)
+    with along(crossing.down, downs, 1) as line, along(crossing.across, acrosses, side) as across:
         column = across * side + lanes(side)
         for var, tile in tiles.items():
             writer.elements.give(var, address.load(tile, line * stride + column))

@@ -22,7 +22,7 @@ def moved_lanes(access: Op) -> int:
 
 
 def find_streams(kernel: Kernel) -> set[Op]:
-    """The accesses that move on by their own width with each trip of a loop that may be long."""
+    """The accesses that move on a little with each trip of a loop that may be long."""
     ops = list(kernel.body.walk())
     numbers = {
         op.result: int(op.attrs["value"].array.item())
@@ -39,11 +39,11 @@ def _streams(loop: Op, numbers: Mapping[Var, int]) -> Iterator[Op]:
     length = numbers.get(upper, PAGE) - numbers.get(lower, 0)
     # How much each value grows in a trip, if it does so evenly.
     strides = {body.params[0]: numbers[step]}
-    for op in body.ops:
+    for op in body.walk():
         if op.name in ("load", "store"):
-            (buffer, index, *_), lanes = op.operands, moved_lanes(op)
-            is_long = length * lanes * buffer.format.nbytes >= PAGE // 2
-            if lanes > 1 and strides.get(index) == lanes and is_global(buffer) and is_long:
+            buffer, index, *_ = op.operands
+            stride = strides.get(index, 0) * buffer.format.nbytes
+            if moved_lanes(op) > 1 and is_global(buffer) and stride < PAGE // 2 <= length * stride:
                 yield op
         elif op.name == "add" and not strides.keys().isdisjoint(op.operands):
             strides[op.result] = sum(strides.get(operand, 0) for operand in op.operands)

@@ -82,6 +82,45 @@ def test_attention_over_several_slabs_and_steps(device, format):
     assert (executable(*arrays) == expected).all()
 
 
+def test_no_two_blocks_of_attention_write_the_same_row():
+    """80 values to a key make tiles of 5 rows, and so slabs of 25."""
+
+    def attention(q, k, v):
+        scores = q.contract(k, "d")
+        return (scores - scores.max("key")).contract(v, "key")
+
+    specs = [accy.spec(accy.f32, query=530, d=2)]
+    specs += [accy.spec(accy.f32, key=16, d=2), accy.spec(accy.f32, key=16, e=80)]
+    q, k, v = integers(*specs)
+    sanitizer = accy.device("interp", target="avx512")
+    executable = accy.compile(accy.trace(attention, *specs), sanitizer)
+    assert [launch.grid[0] for launch in executable.kernels] == [2]
+    assert (executable(q, k, v) == (q @ k.T - (q @ k.T).max(1, keepdims=True)) @ v).all()
+
+
+@pytest.mark.parametrize(("format", "columns"), [(accy.f32, 3), (accy.i16, 2), (accy.i64, 7)])
+def test_lanes_a_little_apart_are_read_up_to_the_last_element(device, format, columns):
+    def last_and_sum(x):
+        return x.slice(col=slice(columns - 1, None)), x.sum("col")
+
+    spec = accy.spec(format, row=131, col=columns)
+    (x,) = integers(spec)
+    last, total = accy.compile(accy.trace(last_and_sum, spec), device)(x)
+    assert (last == x[:, -1:]).all()
+    assert (total == x.sum(1)).all()
+
+
+def test_short_rows_are_summed_with_no_gather():
+    program = accy.trace(lambda x: x.sum("col"), accy.spec(accy.f32, row=4099, col=4))
+    assert "gather" not in accy.compile(program, target="avx512").kernels[0].code
+
+
+@pytest.mark.parametrize("target", ["avx512", "sm_90"])
+def test_a_tall_sum_goes_by_columns_even_if_its_pieces_are_padded(target):
+    program = accy.trace(lambda x: x.sum("row"), accy.spec(accy.f32, row=41_943, col=100))
+    assert set(schedules(accy.compile(program, target=target))) == {"column"}
+
+
 @pytest.mark.parametrize("columns", [65, 1100])
 def test_wide_column_reductions_sweep_memory_in_order(device, columns):
     def centred(x):
@@ -106,10 +145,11 @@ def test_a_large_column_sum_is_shared_among_many_blocks():
 
 
 def test_streams_are_prefetched_and_short_runs_are_not():
-    def prefetches(fn):
-        program = accy.trace(fn, accy.spec(accy.f32, row=4096, col=1024))
+    def prefetches(fn, columns=1024):
+        program = accy.trace(fn, accy.spec(accy.f32, row=4096, col=columns))
         return "llvm.prefetch" in accy.compile(program, target="avx512").kernels[0].code
 
     assert prefetches(accy.neg)
     assert prefetches(lambda x: softmax(x, "col"))
+    assert prefetches(lambda x: x.sum("row"), columns=100)
     assert not prefetches(lambda x: x.transpose("col", "row"))

@@ -1,6 +1,6 @@
-"""The attention schedule: a product, reductions along its rows, and a product with the result.
+"""The attention schedule for GPUs: a product, reductions along its rows, and a second product.
 
-A GPU block keeps the scores of its rows in shared memory. A row too long for that goes a chunk at
+A block keeps the scores of its rows in shared memory. A row too long for that goes a chunk at
 a time. A softmax under `rescale` needs one pass, which scales its sums down whenever the maximum
 rises. Anything else computes the scores again for each reduction, and for the last product.
 """
