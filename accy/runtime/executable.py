@@ -136,6 +136,11 @@ class Executable:
         device = self.device
         return HostPlan(self.plan, device, self._modules) if type(device) is CpuDevice else None
 
+    @property
+    def runs_on_arrays(self) -> bool:
+        """Whether its kernels read and write NumPy's memory, so that a call transfers nothing."""
+        return self._host is not None
+
     def __call__(self, *args: Any) -> Any:
         """Fresh NumPy results, nested as the program's are."""
         if host := self._host:

@@ -55,6 +55,38 @@ class _Fixed:
     spelling: str
 
 
+class _Compiled:
+    """An executable that takes and gives tensors."""
+
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
+        self._results = executable.program.results
+        self._specs = [Spec(p.format, p.axis_names, p.shape) for p in executable.program.outputs]
+
+    def __call__(self, tensors: Sequence[Concrete]) -> Any:
+        if not self._executable.runs_on_arrays:
+            outputs = self._on_device(tensors)
+        else:
+            outputs = self._results.leaves(self._executable(*[x.contents for x in tensors]))
+        if self._results.kind == "leaf":
+            return Concrete(outputs[0], self._specs[0])
+        return self._results.build(list(map(Concrete, outputs, self._specs)))
+
+    def _on_device(self, tensors: Sequence[Concrete]) -> list[Contents]:
+        device = self._executable.device
+        with ExitStack() as temporaries:
+            buffers = []
+            for x in tensors:
+                if isinstance(x.contents, _Resident) and x.contents.buffer.device is device:
+                    buffers.append(x.contents.buffer)
+                else:
+                    array = x.contents if isinstance(x.contents, GpuArray) else x.numpy()
+                    buffers.append(transfer.place(device, array))
+                    temporaries.callback(device.free, buffers[-1])
+            outputs = self._executable.run(buffers)
+        return [_contents(b, spec.shape) for b, spec in zip(outputs, self._specs, strict=True)]
+
+
 @overload
 def jit(fn: Function, *, device: str | Device = "cpu", math: Math = "strict") -> Function: ...
 @overload
@@ -75,7 +107,7 @@ def jit(
     require(callable(fn), "bad_operand", f"{fn!r} is not a function. Write jit(fn, device=...).")
 
     @functools.lru_cache(_MOST_EXECUTABLES)
-    def compiled(arguments: Tree, kinds: tuple[Spec | _Fixed, ...]) -> Executable:
+    def compiled(arguments: Tree, kinds: tuple[Spec | _Fixed, ...]) -> _Compiled:
         def flat(*tensors: Tensor) -> Any:
             given = iter(tensors)
             leaves = [next(given) if isinstance(kind, Spec) else kind.value for kind in kinds]
@@ -84,19 +116,26 @@ def jit(
 
         flat.__name__ = getattr(fn, "__name__", "program")
         program = trace(flat, *(kind for kind in kinds if isinstance(kind, Spec)), math=freedoms)
-        return compile(program, _named_device(device) if isinstance(device, str) else device)
+        where = _named_device(device) if isinstance(device, str) else device
+        return _Compiled(compile(program, where))
+
+    @functools.lru_cache(_MOST_EXECUTABLES)
+    def compiled_for_tensors(*specs: Spec) -> _Compiled:
+        """The usual call, whose structure need not be taken apart."""
+        return compiled(Tree.of((specs, {})), specs)
 
     @functools.wraps(fn)
     @step
     def call(*args: Any, **kwargs: Any) -> Any:
         if active_trace() is not None:
             return fn(*args, **kwargs)
+        specs = [x.spec for x in args if isinstance(x, Concrete)]
+        if len(specs) == len(args) and not kwargs:
+            return compiled_for_tensors(*specs)(args)
         leaves, arguments = flatten((args, kwargs))
         given = [_admitted(leaf) for leaf in leaves]
-        executable = compiled(
-            arguments, tuple(x.spec if isinstance(x, Concrete) else x for x in given)
-        )
-        return _run(executable, [x for x in given if isinstance(x, Concrete)])
+        kinds = tuple(x.spec if isinstance(x, Concrete) else x for x in given)
+        return compiled(arguments, kinds)([x for x in given if isinstance(x, Concrete)])
 
     return call
 
@@ -112,23 +151,3 @@ def _admitted(leaf: Any) -> Concrete | _Fixed:
     if not isinstance(leaf, Hashable):
         raise AccyError("bad_operand", f"a {type(leaf).__name__} is neither a tensor nor hashable")
     return _Fixed(leaf, repr(leaf) if isinstance(leaf, int | float) else "")
-
-
-def _run(executable: Executable, tensors: Sequence[Concrete]) -> Any:
-    device, program = executable.device, executable.program
-    with ExitStack() as temporaries:
-        buffers = []
-        for x in tensors:
-            if isinstance(x.contents, _Resident) and x.contents.buffer.device is device:
-                buffers.append(x.contents.buffer)
-            else:
-                array = x.contents if isinstance(x.contents, GpuArray) else x.numpy()
-                buffers.append(transfer.place(device, array))
-                temporaries.callback(device.free, buffers[-1])
-        outputs = executable.run(buffers)
-    return program.results.build(
-        [
-            Concrete(_contents(buffer, port.shape), Spec(port.format, port.axis_names, port.shape))
-            for buffer, port in zip(outputs, program.outputs, strict=True)
-        ]
-    )

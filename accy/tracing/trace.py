@@ -208,7 +208,11 @@ def step(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def attempt(*args: P.args, **kwargs: P.kwargs) -> R:
-        trace = _ACTIVE.get() or Trace("graph")
-        return trace.attempt(lambda: function(*args, **kwargs))
+        if trace := _ACTIVE.get():
+            return trace.attempt(lambda: function(*args, **kwargs))
+        try:
+            return function(*args, **kwargs)
+        except AccyError as error:
+            raise error.at(user_source()) from None
 
     return attempt

@@ -70,12 +70,29 @@ def test_a_result_moves_to_another_device():
 def test_a_result_is_freed_with_its_tensor_but_its_array_lives_on(device):
     negate = accy.jit(lambda x: -x, device=device)
     y = negate(vector([1, 2]))
-    buffer, array = y.contents.buffer, y.numpy()
+    array = y.numpy()
+    buffer = None if device.name == "cpu" else y.contents.buffer  # there it is just the array
     del y
     gc.collect()
     negate(vector([3, 4]))
-    assert not buffer.is_live
+    assert buffer is None or not buffer.is_live
     assert array.tolist() == [-1, -2]
+
+
+def test_results_keep_their_nesting_and_arguments_may_be_views(device):
+    both = accy.jit(lambda x, y: {"sum": x + y, "rest": (None, x.sum("i"))}, device=device)
+    array = np.arange(6, dtype=np.float32)
+    found = both(accy.tensor(array[::2], "i"), accy.tensor(array[:2:-1], "i"))
+    assert_tensor(found["sum"], [5, 6, 7], "i")
+    assert found["rest"][0] is None
+    assert float(found["rest"][1]) == 6
+
+
+def test_a_numpy_scalar_and_a_tensor_with_no_axes_share_their_code():
+    traces = []
+    same = accy.jit(lambda x: traces.append(x) or x)
+    assert float(same(same(np.float32(3)))) == 3
+    assert len(traces) == 1
 
 
 def test_a_returned_argument_is_a_copy():
