@@ -6,17 +6,21 @@ import functools
 import itertools
 import os
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import accy
-from accy.ir import as_target, require
+from accy.ir import Target, as_target, require
 from accy.runtime.cuda import CudaDevice
+from accy.runtime.driver import Gpu
 from oracle.cli.conduct import Work, conduct
-from oracle.cli.options import Options, Status
+from oracle.cli.lifetime import lifetime
+from oracle.cli.options import Options, Status, cores
 from oracle.environment import versions
 from oracle.executors import Panel
 from oracle.qualify import comparison, tours
@@ -31,8 +35,11 @@ from reports.model import Cell, Tally
 
 # In seconds. A case takes a GPU far less, and each hang costs this much of the budget.
 _TIMEOUT = 30
-# The most seconds of a budget that are kept for saving answers, and for a busy machine's exit.
-_RESERVE = 20
+# What is kept back for ending the workers and saving answers: seconds of an idle machine, up to
+# a share of the budget.
+_ENDING_SECONDS, _ENDING_SHARE = 10, 0.1
+# Each worker has a context of its own on the GPU, and its cases' buffers.
+_BYTES_PER_WORKER = 1 << 30
 _FORMS = "forms"
 
 
@@ -48,28 +55,52 @@ def run(options: Options, parts: Sequence[str] | None, answers: Path | None) -> 
         is_possible = _FORMS in parts and options.ray is None
         require(is_possible, "bad_usage", f"--answers needs the suite {_FORMS}, and no --ray")
         _require_room(answers)
-    target = None if options.target is None else as_target(options.target)
-    if options.ray is None and not Panel.of(gpus, target).executors:
+    options = _on_time(options)
+    if options.ray is not None:
+        return conduct(_work(options, parts, gpus, None), options)
+    first = _first_gpu(gpus, None if options.target is None else as_target(options.target))
+    if first is None:
         return conduct(Work([]), options)  # which reports why there is none
-    if options.budget:
-        options = replace(options, budget=options.budget - min(options.budget / 20, _RESERVE))
+    gpu, target = first
+    most_jobs = max(1, min(cores(), gpu.memory // _BYTES_PER_WORKER))
+    options = replace(options, jobs=options.jobs or most_jobs)
     if answers is None:
         return conduct(_work(options, parts, gpus, None), options)
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         status = conduct(_work(options, parts, gpus, Path(folder)), options)
         forms = comparison.saved_answers(Path(folder), options.seed)
     if forms:
-        device = accy.device(gpus[0], target=options.target)
-        assert isinstance(device, CudaDevice)
-        origin = {**device.gpu.facts(), **versions(), "commit": _commit()}
-        Answers(origin, device.gpu.is_real, device.target.name, forms).save(answers)
-        print(f"{answers} has {len(forms):,} answers from {device.gpu}")
+        origin = {**gpu.facts(), **versions(), "commit": _commit()}
+        Answers(origin, gpu.is_real, target.name, forms).save(answers)
+        print(f"{answers} has {len(forms):,} answers from {gpu}")
+    else:
+        print(f"{answers} was not written: the run ended before the GPU answered any form")
     return status
+
+
+def _on_time(options: Options) -> Options:
+    """Make the budget cover the whole process, from Python's start to its exit."""
+    if options.budget is None:
+        return options
+    life, started = lifetime(), options.started
+    if sys.argv[1:2] == ["qualify"]:  # or else the process is a caller's, and may be old
+        started = min(started, time.monotonic() - life.seconds)
+    ending = min(_ENDING_SECONDS * life.slowdown, _ENDING_SHARE * options.budget)
+    return replace(options, started=started, budget=options.budget - ending)
+
+
+def _first_gpu(names: Sequence[str], target: Target | None) -> tuple[Gpu, Target] | None:
+    """Only facts are kept, since a GPU in exclusive mode has no context to spare."""
+    for executor in comparison.gpus(Panel.of(names, target)):
+        assert isinstance(executor.device, CudaDevice)
+        return executor.device.gpu, executor.device.target
+    return None
 
 
 def _require_room(answers: Path) -> None:
     """Refuse before the run, and never write over a file of another kind."""
-    require(os.access(answers.parent, os.W_OK), "bad_file", f"cannot write in {answers.parent}")
+    is_writable = answers.parent.is_dir() and os.access(answers.parent, os.W_OK)
+    require(is_writable, "bad_file", f"cannot write in {answers.parent}")
     if answers.exists():
         Answers.read(answers)
 
@@ -86,9 +117,8 @@ def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path
     def amend(report: Report) -> None:
         report.environment = {**report.environment, "commit": _commit()}
         for gpu in (gpu for gpu in gpus if gpu not in report.unavailable):
-            tally = report.executors[gpu]
-            if not tally.passed + tally.failed:
-                report.unavailable[gpu] = "no case was conclusive on it"
+            if gap := _gap(report, suites, gpu):
+                report.unavailable[gpu] = gap
             if shard is None:  # a shard's own count would mislead once it is merged
                 rows = tours.reach(report, suites, gpu)
                 rows |= _forms_reached(report, gpu) if _FORMS in parts else {}
@@ -104,8 +134,23 @@ def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path
     )
 
 
+def _gap(report: Report, suites: Sequence[str], gpu: str) -> str | None:
+    """Why the run says too little of `gpu`. One part's passes do not excuse another's skips."""
+    if not report.executors[gpu].passed + report.executors[gpu].failed:
+        return "no case was conclusive on it"
+    for group in (*suites, comparison.GROUP):
+        tally = _tally(report, group, gpu)
+        if tally.skipped and tally.skipped == sum(tally):
+            return f"it skipped every case of {group}"
+    return None
+
+
+def _tally(report: Report, group: str, gpu: str) -> Tally:
+    return report.groups.get(group, {}).get(gpu, Tally())
+
+
 def _forms_reached(report: Report, gpu: str) -> dict[str, str]:
-    tally = report.groups.get(comparison.GROUP, {}).get(gpu, Tally())
+    tally = _tally(report, comparison.GROUP, gpu)
     return {
         comparison.GROUP: f"{tally.passed + tally.failed:,} of {len(all_forms()):,}, "
         f"and the emulator agrees on {tally.passed:,}",

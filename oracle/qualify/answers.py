@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import json
 import lzma
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from accy.ir import WARP, AccyError, Array, as_target, require
+from accy.ir import TARGETS, WARP, AccyError, Array, GpuTarget, require
 from fakegpu import EmulatedDevice
 from oracle.qualify.forms import all_forms
 from oracle.qualify.leeway import differences
@@ -40,7 +41,11 @@ class Answers:
         }
         saved = {"format": _FORMAT, **vars(self), "operands": list(tables), "forms": forms}
         try:
-            path.write_bytes(lzma.compress(json.dumps(saved).encode(), preset=2))
+            # A failed write must not cost an earlier GPU's answers.
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                staged = Path(folder, path.name)
+                staged.write_bytes(lzma.compress(json.dumps(saved).encode(), preset=2))
+                staged.replace(path)
         except OSError as error:
             raise AccyError("bad_file", f"cannot write {path}: {error.strerror}") from None
 
@@ -57,7 +62,11 @@ class Answers:
                 opcode: (_array(saved["operands"][table]), _array(results))
                 for opcode, (table, results) in saved["forms"].items()
             }
-            return Answers(saved["origin"], saved["is_real_gpu"] is True, saved["target"], forms)
+            require(forms, "bad_file", f"{path} has no answers")
+            target = saved["target"]
+            is_known = isinstance(TARGETS.get(target), GpuTarget)
+            require(is_known, "bad_file", f"{path} is for {target!r}, which is not a known GPU")
+            return Answers(dict(saved["origin"]), saved["is_real_gpu"] is True, target, forms)
         except (OSError, EOFError, lzma.LZMAError) as error:
             raise AccyError("bad_file", f"cannot read {path}: {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -65,7 +74,7 @@ class Answers:
 
     def disagreements(self) -> list[str]:
         """The opcodes that today's emulator answers otherwise, or no longer has."""
-        emulator, wrong = EmulatedDevice(as_target(self.target)), []
+        emulator, wrong = EmulatedDevice(TARGETS[self.target]), []
         for opcode, (operands, results) in self.forms.items():
             form = all_forms().get(opcode)
             shapes = form and (len(form.operands), len(form.results))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from fakegpu.driver.library import compiler
+from fakegpu.driver.library import compiler, environment
+from fakegpu.driver.machine import Machine
 
 ROOT = Path(__file__).parents[3]
 
@@ -13,7 +14,11 @@ needs_stand_in = pytest.mark.skipif(
 )
 
 
-def emulate(*arguments, **options):
-    """A process has one driver, so the stand-in is only ever loaded in a child."""
-    command = [sys.executable, "-m", "oracle", "emulate", *map(str, arguments)]
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)
+
+
+def on_stand_in(*arguments, **machine):
+    """What `accy emulate` becomes. A process has one driver, so it is only loaded in a child."""
+    return python(*arguments, env=environment(Machine(**machine)))

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakegpu.driver.support import emulate, needs_stand_in
+from fakegpu.driver.library import MACHINE_FILE
+from fakegpu.driver.machine import Machine
+from oracle.cli import main
+from tests.fakegpu.driver.support import needs_stand_in, on_stand_in, python
 
 pytestmark = needs_stand_in
 
@@ -31,7 +34,7 @@ def test_the_stand_ins_rules_and_the_cuda_device_hold_through_the_real_bindings(
     ]
     shared = [f"tests/accy/runtime/{name}.py" for name in ("test_devices", "test_device_model")]
     chosen = ["-k", "inside or cuda", "-p", "no:cacheprovider", "-q"]
-    done = emulate("-m", "pytest", *chosen, *inside, *shared)
+    done = on_stand_in("-m", "pytest", *chosen, *inside, *shared)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped" not in done.stdout
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 130
@@ -39,15 +42,28 @@ def test_the_stand_ins_rules_and_the_cuda_device_hold_through_the_real_bindings(
 
 def test_an_unchanged_program_compiles_cuda_c_and_runs_it():
     pytest.importorskip("nvidia.cu13")
-    done = emulate(Path(__file__).with_name("saxpy.py"))
+    done = on_stand_in(Path(__file__).with_name("saxpy.py"))
     assert (done.returncode, done.stdout, done.stderr) == (0, "1000 elements are right\n", "")
 
 
 def test_the_script_has_its_own_arguments_input_children_and_status(tmp_path):
     (script := tmp_path / "a script.py").write_text(CHILDREN)
-    options = "--target", "sm_75", "--gpus", "2"
-    done = emulate(*options, script, "--help", "-m", "--", "a b", input="hello\n")
+    command = "-m", "oracle", "emulate", "--target", "sm_75", "--gpus", "2"
+    done = python(*command, script, "--help", "-m", "--", "a b", input="hello\n")
     assert (done.returncode, done.stdout) == (7, "(2, 7, 5) ['--help', '-m', '--', 'a b'] hello\n")
+
+
+@pytest.fixture
+def refusal(monkeypatch, capsys):
+    """The status and the words of an `accy emulate` that must end before it starts its script."""
+    monkeypatch.setattr(os, "execve", lambda *arguments: pytest.fail("the script was started"))
+
+    def refusal(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main(["emulate", *arguments])
+        return ended.value.code, capsys.readouterr().err
+
+    return refusal
 
 
 @pytest.mark.parametrize(
@@ -59,11 +75,23 @@ def test_the_script_has_its_own_arguments_input_children_and_status(tmp_path):
         (["--inject", "rounding:popc.b32", __file__], "no rounding mode"),
     ],
 )
-def test_bad_usage_is_named(arguments, words):
-    done = emulate(*arguments)
-    assert (done.returncode, words in done.stderr) == (2, True)
+def test_bad_usage_is_named(refusal, arguments, words):
+    status, said = refusal(*arguments)
+    assert (status, words in said) == (2, True)
 
 
-def test_with_no_c_compiler_it_says_so(tmp_path):
-    done = emulate(__file__, env={**os.environ, "PATH": "", "ACCY_CACHE_DIR": str(tmp_path)})
-    assert (done.returncode, "needs a C compiler" in done.stderr) == (3, True)
+def test_with_no_c_compiler_it_says_so(refusal, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("ACCY_CACHE_DIR", str(tmp_path))
+    status, said = refusal(__file__)
+    assert (status, "needs a C compiler" in said) == (3, True)
+
+
+def test_injected_faults_reach_the_machine_that_the_script_finds(monkeypatch):
+    found = []
+    monkeypatch.setattr(os, "execve", lambda program, arguments, variables: found.append(variables))
+    with pytest.raises(SystemExit):
+        main(["emulate", "--inject", "hang,rounding:div.rn.f32", __file__])
+    folder = found[0]["LD_LIBRARY_PATH"].split(os.pathsep)[0]
+    machine = Machine.read(Path(folder, MACHINE_FILE).read_text())
+    assert machine.injected == (("hang", "sqrt.rm.f64"), ("rounding", "div.rn.f32"))

@@ -121,6 +121,49 @@ def test_a_file_of_anything_else_is_refused_by_name(tmp_path, contents):
     assert caught.value.kind == "bad_file"
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"forms": {}},
+        {"forms": {"xor.b32": [7, "00" * 768]}},
+        {"forms": {"xor.b32": [0, "00" * 767]}},
+        {"operands": ["not hexadecimal"]},
+        {"target": "avx2"},
+        {"target": ["sm_90"]},
+        {"origin": None},
+    ],
+    ids=lambda damage: str(damage)[:40],
+)
+def test_a_damaged_file_is_refused_when_it_is_read(tmp_path, damage):
+    emulated_answers("xor.b32").save(path := tmp_path / "a.json.xz")
+    saved = json.loads(lzma.decompress(path.read_bytes()))
+    path.write_bytes(lzma.compress(json.dumps(saved | damage).encode(), preset=0))
+    with pytest.raises(accy.AccyError, match=r"a\.json\.xz"):
+        Answers.read(path)
+
+
+def test_a_file_that_is_cut_short_or_has_a_changed_byte_is_refused(tmp_path):
+    emulated_answers("xor.b32").save(path := tmp_path / "a.json.xz")
+    whole = path.read_bytes()
+    for at in range(0, len(whole), 97):
+        for contents in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
+            path.write_bytes(contents)
+            with pytest.raises(accy.AccyError, match=r"a\.json\.xz"):
+                Answers.read(path)
+
+
+def test_a_failed_save_leaves_the_earlier_answers(tmp_path, monkeypatch):
+    def fill_the_disk(file, contents):
+        file.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    emulated_answers("xor.b32").save(path := tmp_path / "a.json.xz")
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    with pytest.raises(accy.AccyError, match="No space left"):
+        emulated_answers("or.b32").save(path)
+    assert (list(tmp_path.iterdir()), list(Answers.read(path).forms)) == ([path], ["xor.b32"])
+
+
 @pytest.mark.skipif(not GPU_ANSWERS, reason="no GPU's answers have been saved yet")
 def test_the_emulator_agrees_with_every_gpu_that_has_been_run():
     for path in GPU_ANSWERS:

@@ -1,16 +1,21 @@
 """`accy qualify`, with no GPU and under the stand-in driver."""
 
 import json
+import time
 from contextlib import nullcontext
 
 import pytest
 
-from oracle.cli import main
+from fakegpu.driver.machine import INJECTIONS
+from oracle.cli import main, qualify
+from oracle.cli.lifetime import Lifetime, lifetime
+from oracle.cli.options import Options
 from oracle.executors import DeviceExecutor, Panel
 from oracle.qualify.answers import Answers
 from oracle.qualify.tours import Tour, reach
 from reports import Report
-from tests.fakegpu.driver.support import emulate, needs_stand_in
+from reports.model import Verdict
+from tests.fakegpu.driver.support import needs_stand_in, on_stand_in
 
 pytestmark = needs_stand_in
 
@@ -26,7 +31,7 @@ if __name__ == "__main__":
     comparison.all_forms = lambda: forms
     main(sys.argv[1:])
 """
-FAULTS = "--inject", "rounding,address,hang"
+FAULTS = tuple(INJECTIONS.items())
 
 
 def report_in(folder):
@@ -34,7 +39,7 @@ def report_in(folder):
 
 
 def test_with_no_gpu_it_exits_3_and_says_why(tmp_path):
-    done = emulate("--gpus", 0, "-m", "oracle", "qualify", "--out", tmp_path)
+    done = on_stand_in("-m", "oracle", "qualify", "--out", tmp_path, gpus=0)
     assert (done.returncode, "cuda is not available" in done.stdout) == (3, True)
     assert report_in(tmp_path)["executors"]["cuda"]["passed"] == 0
 
@@ -42,7 +47,8 @@ def test_with_no_gpu_it_exits_3_and_says_why(tmp_path):
 def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
     (script := tmp_path / "few.py").write_text(FEW_FORMS)
     options = "--suite", "forms", "-j", 1, "--timeout", "15s", "--out", tmp_path / "out"
-    done = emulate(*FAULTS, script, "qualify", *options, "--answers", tmp_path / "a.json.xz")
+    options += "--answers", tmp_path / "a.json.xz"
+    done = on_stand_in(script, "qualify", *options, injected=FAULTS)
     assert done.returncode == 1, done.stdout + done.stderr
     report = report_in(tmp_path / "out")
     found = {each["what"]: each["kind"] for each in report["findings"]}
@@ -61,7 +67,8 @@ def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
     assert "no real GPU was used" in done.stdout
     assert "no real GPU was used" in (tmp_path / "out" / "report.html").read_text()
     (case,) = (each["case"] for each in report["findings"] if each["kind"] == "wrong_value")
-    assert emulate(*FAULTS, "-m", "oracle", "replay", tmp_path / "out" / case).returncode == 1
+    replayed = on_stand_in("-m", "oracle", "replay", tmp_path / "out" / case, injected=FAULTS)
+    assert replayed.returncode == 1
     answers = Answers.read(tmp_path / "a.json.xz")
     assert (answers.is_real_gpu, answers.disagreements()) == (False, ["sqrt.rp.f32"])
 
@@ -72,12 +79,50 @@ def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
         (["--on", "emu"], "must name a GPU"),
         (["--suite", "opps"], "ops, kernels, programs, forms"),
         (["--answers", __file__], "test_qualify.py"),
+        (["--answers", f"{__file__}/a.json.xz"], "cannot write in"),
     ],
 )
 def test_bad_usage_is_refused_before_anything_runs(tmp_path, capsys, arguments, words):
     with pytest.raises(SystemExit) as ended:
         main(["qualify", "--out", str(tmp_path), *arguments])
     assert (ended.value.code, words in capsys.readouterr().err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("argv", "waiting", "spent", "budget"),
+    [
+        (["accy", "qualify"], 0, 4, 470),
+        (["accy", "qualify"], 12, 16, 440),
+        (["accy", "qualify"], 96, 100, 432),
+        (["pytest"], 0, 0, 470),
+    ],
+)
+def test_the_budget_covers_starting_up_and_a_busy_machines_end(
+    monkeypatch, argv, waiting, spent, budget
+):
+    monkeypatch.setattr("sys.argv", argv)
+    monkeypatch.setattr(qualify, "lifetime", lambda: Lifetime(4, waiting))
+    monkeypatch.setattr(time, "monotonic", lambda: 1000)
+    options = qualify._on_time(Options(budget=480, started=1000))
+    assert (options.started, options.budget) == (1000 - spent, budget)
+
+
+def test_a_lifetime_has_the_work_done_so_far():
+    worked = time.thread_time()
+    assert lifetime().seconds >= worked / 2 > 0
+
+
+@pytest.mark.parametrize(
+    ("forms", "status"),
+    [([Verdict.SKIPPED], 3), ([Verdict.SKIPPED, Verdict.PASSED], 0), ([], 0)],
+    ids=["all skipped", "some skipped", "not reached"],
+)
+def test_one_parts_passes_do_not_excuse_skipping_all_of_another(forms, status):
+    report = Report(executor_names=("cuda",))
+    report.cases["kernels", "cuda", Verdict.PASSED] += 1
+    report.cases.update(("instruction forms", "cuda", verdict) for verdict in forms)
+    qualify._work(Options(), ["kernels", "forms"], ["cuda"], None).amend(report)
+    assert report.exit_status == status
 
 
 def test_a_tour_reaches_every_kernel_construct_and_the_report_names_any_that_it_has_not(capsys):
@@ -96,7 +141,7 @@ def test_a_tour_reaches_every_kernel_construct_and_the_report_names_any_that_it_
 
 @pytest.mark.slow
 def test_a_whole_run_reaches_everything_and_finds_each_fault_in_the_suites_too(tmp_path):
-    done = emulate(*FAULTS, "-m", "oracle", "qualify", "--out", tmp_path)
+    done = on_stand_in("-m", "oracle", "qualify", "--out", tmp_path, injected=FAULTS)
     assert (done.returncode, "not reached" in done.stdout) == (1, False)
     findings = report_in(tmp_path)["findings"]
     kinds = {each["kind"] for each in findings if each["stage"] != "emulator against GPU"}
