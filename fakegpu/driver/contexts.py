@@ -150,6 +150,11 @@ def _set_limit(driver: Driver, limit: int, value: int) -> None:
     driver.current().limits[limit] = value
 
 
+@entry("cuCtxGetId", "", "pp")
+def _id(driver: Driver, handle: int, to: int) -> None:
+    write(to, driver.context(handle).handle)
+
+
 @entry("cuCtxSetCacheConfig", "", "i")
 @entry("cuProfilerStart")
 @entry("cuProfilerStop")

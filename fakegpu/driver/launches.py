@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import re
 import sys
 from dataclasses import replace
 
@@ -27,8 +28,9 @@ _FAULTS = {
     "misaligned": "MISALIGNED_ADDRESS",
     "assertion": "ASSERT",
     "timeout": "LAUNCH_TIMEOUT",
-    "unsupported": "NOT_SUPPORTED",
 }
+# The emulator calls a `trap` an assertion, and the driver keeps ASSERT for `__assertfail`.
+_TRAP = re.compile(r"of block [^:]* traps\b")
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 _ATTRIBUTE_BYTES = 72
 _HINTS = {
@@ -76,8 +78,11 @@ def _launch(driver: Driver, handle: int, *rest: int) -> None:
     try:
         driver.emulator.launch(kernel, grid=grid, block=block, args=args, shared_bytes=shared)
     except AccyError as error:
+        # What the emulator lacks is no fault of the kernel's, and leaves the context sound.
+        demand(error.kind != "unsupported", "NOT_SUPPORTED", str(error))
         # A launch does not wait, so it is the next call that fails.
-        context.fault = _FAULTS.get(error.kind, "LAUNCH_FAILED")
+        kind = "trap" if _TRAP.search(error.message) else error.kind
+        context.fault = _FAULTS.get(kind, "LAUNCH_FAILED")
         explain(f"{error.kind}: {error}")
     finally:
         sys.stdout.flush()

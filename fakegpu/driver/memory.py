@@ -54,6 +54,15 @@ def _alloc_managed(driver: Driver, nbytes: int, flags: int) -> int:
     return _allocate(driver, nbytes, "managed")
 
 
+# Their last arguments say where the memory should live, which changes no result.
+@entry("cuMemPrefetchAsync", "", "pp")
+@entry("cuMemAdvise", "", "pp")
+def _advise(driver: Driver, address: int, nbytes: int) -> None:
+    driver.current()
+    driver.heap.span(address, nbytes)
+    demand(_block(driver, address).kind == "managed")
+
+
 @entry("cuMemAllocHost", "p", "p")
 @entry("cuMemHostAlloc", "p", "pu")
 def _alloc_host(driver: Driver, nbytes: int, flags: int = 0) -> int:

@@ -34,6 +34,8 @@ _LOGS = {
     ),
     "info": (CUjit_option.CU_JIT_INFO_LOG_BUFFER, CUjit_option.CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES),
 }
+# PTX 9 goes with CUDA 13. Any minor version is taken, so that a newer NVRTC will do.
+_LATER_VERSION = re.compile(r"^[ \t]*\.version\s+([1-9]\d+\.\d+)", re.MULTILINE)
 # The emulator assigns no registers. This many never limit a block.
 _REGISTERS = 32
 
@@ -123,6 +125,10 @@ def _load(driver: Driver, image: bytes) -> int:
         )
     text = driver.machine.misrounded(image.partition(b"\0")[0].decode(errors="replace"))
     demand(re.search(r"\.version\b", text), "INVALID_IMAGE", "the image is not PTX")
+    if later := _LATER_VERSION.search(text):
+        raise Refused(
+            "UNSUPPORTED_PTX_VERSION", f"the stand-in driver is older than PTX {later[1]}"
+        )
     try:
         unit = parse(text)
         is_runnable = unit.sm <= driver.machine.sm

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
 
+from accy import AccyError
+
 PTX = b""".version 7.0
 .target sm_75
 .address_size 64
@@ -224,6 +226,38 @@ def test_a_fault_comes_after_its_launch_and_poisons_the_context(add, capfd, offs
     assert words in capfd.readouterr().err
 
 
+def test_a_trap_is_a_failed_launch_and_not_an_assertion(context):
+    module = ok(cuda.cuModuleLoadData(PTX + b".visible .entry stop() { trap; }"))
+    stop = ok(cuda.cuModuleGetFunction(module, b"stop"))
+    ok(cuda.cuLaunchKernel(stop, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
+    assert error(cuda.cuCtxSynchronize()) == "LAUNCH_FAILED"
+
+
+def test_what_the_emulator_lacks_refuses_one_launch_and_poisons_nothing(add, monkeypatch):
+    def lack(*args, **options):
+        raise AccyError("unsupported", "the emulator lacks it")
+
+    x = zeros(4)
+    with monkeypatch.context() as patch:
+        patch.setattr("fakegpu.EmulatedDevice.launch", lack)
+        assert error(add(x)) == "NOT_SUPPORTED"
+    ok(add(x))
+    assert contents(x, 4) == [3] * 4
+
+
+def test_only_managed_memory_may_be_prefetched(context):
+    # CUDA 13 names the place by a structure, and takes flags.
+    place = (cuda.CUmemLocation(), 0) if cuda.CUDA_VERSION >= 13_000 else (0,)
+    managed = ok(cuda.cuMemAllocManaged(16, 1))
+    ok(cuda.cuMemPrefetchAsync(managed, 16, *place, 0))
+    assert error(cuda.cuMemPrefetchAsync(managed, 17, *place, 0)) == "INVALID_VALUE"
+    assert error(cuda.cuMemPrefetchAsync(zeros(4), 16, *place, 0)) == "INVALID_VALUE"
+
+
+def test_each_context_has_an_id_of_its_own(context):
+    assert ok(cuda.cuCtxGetId(context)) != ok(cuda.cuCtxGetId(new_context()))
+
+
 def test_a_freed_pointer_is_an_illegal_address(add):
     x = zeros(4)
     ok(cuda.cuMemFree(x))
@@ -238,9 +272,10 @@ def test_a_freed_pointer_is_an_illegal_address(add):
         (b"not code", "INVALID_IMAGE"),
         (PTX.replace(b"[total]", b"[totl]"), "INVALID_PTX"),
         (PTX.replace(b"sm_75", b"sm_100").replace(b"7.0", b"8.6"), "INVALID_PTX"),
+        (PTX.replace(b"7.0", b"10.0"), "UNSUPPORTED_PTX_VERSION"),
         (b"\x7fELF", "NO_BINARY_FOR_GPU"),
     ],
-    ids=["text", "undeclared", "later", "cubin"],
+    ids=["text", "undeclared", "later GPU", "later PTX", "cubin"],
 )
 def test_a_failed_load_says_why_and_does_no_harm(context, capfd, image, code):
     assert error(cuda.cuModuleLoadData(image)) == code
