@@ -30,7 +30,8 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=accy-nightly" --jq '
+          url="repos/$GITHUB_REPOSITORY/actions/artifacts?name=accy-nightly&per_page=100"
+          run=$(gh api "$url" --jq '
             [.artifacts[]
               | select(.expired | not)
               | .workflow_run
@@ -38,6 +39,7 @@ jobs:
               | .id
               | select(tostring != env.GITHUB_RUN_ID)] | max // empty')
           echo "run=$run" >> "$GITHUB_OUTPUT"
+          if [ -z "$run" ]; then echo "::warning::There is no earlier report to compare with"; fi
 
   qualify:
     needs: previous

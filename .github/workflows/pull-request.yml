@@ -13,9 +13,20 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
+  lint:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: make lint
+
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -26,8 +37,25 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: make lint
-      - run: make test-all
+      - run: make test
+
+  extras:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Make room for PyTorch, Triton and NVIDIA's packages
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Install actionlint, whose test would skip without it
+        run: |
+          go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+          echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
+      - name: Install the PyTorch whose faults the docs describe
+        run: python -m venv .venv && .venv/bin/pip install --quiet torch==2.13.0
+      - run: make test-extras
 
   check:
     runs-on: ubuntu-latest
