@@ -8,7 +8,6 @@ from typing import Any
 
 from accy.ir.errors import AccyError
 from accy.ir.functions import Kernel
-from accy.ir.tile_ops import LENGTH_OF
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,7 @@ def register_custom_call(
         raise AccyError(
             "bad_launch", f"{target!r} needs a kernel with a shape: k.define(..., grid=, block=)"
         )
-    symbols = (op.attrs["name"] for op in kernel.body.walk() if op.name == "global")
-    if any(name.startswith(LENGTH_OF) for name in symbols):
+    if kernel.measured:
         raise AccyError("bad_launch", f"{target!r} needs cells with a whole shape=, and no None")
     _REGISTERED[target, version] = CustomCall(kernel, reference, derivative)
 

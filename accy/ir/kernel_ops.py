@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from accy.ir.errors import AccyError, require
-from accy.ir.formats import Format, bf16, f16, f32, f64, i1, i32, u32
+from accy.ir.formats import Format, bf16, f16, f32, f64, i1, i32, i64, u32
 from accy.ir.scalar_ops import same_type
 from accy.ir.table import Types, define
 from accy.ir.types import BufferType, Constant, Shape, Type
@@ -200,6 +200,14 @@ def _fence(*, scope: Scope) -> Types:
 def _assert(condition: Type, *, message: str) -> Types:
     _expect("the condition", condition, _FLAG)
     return ()
+
+
+@define("length", "kernel", "tile")
+def _length(buffer: BufferType) -> Type:
+    """The number of elements in the argument of a parameter that has no fixed size."""
+    is_open = buffer.space == "global" and buffer.size is None
+    require(is_open, "bad_type", f"{buffer} is not a parameter of open size")
+    return Type(i64)
 
 
 @define("print", "kernel", "tile", pure=False)

@@ -18,9 +18,6 @@ from accy.ir.types import BufferType, Shape, Type
 Architectures: TypeAlias = tuple[str, ...]
 Latencies: TypeAlias = tuple[int, ...]
 
-# Kernel IR has no `length`. A launch puts it in the module global called this and the parameter.
-LENGTH_OF = "#length of "
-
 ARCHITECTURES = tuple(f"sm_{sm}" for sm in (80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121))
 ACCUMULATORS: dict[Format, Format] = {**dict.fromkeys(FLOATS, f32), f64: f64, i8: i32, u8: i32}
 
@@ -67,13 +64,6 @@ def _write(
     _access(offsets, mask, on, latency)
     same_type(Type(buffer.format, offsets.shape), value)
     return ()
-
-
-@define("length", "tile")
-def _length(buffer: BufferType) -> Type:
-    """The number of elements in the argument of a parameter that has no fixed size."""
-    require(buffer.size is None, "bad_type", f"{buffer} has a fixed size")
-    return Type(i64)
 
 
 @define("subtile", "tile")

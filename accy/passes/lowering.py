@@ -6,6 +6,7 @@ from accy.backends import Backend, Code
 from accy.expand import expand
 from accy.ir import Kernel, Target
 from accy.passes.freedoms import spend
+from accy.tracing.lengths import pass_lengths
 
 
 def lower(kernel: Kernel, target: Target, backend: Backend) -> Code:
@@ -13,5 +14,6 @@ def lower(kernel: Kernel, target: Target, backend: Backend) -> Code:
 
 
 def emit(expanded: Kernel, target: Target, backend: Backend) -> Code:
-    text, (entry,) = backend.emit([expanded], target)
-    return Code(expanded, target, backend.language, text, entry)
+    kernel = pass_lengths(expanded)
+    text, (entry,) = backend.emit([kernel], target)
+    return Code(kernel, target, backend.language, text, entry, expanded.measured)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import numbers
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -24,19 +22,14 @@ from accy.ir import (
     Target,
     Type,
     as_format,
-    i64,
 )
 from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
-from accy.ir.tile_ops import LENGTH_OF
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
 from accy.runtime.arguments import as_scalar, memory_of, write_back, wrong_format
 from accy.tensor.dlpack import GpuArray
 from accy.tile import is_tile
-
-# A module has one place for each argument's length, however many threads launch it.
-_MEASURING = threading.Lock()
 
 
 @dataclass(eq=False)
@@ -67,7 +60,7 @@ class Param:
 class Module:
     """A loaded kernel. `loaded` is the device's own business.
 
-    `lengths` holds, by position, where a launch must put an argument's number of elements.
+    Its last `params` take the lengths of the arguments at the `measured` positions.
     """
 
     device: Device = field(repr=False)
@@ -79,7 +72,7 @@ class Module:
     block: Dim3 | None = None
     static_shared_bytes: int = 0
     foreign: PtxKernel | None = field(default=None, repr=False)
-    lengths: Mapping[int, Buffer] = field(default_factory=dict, repr=False)
+    measured: tuple[int, ...] = ()
     is_tile: bool = False
 
 
@@ -187,11 +180,11 @@ class Device(ABC):
         if code.language != self.backend.language:
             raise AccyError("unsupported", f"{self.name} does not run {code.language} code")
         loaded, globals = self._load(code)
-        return replace(self._module(code.kernel, loaded, globals), is_tile=is_tile(kernel))
+        module = self._module(code.kernel, loaded, globals)
+        return replace(module, measured=code.measured, is_tile=is_tile(kernel))
 
     def _module(self, kernel: Kernel, loaded: Any, globals: Mapping[str, Buffer]) -> Module:
         params = tuple(map(Param, kernel.param_names, (var.type for var in kernel.body.params)))
-        places = {i: globals.get(LENGTH_OF + param.name) for i, param in enumerate(params)}
         return Module(
             self,
             kernel.name,
@@ -201,7 +194,6 @@ class Device(ABC):
             kernel.grid,
             kernel.block,
             static_shared_bytes(kernel.body.walk()),
-            lengths={i: x for i, x in places.items() if x and (x.format, x.count) == (i64, 1)},
             is_tile=is_tile(kernel),
         )
 
@@ -217,10 +209,7 @@ class Device(ABC):
         """Start a kernel on buffers and numbers. A fault may surface only at `synchronize`."""
         dispatch = self.prepare(module, grid, block, args, shared_bytes)
         try:
-            with _MEASURING if module.lengths else nullcontext():
-                for position, place in module.lengths.items():
-                    self._upload(place, np.array([args[position].count], np.int64))
-                self._launch(dispatch)
+            self._launch(dispatch)
         except AccyError as error:
             if not (module.is_tile and error.kind == "assertion"):
                 raise
@@ -251,12 +240,13 @@ class Device(ABC):
         if not isinstance(shared_bytes, numbers.Integral) or not 0 <= shared_bytes <= room:
             raise AccyError("bad_launch", f"shared_bytes={shared_bytes!r} is not from 0 to {room}")
         checked = []
-        for param, arg in zip(module.params, args, strict=True):
+        for param, arg in zip(module.params, args, strict=False):
             try:
                 checked.append(self._argument(param.type, arg))
             except AccyError as error:
                 where = f"argument {param.name!r} of {module.name}"
                 raise AccyError(error.kind, f"{where}: {error.message}") from None
+        checked += [np.int64(args[position].count) for position in module.measured]
         shared_bytes = own_bytes + int(shared_bytes)
         return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), shared_bytes)
 
@@ -273,9 +263,8 @@ class Device(ABC):
     def module_global(self, module: Module, name: str) -> Buffer:
         """A buffer over the module's own storage for a global."""
         self._check(module, Module)
-        names = [key for key, each in module.globals.items() if each not in module.lengths.values()]
-        if name not in names:
-            known = ", ".join(map(repr, names)) or "none"
+        if name not in module.globals:
+            known = ", ".join(map(repr, module.globals)) or "none"
             raise AccyError(
                 "no_module_symbol", f"{module.name} has no global {name!r}; it has {known}"
             )
@@ -294,9 +283,7 @@ class Device(ABC):
         """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
         module = kernel if isinstance(kernel, Module) else self.load(kernel, entry=entry)
         completed = _completed(module, args)
-        keys = [
-            memory_of(arg, param.type) for arg, param in zip(completed, module.params, strict=True)
-        ]
+        keys = list(map(memory_of, completed, (param.type for param in module.params)))
         arrays = {key: arg for key, arg in zip(keys, completed, strict=True) if key}
         buffers: dict[Hashable, Buffer] = {}
         try:
@@ -390,9 +377,9 @@ def _named(module: Module, kernel: PtxKernel) -> Module:
 
 
 def _completed(module: Module, args: Sequence[Any]) -> Sequence[Any]:
-    """An argument for each parameter, those that the caller does not see included."""
-    foreign = module.foreign
-    names = foreign.param_names if foreign else [param.name for param in module.params]
+    """An argument for each parameter but the lengths, with those that foreign code hides."""
+    foreign, given = module.foreign, module.params[: len(module.params) - len(module.measured)]
+    names = foreign.param_names if foreign else [param.name for param in given]
     if not isinstance(args, list | tuple):
         raise AccyError("bad_arity", f"args is a {type(args).__name__}, but must be a list")
     if len(args) != len(names):

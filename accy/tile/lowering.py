@@ -10,8 +10,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from accy import kernel as k
 from accy.ir import (
     ELEMENTWISE,
@@ -26,7 +24,6 @@ from accy.ir import (
     u32,
 )
 from accy.ir.targets import MAX_STATIC_SHARED_BYTES
-from accy.ir.tile_ops import LENGTH_OF
 from accy.ir.verifier import static_shared_bytes
 from accy.kernel import Buffer, Value
 from accy.tile import collectives
@@ -50,7 +47,7 @@ def lower(record: TileRecord) -> tuple[Region, int]:
     with Trace("kernel", by_user=False) as trace:
         params = [trace.parameter(var.type) for var in record.body.params]
         block = Block(threads, params, list(dict.fromkeys(tile.format for tile in tiles)))
-        _Lowering(trace, block, record).inline(record.body, params)
+        _Lowering(trace, block).inline(record.body, params)
 
     def sized(trace: Trace, op: Op) -> Sequence[Var] | None:
         if op.name != "shared" or op.result not in block.exchange_sizes:
@@ -70,7 +67,7 @@ def lower(record: TileRecord) -> tuple[Region, int]:
 
 
 class _Lowering:
-    def __init__(self, trace: Trace, block: Block, record: TileRecord) -> None:
+    def __init__(self, trace: Trace, block: Block) -> None:
         self.trace = trace
         self.block = block
         self.vars: dict[Var, Var] = {}
@@ -79,11 +76,6 @@ class _Lowering:
         self._recipes: dict[Var, tuple[Op, int]] = {}
         self._computed: dict[tuple[Var, View], Value] = {}
         self._constants = itertools.count()
-        names = {record.body.params[i]: record.param_names[i] for i in record.measured}
-        self._lengths = {
-            param: k.module_global(LENGTH_OF + name, np.zeros(1, np.int64))[0]
-            for param, name in names.items()
-        }
 
     def inline(self, region: Region, arguments: Sequence[Var]) -> list[Var]:
         self.vars.update(zip(region.params, arguments, strict=True))
@@ -155,9 +147,6 @@ class _Lowering:
         self.once(op)
         self.block.barrier()
         return ()
-
-    def length(self, op: Op) -> Value:
-        return self._lengths[op.operands[0]]
 
     def _ordered(self, op: Op) -> Buffer:
         buffer, offsets = self.vars[op.operands[0]], op.operands[1]
@@ -257,12 +246,11 @@ class _Lowering:
 
 RULES: dict[str, Callable[[_Lowering, Op], Value | Sequence[Var]]] = {
     **dict.fromkeys((*ELEMENTWISE, *_VIEWS, "iota", "constant"), _Lowering.compute),
-    **dict.fromkeys(("block_id", "grid_size", "shared", "global"), _Lowering.copy),
+    **dict.fromkeys(("block_id", "grid_size", "length", "shared", "global"), _Lowering.copy),
     "assert": _Lowering.check,
     "print": _Lowering.once,
     **dict.fromkeys(("for", "while"), _Lowering.loop),
     "if": _Lowering.branch,
-    "length": _Lowering.length,
     "read": _Lowering.read,
     "write": _Lowering.write,
     "subtile": _Lowering.subtile,

@@ -13,6 +13,7 @@ from accy import f32, f64, i32
 from accy import kernel as k
 from accy import tile as t
 from accy.ir import limits
+from accy.passes.lowering import lower
 from tests.accy.kernel.running import refused
 
 
@@ -61,12 +62,30 @@ def test_the_table_device_takes_a_tile_kernel_and_defers_its_assert():
         device.synchronize()
 
 
-def test_a_launch_cannot_choose_the_block_nor_see_the_lengths():
+def test_a_launch_cannot_choose_the_block_nor_the_lengths():
     device = accy.device("interp")
     with refused("bad_launch", "leave block= out"):
         device.run(make_vadd(), grid=1, block=32, args=[np.ones(4)] * 3)
-    with refused("no_module_symbol", "it has none"):
-        device.module_global(device.load(make_vadd()), "#length of a")
+    with refused("bad_arity", r"takes 3 arguments \(a, b, out\), not 6"):
+        device.run(make_vadd(), grid=1, args=[*[np.ones(4)] * 3, 4, 4, 4])
+
+
+def test_launches_of_one_module_share_no_lengths():
+    device = accy.device("cpu")
+    module = device.load(make_vadd())
+    assert not module.globals
+    outs = [np.zeros(n) for n in (0, 3, 129)]
+    dispatches = [device.prepare(module, 2, None, [device.wrap(out)] * 3) for out in outs]
+    for dispatch, out in zip(dispatches, outs, strict=True):
+        device.bind(dispatch)(np.ones(out.size), np.ones(out.size), out)
+    assert [out.sum() for out in outs] == [0, 6, 258]
+
+
+def test_the_ptx_of_a_tile_kernel_takes_the_lengths_last():
+    emu, out = accy.device("emu"), np.zeros(5)
+    text = lower(make_vadd(), emu.target, emu.backend).text
+    emu.run(text, grid=1, block=128, args=[np.ones(5), np.ones(5), out, *np.int64([5, 2, 4])])
+    assert out.tolist() == [2, 2, 1, 1, 0]
 
 
 def test_a_custom_call_needs_cells_of_a_known_shape(device):
