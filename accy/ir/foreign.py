@@ -110,7 +110,9 @@ def _typed(param: PtxParam, arg: Any) -> Any:
         is_right = format is None or not isinstance(found, Format) or found is format
         require(is_right, "format_mismatch", f"it is {found}, but must be {format}")
         return arg
-    if format is None or not is_number or getattr(arg, "dtype", None) == format.dtype:
+    if format is None or not is_number:
+        return arg
+    if isinstance(arg, np.generic) and arg.dtype == format.dtype:
         return arg
     number = arg.item() if isinstance(arg, np.generic) else arg
     if not isinstance(number, int | float):

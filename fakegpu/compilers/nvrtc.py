@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from accy.backends.ptx.entries import read_entry
-from accy.ir import AccyError, Target, require
+from accy.ir import AccyError, Target, bf16, f16, require
 from accy.ir.extras import require_extra
 from accy.ir.foreign import PtxKernel, PtxParam
 from fakegpu.compilers.targets import gpu
@@ -36,16 +36,30 @@ _MATH = """#ifndef INFINITY
 #define M_SQRT1_2 0.7071067811865476
 #define M_2_SQRTPI 1.1283791670955126
 """
+_MATH_IN_STD = """abs acos asin atan atan2 cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs
+    floor fma fmax fmin fmod frexp hypot isfinite isinf isnan ldexp lgamma log log10 log1p log2 pow
+    rint round signbit sin sinh sqrt tan tanh tgamma trunc"""
+_TYPES_IN_STD = [f"{sign}int{size}_t" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr")]
+
+
+def _in_std(names: Sequence[str]) -> str:
+    return f"\nnamespace std {{ {' '.join(f'using ::{name};' for name in names)} }}"
+
+
 # NVRTC has no C library's headers, though it has their functions built in.
 _STAND_INS = {
     name: f"#pragma once\n{text}\n"
     for stem, text in {
-        **dict.fromkeys(("assert", "stddef", "stdio", "stdlib", "string"), ""),
-        **{stem: f"#include <cuda/std/c{stem}>" for stem in ("float", "limits", "stdint")},
-        "math": _MATH,
+        **dict.fromkeys(("assert", "stdio", "stdlib", "string"), ""),
+        **{stem: f"#include <cuda/std/c{stem}>" for stem in ("float", "limits")},
+        "stddef": _in_std(["size_t", "ptrdiff_t"]),
+        "stdint": "#include <cuda/std/cstdint>" + _in_std(_TYPES_IN_STD),
+        "math": _MATH + _in_std(_MATH_IN_STD.split()),
     }.items()
     for name in (f"{stem}.h", f"c{stem}")
-}
+} | {"cuda.h": ""}  # Kernels include it by habit, and it has only the host's functions.
+# These are structs, so PTX shows only their bytes.
+_HALVES = {"half": f16, "__half": f16, "nv_bfloat16": bf16, "__nv_bfloat16": bf16}
 _NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.S)
 
 
@@ -131,14 +145,12 @@ def _named(kernel: PtxKernel, source: str) -> tuple[PtxParam, ...]:
     found = re.findall(head, _NOT_CODE.sub(" ", source))
     declarations = re.sub(r"<[^<>]*>", "", found[0]).split(",") if len(found) == 1 else []
     names = [re.search(r"[\s*&](\w+)\s*(\[[^=]*)?(=.*)?$", x.strip(), re.S) for x in declarations]
-    if len({each[1] for each in names if each}) != len(kernel.params) or len(names) != len(
-        kernel.params
-    ):
+    if not len({each[1] for each in names if each}) == len(names) == len(kernel.params):
         return tuple(each._replace(name=f"arg{i}") for i, each in enumerate(kernel.params))
     return tuple(
         PtxParam(name[1], None, True)
         if name[2] or "*" in text.partition("=")[0]
-        else param._replace(name=name[1])
+        else PtxParam(name[1], next(filter(None, map(_HALVES.get, text.split())), param.format))
         for param, name, text in zip(kernel.params, names, declarations, strict=True)
         if name
     )

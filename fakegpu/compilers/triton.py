@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from accy.backends.ptx.entries import read_entry
@@ -19,6 +20,7 @@ _FORMATS = {
     "fp8e4nv": FORMATS["f8e4m3"],
     "fp8e5": FORMATS["f8e5m2"],
 }
+_TYPE = re.compile(r"(\*k?)?([iu]\d+|(fp|bf)\d\w*)")
 
 
 def from_triton(
@@ -51,14 +53,14 @@ def from_triton(
         for i, (name, type) in enumerate(types.items())
         if type.startswith("*") or name in multiples_of_16
     }
+    _check_options(options)
+    machine = compiler.GPUTarget("cuda", gpu(target).sm, WARP)
     try:
         compiled = triton.compile(
             triton.compiler.ASTSource(function, types, constants, hints),
-            target=compiler.GPUTarget("cuda", gpu(target).sm, WARP),
+            target=machine,
             options={"ptx_version": 80, **options},
         )
-    except AccyError:
-        raise
     except Exception as error:
         raise AccyError(
             "bad_source", f"Triton cannot compile {function.__name__}: {error}"
@@ -77,6 +79,14 @@ def from_triton(
         block=(metadata.num_warps * WARP, 1, 1),
         shared_bytes=metadata.shared,
     )
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    """Triton itself drops an option that it does not know."""
+    known = fields(importlib.import_module("triton.backends.nvidia.compiler").CUDAOptions)
+    if unknown := options.keys() - {each.name for each in known}:
+        advice = "It has num_warps, num_stages and others; a constexpr goes in the constants."
+        raise AccyError("bad_operand", f"Triton has no option {min(unknown)!r}. {advice}")
 
 
 def _types(
@@ -98,4 +108,8 @@ def _types(
     for name in names:
         is_given = name in constants or signature.get(name, "constexpr") != "constexpr"
         require(is_given, "bad_arity", f"{name!r} needs a type in the signature, or a constant")
+    for name, type in signature.items():
+        is_known = isinstance(type, str) and _TYPE.fullmatch(type)
+        complaint = f"{name!r} has the type {type!r}; write one such as '*fp32', '*bf16' or 'i32'"
+        require(is_known or name in constants, "bad_format", complaint)
     return {name: "constexpr" if name in constants else signature[name] for name in names}

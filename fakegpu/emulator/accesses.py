@@ -14,7 +14,7 @@ import numpy as np
 from accy.backends.interp.memory import Memory
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import Access
-from accy.ir import Array
+from accy.ir import AccyError, Array
 from accy.ir.kernel_ops import Scope
 from fakegpu.emulator.forms import move_all
 from fakegpu.emulator.frames import Frame, Step, Supplied, by_byte
@@ -40,6 +40,7 @@ _HINTS = (
     [f"L2::{each}" for each in EVICTIONS],
     [f"L2::{size}B" for size in (64, 128, 256)],
 )
+_NEAR_NULL = 1 << 36
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -56,6 +57,12 @@ class Order(NamedTuple):
     def after(self, frame: Frame) -> None:
         if self.semantics in ("acquire", "acq_rel"):
             frame.context.batch.fence(frame.lanes, SCOPES[self.scope], release=False)
+
+    def confine(
+        self, who: Access, piece: Piece, memory: Memory, index: Lanes, *, is_update: bool
+    ) -> None:
+        if self.scope == "cta" and piece.space == "global":
+            memory.confine(who, index, is_update)
 
 
 def each_piece(
@@ -76,14 +83,27 @@ def each_piece(
         if frame.context.counts and nbytes:
             frame.count(operands.instruction, space, addresses, nbytes)
         for piece in frame.context.spaces.pieces(who, space, addresses):
-            if piece.at is None:
-                access(frame, who, piece)
-            else:
-                part = frame.part(piece.at)
-                access(part, part.access(site), piece)
-                part.close()
+            try:
+                if piece.at is None:
+                    access(frame, who, piece)
+                else:
+                    part = frame.part(piece.at)
+                    access(part, part.access(site), piece)
+                    part.close()
+            except AccyError:
+                if piece.space == "global" and nbytes:
+                    _refuse_null(who, space, addresses)
+                raise
 
     return step
+
+
+def _refuse_null(who: Access, space: str | None, addresses: Lanes) -> None:
+    """Such an address has nothing to do with the nearest buffer, which a report would name."""
+    if space in (None, "global") and (is_low := abs(addresses) < _NEAR_NULL).any():
+        lane, address = who.first(is_low, addresses)
+        detail = ", which is in no buffer: the pointer is null, or is for another state space."
+        raise who.fault("out_of_bounds", lane, f"uses the address {address:#x}", detail) from None
 
 
 def elements(who: Access, piece: Piece, size: int, count: int) -> tuple[Memory, Lanes, int]:
@@ -178,7 +198,9 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
 
     def weak(frame: Frame, who: Access, piece: Piece) -> None:
         memory, index, total = elements(who, piece, dtype.itemsize, count)
-        values, marks = memory.load(who, index, total if total > 1 else 0)
+        # Triton loads a small tile in several threads, of which only the first will store it.
+        has_copies = operands.around.dialect == "triton" and piece.space == "global"
+        values, marks = memory.load(who, index, total if total > 1 else 0, has_copies=has_copies)
         if total == 1:
             frame.write(results[0], extended(values.view(dtype), results[0]), marks)
             return
@@ -198,6 +220,7 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
         index = memory.index_of(who, piece.offsets, count)
         for i, result in enumerate(results):
             value, marks = memory.atomic_load(who, index + i)
+            order.confine(who, piece, memory, index + i, is_update=False)
             frame.write(result, extended(value.view(dtype), result), marks)
         order.after(frame)
 
@@ -232,6 +255,7 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
         if not isinstance(address, Cell) or count > 1:
             raise malformed(f"{operands.opcode} must write a function's parameter or result")
         return move_all(inputs, [operands.destination(address, type)])
+    is_padding = id(operands.instruction) in operands.around.padding
 
     def weak(frame: Frame, who: Access, piece: Piece) -> None:
         require_writable(who, piece)
@@ -239,12 +263,14 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
         values = [each.read(frame).view(_UNSIGNED[size]) for each in inputs]
         marks = _stored_marks(frame, inputs, size, total)
         if total == 1:
-            memory.store(who, index, values[0], None if marks is None else marks[0])
+            own = None if marks is None else marks[0]
+            memory.store(who, index, values[0], own, may_be_padding=is_padding)
             return
         by_lane = np.empty((len(frame.lanes), count), _UNSIGNED[size])
         for i, value in enumerate(values):
             by_lane[:, i] = value
-        memory.store(who, index, by_lane.view(memory.dtype).T, marks, total)
+        by_element = by_lane.view(memory.dtype).T
+        memory.store(who, index, by_element, marks, total, may_be_padding=is_padding)
 
     def strong(frame: Frame, who: Access, piece: Piece) -> None:
         assert order
@@ -257,6 +283,7 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
             write_only(
                 who, memory.atomic, "exchange", index + i, value, None, frame.marks_of(each.key)
             )
+            order.confine(who, piece, memory, index + i, is_update=True)
 
     return each_piece(operands, address, space, strong if order else weak, count * size)
 

@@ -23,9 +23,9 @@ from fakegpu.emulator.accesses import (
 )
 from fakegpu.emulator.forms import halves
 from fakegpu.emulator.frames import Frame, Step
-from fakegpu.emulator.operands import PAIRS, Modifiers, Operands, Row, format_of
+from fakegpu.emulator.operands import INTEGERS, PAIRS, Modifiers, Operands, Row, format_of
 from fakegpu.emulator.spaces import Piece
-from fakegpu.emulator.syntax import Literal, Negated, Register, malformed
+from fakegpu.emulator.syntax import Literal, Negated, Operand, Register, malformed
 
 _HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 _WORDS = ("b32", "b64")
@@ -48,7 +48,7 @@ _TINY = 2.0**-100
 def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
     has_result = modifiers.name == "atom"
     semantics = modifiers.take("relaxed", "release", *["acquire", "acq_rel"] * has_result)
-    order = Order(semantics, modifiers.take(*SCOPES) or "gpu")
+    scope = modifiers.take(*SCOPES) or "gpu"
     space = modifiers.space("global", "shared")
     take_hints(modifiers, operands)
     name = modifiers.need(*(each for each in _TYPES if has_result or each not in ("exch", "cas")))
@@ -66,6 +66,9 @@ def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
     inputs = [operands.source(x, type) for x in operands.vector((source, *swapped)[-1], count)]
     to = operands.vector(operands.all[0], count) if has_result else ()
     results = [operands.destination(each, type) for each in to]
+    # In the programming guide's last-block reduction, no fence follows the counter's update.
+    is_ticket = has_result and operands.around.dialect != "accy" and _counts(name, type, source)
+    order = Order(semantics or ("acquire" if is_ticket else None), scope)
     kind = (
         scalar_function(f"f{name}", element)
         if element.is_narrow and name != "add"
@@ -90,9 +93,10 @@ def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
             flushes = type == "f32" and piece.space == "global" and _could_flush(memory, at, value)
             arguments = _flushing_add if flushes else kind, at, value, expected, marks
             if has_result:
-                found.append(memory.atomic(who, *arguments))
+                found.append(memory.atomic(who, *arguments, is_ticket))
             else:
                 write_only(who, memory.atomic, *arguments)
+            order.confine(who, piece, memory, at, is_update=True)
         if type in PAIRS:
             found = [
                 (np.stack([low, high], axis=1).view(np.uint32)[:, 0], merge(first, second))
@@ -103,6 +107,11 @@ def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
         order.after(frame)
 
     return each_piece(operands, address, space, update, nbytes)
+
+
+def _counts(name: str, type: str, amount: Operand) -> bool:
+    """Whether an update steps a counter. To add zero is only to poll."""
+    return name in ("inc", "dec") or (name == "add" and type in INTEGERS and amount != Literal(0))
 
 
 def _could_flush(memory: Memory, index: Lanes, value: Lanes) -> bool:

@@ -167,7 +167,8 @@ def _highest_bit(modifiers: Modifiers) -> Form:
 
 def _nth_bit(modifiers: Modifiers) -> Form:
     def function(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
-        found, left = _ONES, np.maximum(abs(offset.astype(np.int64)), 1)
+        found: Lanes = _ONES
+        left = np.maximum(abs(offset.astype(np.int64)), 1)
         for distance in range(32):
             position = np.where(offset < 0, base - distance, base + distance)
             is_set = (base < 32) & (mask >> position & 1 != 0) & ((offset != 0) | (distance == 0))

@@ -29,7 +29,7 @@ from fakegpu.emulator import (
 )
 from fakegpu.emulator.forms import FormRow, apply_form, read_form
 from fakegpu.emulator.frames import Frame, Step
-from fakegpu.emulator.idioms import fuse, modernized, relax_guesses
+from fakegpu.emulator.idioms import fuse, modernized, padding_stores, relax_guesses
 from fakegpu.emulator.linker import link
 from fakegpu.emulator.operands import (
     Action,
@@ -42,6 +42,7 @@ from fakegpu.emulator.operands import (
     Surroundings,
 )
 from fakegpu.emulator.syntax import (
+    Dialect,
     Function,
     Instruction,
     Register,
@@ -105,6 +106,7 @@ class Program:
     """
 
     function: Function
+    dialect: Dialect
     params: Sequence[Variable]
     nodes: Sequence[Straight | Control]
     opcodes: Sequence[Sequence[str]]
@@ -124,7 +126,9 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
     modern = written if unit.sm >= 20 else list(map(modernized, written))
     understood = fuse(modern if is_structured else relax_guesses(modern))
     instructions = [*understood, Instruction("ret", (), None, 0, ())]
-    around, decoded = Surroundings(), []
+    dialect = "accy" if is_structured else unit.dialect_of(function)
+    around = Surroundings(dialect, padding_stores(instructions) if dialect == "other" else ())
+    decoded = []
     for instruction, site in zip(instructions, unit.sites(instructions), strict=True):
         operands = Operands(instruction, site, around)
         try:
@@ -145,9 +149,9 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
     for run in runs:
         action, guard, operands = decoded[run.start]
         if isinstance(action, Jump) and action.target is not None:
-            around = [cycle for cycle in cycles.values() if run.start in cycle.body]
+            enclosing = [cycle for cycle in cycles.values() if run.start in cycle.body]
             leaves = tuple(
-                [cycle for cycle in around if to not in cycle.body]
+                [cycle for cycle in enclosing if to not in cycle.body]
                 for to in (run.stop, action.target)
             )
             loop = cycles[action.target] if action.target <= run.start else None
@@ -159,6 +163,7 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
     used = [v for *_, each in decoded for v in each.variables if v.space != "param"]
     return Program(
         function,
+        dialect,
         [param for param in function.params if isinstance(param, Variable)],
         nodes,
         [[each.opcode for each in written[run.start : run.stop]] for run in runs],

@@ -104,7 +104,7 @@ class EmulatedDevice(SanitizedDevice):
             each: self._variable(each, initial_bytes(unit, each, addresses), formats.get(each.name))
             for each in unit.variables
         }
-        return Loaded(program, storage, is_structured)
+        return Loaded(program, storage)
 
     def _variable(self, variable: Variable, initial: bytes, format: Format | None) -> Buffer:
         contents = np.zeros(variable.nbytes, np.uint8)

@@ -57,7 +57,8 @@ def paired(type: str, function: Function) -> Function:
 
 def _marks_by_half(values: list[Lanes], marks: list[Array | None], lanes: int) -> Array | None:
     merged = by_byte(merge(*marks), 4, lanes)
-    return merged.reshape(2, 2, lanes).max(axis=1).repeat(2, axis=0)
+    by_half: Array = merged.reshape(2, 2, lanes).max(axis=1)
+    return by_half.repeat(2, axis=0)
 
 
 def elementwise(type: str, arity: int, function: Function) -> Form:

@@ -6,13 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from fakegpu.emulator.syntax import Group, Instruction, Label, Operand, Register
+from fakegpu.emulator.syntax import Address, Group, Instruction, Label, Operand, Register
 
 _PRODUCTS = ("mul.f32", "mul.f64")
 _FLUSHED_OF_OLD = re.compile(
     r"(abs|add|cos|cvt|div|ex2|fma|lg2|mad|max|min|mul|neg|rcp|rsqrt|setp|sin|sqrt|sub)(?!.*ftz)"
     r"(?=\..*f32)|(set|slct)(?!.*ftz)(?=\..*f32$)"
 )
+_STORE = re.compile(r"st\.(?!param).*\b[bsuf](\d+)")
 _PLAIN_LOAD = re.compile(r"ld((\.global|\.shared)?\.[bsuf]\d+)")
 
 
@@ -59,6 +60,22 @@ def _fused(
             operands = to, *factors, right if value is left else left
             return sum._replace(opcode=f"fma.rn{sum.opcode[3:]}", operands=operands)
     return sum
+
+
+def padding_stores(instructions: Sequence[Instruction]) -> set[int]:
+    """The ids of the stores of bytes that one line makes beside wider ones, through one pointer.
+
+    That is how NVRTC assigns a struct: its fields at their own widths, and its padding as bytes.
+    """
+    of_bytes, wider = [], set()
+    for each in instructions:
+        store, address = _STORE.fullmatch(each.opcode), next(iter(each.operands), None)
+        if store and isinstance(address, Address):
+            if store[1] == "8":
+                of_bytes.append((id(each), (address.base, each.places)))
+            else:
+                wider.add((address.base, each.places))
+    return {store for store, place in of_bytes if place in wider}
 
 
 def relax_guesses(instructions: Sequence[Instruction]) -> Sequence[Instruction]:

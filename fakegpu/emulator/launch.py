@@ -34,7 +34,6 @@ class Loaded:
 
     program: Program
     storage: Mapping[Variable, Buffer]
-    is_structured: bool
     # A driver hands out lasting addresses, and so lays out global memory itself.
     layout: Callable[[Dispatch], tuple[Space, dict[Variable, int]]] | None = None
 
@@ -103,10 +102,10 @@ def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> I
             program.variables,
             arguments,
             dispatch.shared_bytes,
-            loaded.is_structured,
+            program.dialect,
         )
         context = Context(batch, spaces, arguments, target.tensor_core, counts)
-        yield Machine(program, context, loaded.is_structured)
+        yield Machine(program, context)
 
 
 def _global_memory(dispatch: Dispatch) -> tuple[Space, dict[Variable, int]]:
@@ -133,7 +132,7 @@ def _global_memory(dispatch: Dispatch) -> tuple[Space, dict[Variable, int]]:
         )
     space = global_space(regions)
     bases = dict(zip(buffers, space.bases, strict=True))
-    if not loaded.is_structured:
+    if program.dialect != "accy":
         # Other compilers' code may compare two pointers to one buffer.
         first: dict[Buffer, int] = {}
         bases = {

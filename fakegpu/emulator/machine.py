@@ -56,15 +56,15 @@ class _View:
 
 
 class Machine:
-    """With `is_structured`, the code keeps the kernel language's rule for barriers and warp ops:
+    """An accy kernel is structured, and keeps its language's rule for barriers and warp ops:
     every thread that exists must come, and on the same trip of each loop. Otherwise it is PTX's
     rule, which excuses the threads that have exited."""
 
-    def __init__(self, program: Program, context: Context, is_structured: bool) -> None:
+    def __init__(self, program: Program, context: Context) -> None:
         self.resting: list[_Rest] = []
         self._nodes, self._opcodes = program.nodes, program.opcodes
         self._context = context
-        self._is_structured = self._is_in_step = is_structured
+        self._is_structured = self._is_in_step = program.dialect == "accy"
         self._root = root = Frame(context)
         self._ready: dict[int, list[Array]] = {0: [root.lanes]}
         self._waiting: dict[int, Array] = {}

@@ -35,7 +35,7 @@ def _by_rows(modifiers: Modifiers, operands: Operands) -> Meeting:
     results = [operands.destination(x, "b32") for x in registers if is_load]
     inputs = [operands.source(x, "b32") for x in registers if not is_load]
     # Where each byte of each lane's registers lies among the bytes of its warp's rows.
-    cells = np.arange(count * 8 * _ROW_BYTES).reshape(count, 8, 8, 2)
+    cells: Array = np.arange(count * 8 * _ROW_BYTES).reshape(count, 8, 8, 2)
     cells = (cells.swapaxes(1, 2) if is_turned else cells).reshape(count, WARP, 4).swapaxes(0, 1)
     order = cells.ravel() if is_load else np.argsort(cells.ravel())
 

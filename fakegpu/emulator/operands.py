@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ from fakegpu.emulator.syntax import (
     TYPE_BITS,
     Address,
     Cell,
+    Dialect,
     Group,
     Instruction,
     Literal,
@@ -127,11 +128,11 @@ def extended(value: Lanes, register: Register) -> Lanes:
 
 
 class Pointer(NamedTuple):
-    """`index` is the 64-bit index that the address was made from, where that must not wrap."""
+    """`scaled` is the 64-bit index that the address was made from, where that must not wrap."""
 
     base: Input
     offset: int
-    index: Input | None = None
+    scaled: Input | None = None
 
     def read(self, frame: Frame, site: Source) -> Lanes:
         """The address of each lane, as int64."""
@@ -139,8 +140,8 @@ class Pointer(NamedTuple):
         if frame.marks:
             marks = frame.marks_of(self.base.key)
             frame.access(site).require_initialized(marks, "takes an address from")
-        if self.index:
-            index = self.index.read(frame)
+        if self.scaled:
+            index = self.scaled.read(frame)
             if (is_far := (index >= _FAR) | (index <= -_FAR)).any():
                 who = frame.access(site)
                 lane, far = who.first(is_far, index)
@@ -188,8 +189,13 @@ Action: TypeAlias = Step | Jump | Meeting
 
 @dataclass
 class Surroundings:
-    """What the instructions of one kernel share. `indices` has some addresses' 64-bit indices."""
+    """What the instructions of one kernel share. `indices` has some addresses' 64-bit indices.
 
+    `padding` has the ids of the stores that may be of the padding in a struct.
+    """
+
+    dialect: Dialect = "accy"
+    padding: Collection[int] = ()
     carry: Register = field(default_factory=lambda: Register("the carry flag", 1))
     indices: dict[Register, tuple[Operand, str]] = field(default_factory=dict)
 

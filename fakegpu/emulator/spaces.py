@@ -17,7 +17,7 @@ from accy.backends.interp.storage import Storage
 from accy.backends.interp.threads import Access, Batch
 from accy.backends.ptx.symbols import user_name
 from accy.ir import Array
-from fakegpu.emulator.syntax import TYPE_BITS, Variable
+from fakegpu.emulator.syntax import TYPE_BITS, Dialect, Variable
 
 WINDOWS = {"global": 0, "local": 1 << 61, "shared": 2 << 61, "const": 3 << 61, "param": -(1 << 61)}
 _NAMES = {base: name for name, base in WINDOWS.items()}
@@ -120,7 +120,7 @@ class Spaces:
         variables: Sequence[Variable],
         arguments: Mapping[Variable, bytes],
         dynamic_bytes: int,
-        is_structured: bool,
+        dialect: Dialect,
     ) -> None:
         self.addresses = dict(addresses)
         self.dynamic_bytes = dynamic_bytes
@@ -142,9 +142,9 @@ class Spaces:
                     make = Memory.shared if name == "shared" else Memory.private
                     memory = make(label, variable.nbytes, batch)
                 # Other compilers keep in local memory what might as well be in registers.
-                memory.allocation.takes_uninitialized = name == "local" and not is_structured
+                memory.allocation.takes_uninitialized = name == "local" and dialect != "accy"
                 # Triton lets every thread that holds a copy of a value store it.
-                memory.allocation.takes_repeats = variable.name == "global_smem"
+                memory.allocation.takes_repeats = dialect == "triton"
                 regions.append(variable_region(variable, memory))
             space = self._spaces[name] = Space(name, regions, _WINDOW_BITS, len(regions))
             self.addresses.update(zip(declared, space.bases, strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import typing
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ MAX_LIVE_REGISTERS = 16_384
 # Of braces, parentheses, an array's dimensions, and calls.
 MAX_NESTING = 64
 MAX_VARIABLE_BYTES = 1 << 28
+
+# Who wrote a kernel, which decides the idioms that the sanitizer lets pass.
+Dialect: TypeAlias = typing.Literal["accy", "triton", "other"]
 
 _FIRST_FUNCTION = 1 << 40
 # NVIDIA's headers and Triton's own functions.
@@ -192,6 +196,11 @@ class Unit:
     variables: tuple[Variable, ...]
     entries: Mapping[str, Function]
     functions: Mapping[str, Function]
+    is_from_llvm: bool
+
+    def dialect_of(self, entry: Function) -> Dialect:
+        """Of the compilers that use LLVM's own back end, Triton is the one that fixes the block."""
+        return "triton" if self.is_from_llvm and entry.required_block else "other"
 
     def address_of(self, function: str) -> int:
         return _FIRST_FUNCTION + 16 * list(self.functions).index(function)

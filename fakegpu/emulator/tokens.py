@@ -135,7 +135,11 @@ class Tokens:
             raise too_large(f"an expression nests at most {MAX_NESTING} deep")
         token = self.take()
         if token == "(":
+            if self.next in (".s64", ".u64"):
+                raise unmodelled("a cast in a constant expression")
             inner = self.literal(0, depth + 1)
+            if self.next in ("<", ">", "=", "!", "?"):
+                raise unmodelled("a comparison or a choice in a constant expression")
             self.expect(")")
             return inner
         if token not in ("-", "+", "~"):

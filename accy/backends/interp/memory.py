@@ -98,18 +98,31 @@ class Memory:
     ) -> None:
         self._require_multiple(who, index.astype(np.int64) * self._size, nbytes, is_on)
 
-    def load(self, who: Access, index: Lanes, count: int = 0) -> tuple[Lanes, Lanes | None]:
-        """The values and their marks. With a `count`, a vector of that many adjacent elements."""
+    def load(
+        self, who: Access, index: Lanes, count: int = 0, *, has_copies: bool = False
+    ) -> tuple[Lanes, Lanes | None]:
+        """The values and their marks. With a `count`, a vector of that many adjacent elements.
+
+        With `has_copies`, the first lane of a block that reads a place stands for all that do.
+        """
         elements = self._locate(who, index, count, "reads")
         if shadow := self.allocation.shadow:
-            self._record(shadow.read, who, elements, "reads")
+            kept = _first_readers(who, index) if has_copies else None
+            self._record(shadow.read, who, elements, "reads", kept)
         return self._data.take(elements), self._marks(who, elements)
 
     def store(
-        self, who: Access, index: Lanes, values: Lanes, marks: Lanes | None = None, count: int = 0
+        self,
+        who: Access,
+        index: Lanes,
+        values: Lanes,
+        marks: Lanes | None = None,
+        count: int = 0,
+        *,
+        may_be_padding: bool = False,
     ) -> None:
         elements = self._locate(who, index, count, "writes")
-        if marks is not None and self.allocation.takes_uninitialized:
+        if marks is not None and (may_be_padding or self.allocation.takes_uninitialized):
             marks = np.minimum(marks, UNINITIALIZED)
         else:
             self._require_initialized(who, elements, marks)
@@ -139,6 +152,7 @@ class Memory:
         values: Lanes,
         expected: Lanes | None = None,
         marks: Lanes | None = None,
+        is_ticket: bool = False,
     ) -> tuple[Array, Array | None]:
         """Update elements in order of lane, and give what each update found, with its marks.
 
@@ -160,7 +174,7 @@ class Memory:
         starts = np.maximum.accumulate(np.where(is_first, np.arange(len(order)), 0))
         if shadow := self.allocation.shadow:
             ordered, weigh = who._replace(lanes=who.lanes[order]), self.allocation.weighs_atomics
-            self._record(shadow.update, ordered, elements, verb, starts, weigh)
+            self._record(shadow.update, ordered, elements, verb, starts, weigh, is_ticket)
         held = self._data[elements]
         left = serialize(kind, held, in_order(values), in_order(expected), starts)
         found = np.empty_like(held)
@@ -175,6 +189,12 @@ class Memory:
         left_marks = left_marks[is_first]
         self._put(elements[is_last], left[is_last], left_marks if left_marks.any() else None)
         return found, found_marks
+
+    def confine(self, who: Access, index: Lanes, is_update: bool) -> None:
+        """The atomic access just made has a block's scope, so it races with other blocks'."""
+        if shadow := self.allocation.shadow:
+            verb = "atomically updates" if is_update else "atomically reads"
+            self._record(shadow.confine, who, self._locate(who, index, 0, verb), verb, is_update)
 
     def peek(self, who: Access, index: Lanes) -> Lanes:
         """The values, with no record of the access."""
@@ -255,11 +275,8 @@ class Memory:
         grid = who.batch.grid
         name = grid.events[race.earlier & EVENT_MASK].buffer
         other = grid.describe(race.earlier, "it" if name == self.name else f"it, as {name},")
-        cure = "Nothing orders the two: put a barrier, or fences and an atomic, between them."
-        if race.is_unfinished:
-            cure = "The copy is unfinished: commit it and wait for it first."
         deed = f"{verb} {self.name}[{self._index(race.byte)}]"
-        return who.fault("race", race.lane, deed, f", in a race: {other}. {cure}")
+        return who.fault("race", race.lane, deed, f", in a race: {other}. {race.cure}")
 
     def _require_initialized(self, who: Access, elements: Lanes, marks: Lanes | None) -> None:
         if marks is not None and np.any(marks >= UNINITIALIZED):
@@ -287,6 +304,11 @@ class Memory:
         deed = f"{verb} {self.name}[{first if first < 0 else max(first, self.count)}]"
         detail = f", out of bounds: it has {self.count} elements of {self._size} bytes."
         return who.fault("out_of_bounds", lane, deed, detail)
+
+
+def _first_readers(who: Access, index: Lanes) -> Array:
+    places = index * who.batch.block_count + who.pick(who.batch.block_of)
+    return np.sort(np.unique(places, return_index=True)[1])
 
 
 def _without_repeats(who: Access, elements: Array, values: Lanes) -> tuple[Access, Array]:

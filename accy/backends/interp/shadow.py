@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accy.backends.interp.handoffs import NOTHING
 from accy.backends.interp.threads import EVENT_MASK, THREAD_SHIFT, Access, Batch
 from accy.ir import Array
 
@@ -15,14 +16,17 @@ _FLIPS = (0, (2**31 - 1) << THREAD_SHIFT)
 _LOG_LIMIT = 1 << 22
 _HISTORY_LIMIT = 1 << 20
 _ENTRY_COST = 64
+_UNORDERED = "Nothing orders the two: put a barrier, or fences and an atomic, between them."
+_UNFINISHED = "The copy is unfinished: commit it and wait for it first."
+_OUT_OF_SCOPE = "One of the two is atomic only within its block: give it the device's scope."
 
 
 class Race(Exception):
     """An access by `lane` to the cell at `byte` is not ordered after the access `earlier`."""
 
-    def __init__(self, byte: int, lane: int, earlier: int, is_unfinished: bool = False) -> None:
+    def __init__(self, byte: int, lane: int, earlier: int, cure: str = _UNORDERED) -> None:
         self.byte, self.lane, self.earlier = int(byte), int(lane), int(earlier)
-        self.is_unfinished = is_unfinished
+        self.cure = cure
 
 
 class Touch(NamedTuple):
@@ -43,6 +47,12 @@ class Touch(NamedTuple):
             cells = np.add.outer(np.arange(parts), np.atleast_1d(cells) * parts)
         cells, lanes = np.broadcast_arrays(cells, lanes)
         return cells.ravel(), lanes.ravel()
+
+    def only(self, positions: Array) -> Touch:
+        """The accesses of some of its lanes."""
+        elements, lanes = np.broadcast_arrays(self.elements, self.who.lanes)[0], self.who.lanes
+        who = self.who._replace(lanes=lanes[positions])
+        return self._replace(who=who, elements=elements[..., positions])
 
     @property
     def cost(self) -> int:
@@ -95,9 +105,25 @@ class _Crowd:
             if handed:
                 self._check_history(cells[is_crowded], lanes[is_crowded], batch)
 
+    def check_other_blocks(self, touch: Touch) -> None:
+        if not self.is_live():
+            return
+        self._fold()
+        batch, (cells, lanes) = touch.who.batch, touch.flat(self._shadow.granule)
+        for extreme, flip in zip(self.extremes, _FLIPS, strict=True):
+            stamps = _flipped(extreme[cells], flip)
+            blocks = (stamps >> THREAD_SHIFT) // batch.grid.block_threads
+            stamps[blocks == batch.first_block + batch.block_of[lanes]] = 0
+            self._shadow.require_order(stamps, cells, lanes, batch, _OUT_OF_SCOPE)
+
     def clear(self, cells: Array) -> None:
         for extreme in self.extremes:
             extreme[cells] = 0
+
+    def drop(self, cells: Array) -> None:
+        """Like `clear`, for accesses that may still be in the log."""
+        self._fold()
+        self.clear(cells)
 
     def _check_history(self, cells: Array, lanes: Array, batch: Batch) -> None:
         order = np.argsort(cells)
@@ -152,9 +178,8 @@ class Shadow:
         self._home = home
         self._arrays: dict[str, Array] = {}
         self._latest_write = 0
-        self._reads, self._atomic_reads, self._atomic_writes = self._crowds = [
-            _Crowd(self) for _ in range(3)
-        ]
+        self._crowds = [_Crowd(self) for _ in range(4)]
+        self._reads, self._atomic_reads, self._atomic_writes, self._confined = self._crowds
         # Whether the order of some atomics was left to chance. Kept only where they are weighed.
         self.is_contended = False
         # Whether some plain access was ordered only by a hand-off.
@@ -168,11 +193,14 @@ class Shadow:
     def blank(self, dtype: type) -> Array:
         return np.zeros(self._nbytes // self.granule, dtype)
 
-    def read(self, touch: Touch) -> None:
+    def read(self, touch: Touch, kept: Array | None = None) -> None:
+        """All lanes are checked, but with `kept` only those at its positions are remembered."""
         self._admit(touch, self._atomic_writes)
-        self._reads.add(touch)
+        self._reads.add(touch if kept is None else touch.only(kept))
 
     def write(self, touch: Touch) -> None:
+        if "tickets" in self._arrays:
+            self._redeem(touch)
         self._admit(touch, *self._crowds)
         cells, lanes = touch.flat(self.granule)
         batch = touch.who.batch
@@ -191,6 +219,7 @@ class Shadow:
 
     def atomic_read(self, touch: Touch, weigh: bool) -> None:
         self._admit(touch)
+        self._confined.check_other_blocks(touch)
         if weigh:
             self._weigh(touch, self._atomic_writes)
         self._atomic_reads.add(touch)
@@ -198,9 +227,13 @@ class Shadow:
             releases = self._arrays["releases"][touch.elements * (touch.size // self.granule)]
             touch.who.batch.observe(touch.who.lanes, releases)
 
-    def update(self, touch: Touch, starts: Array, weigh: bool) -> None:
-        """Atomic updates, sorted by element; `starts` has the position of each one's first."""
+    def update(self, touch: Touch, starts: Array, weigh: bool, is_ticket: bool) -> None:
+        """Atomic updates, sorted by element; `starts` has the position of each one's first.
+
+        A thread that takes a ticket, after a release, comes after all the updates that it finds.
+        """
         self._admit(touch, self._reads)
+        self._confined.check_other_blocks(touch)
         batch, lanes = touch.who.batch, touch.who.lanes
         is_first = starts == np.arange(len(starts))
         if weigh:
@@ -210,6 +243,12 @@ class Shadow:
         offered = batch.released[lanes]
         if "releases" not in self._arrays and not offered.any():
             return
+        if is_ticket or "tickets" in self._arrays:
+            covered, takers = touch.flat(self.granule)
+            counts = is_ticket & (batch.released[takers] != NOTHING)
+            self._array("tickets", np.int64)[covered] = (
+                batch.stamps[takers] | touch.event
+            ) * counts
         # An update passes on the releases that it found, along with its own.
         cells = touch.elements * (touch.size // self.granule)
         releases, graph = self._array("releases", np.int64), batch.grid.handoffs
@@ -219,6 +258,13 @@ class Shadow:
         batch.observe(lanes, np.where(is_first, found, np.roll(left, 1)))
         is_last = np.roll(is_first, -1)
         releases[cells[is_last]] = left[is_last]
+
+    def confine(self, touch: Touch, is_update: bool) -> None:
+        """An atomic access that has just been made was atomic only within its block."""
+        self._atomic_writes.check_other_blocks(touch)
+        if is_update:
+            self._atomic_reads.check_other_blocks(touch)
+            self._confined.add(touch)
 
     def start_copy(self, touch: Touch) -> None:
         self.write(touch)
@@ -240,7 +286,9 @@ class Shadow:
             stamps = self._arrays["writes"][cells]
             self._refuse((stamps & EVENT_MASK) > touch.event, cells, lanes)
 
-    def require_order(self, stamps: Array, cells: Array, lanes: Array, batch: Batch) -> bool:
+    def require_order(
+        self, stamps: Array, cells: Array, lanes: Array, batch: Batch, cure: str = _UNORDERED
+    ) -> bool:
         """Raise unless each stamp comes before its lane. Says whether that took a hand-off."""
         suspects = batch.past_barriers(stamps, lanes)
         if not suspects.size:
@@ -248,7 +296,7 @@ class Shadow:
         position = batch.first_unordered(stamps[suspects], lanes[suspects])
         if position is not None:
             at = suspects[position]
-            raise Race(cells[at] * self.granule, lanes[at], stamps[at])
+            raise Race(cells[at] * self.granule, lanes[at], stamps[at], cure)
         self.is_handed_over = True
         return True
 
@@ -275,7 +323,17 @@ class Shadow:
     def _refuse(self, is_unfinished: Array, cells: Array, lanes: Array) -> None:
         if np.count_nonzero(is_unfinished):
             at = np.argmax(is_unfinished)
-            raise Race(cells[at] * self.granule, lanes[at], self._arrays["writes"][cells[at]], True)
+            earlier = self._arrays["writes"][cells[at]]
+            raise Race(cells[at] * self.granule, lanes[at], earlier, _UNFINISHED)
+
+    def _redeem(self, touch: Touch) -> None:
+        """Forget the updates of each cell whose last ticket comes before the lane that writes."""
+        self._admit(touch)
+        cells, lanes = touch.flat(self.granule)
+        tickets = self._arrays["tickets"][cells]
+        tickets[touch.who.batch.past_barriers(tickets, lanes)] = 0
+        if tickets.any():
+            self._atomic_writes.drop(cells[tickets != 0])
 
     def _weigh(self, touch: Touch, *rivals: _Crowd) -> None:
         was_handed_over, self.is_handed_over = self.is_handed_over, False

@@ -10,7 +10,7 @@ import accy
 import fakegpu
 import oracle
 from accy.ir.foreign import PtxKernel
-from tests.fakegpu.driver.support import emulate, needs_stand_in
+from tests.fakegpu.driver.support import needs_stand_in, on_stand_in
 from tests.fakegpu.emulator.running import module
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "test_foreign_kernels.py"
@@ -106,7 +106,7 @@ for block, reference in [(4, lambda out, x: x), (4, lambda out, x: ~x), (5, None
     print(report.ok, *{{each.kind for each in report.findings}})
 """
     )
-    ran = emulate(script)
+    ran = on_stand_in(script)
     assert ran.stdout.splitlines() == ["True", "False wrong_value", "False out_of_bounds"], (
         ran.stderr
     )

@@ -172,6 +172,7 @@ def test_a_missing_barrier_is_reported_at_the_line_that_calls_the_library():
         (add, ADD, {"BLOCKS": 8}, "bad_arity", "no parameter 'BLOCKS'"),
         (add, "*fp32", {"BLOCK": 8}, "bad_arity", "x, y, out, n"),
         (add, ADD, {"BLOCK": 7}, "bad_source", "power of 2"),
+        (add, {**ADD, "x": "*float32"}, {"BLOCK": 8}, "bad_format", "'x' has the type"),
         (normal, ADD, {}, "no_kernel", "triton.jit"),
     ],
 )
@@ -179,6 +180,19 @@ def test_what_cannot_be_compiled_is_refused(function, signature, constants, kind
     with pytest.raises(accy.AccyError, match=words) as caught:
         fakegpu.from_triton(function, signature, constants)
     assert caught.value.kind == kind
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(accy.AccyError, match="no option 'num_warp'"):
+        fakegpu.from_triton(add, ADD, {"BLOCK": 8}, num_warp=2)
+
+
+def test_a_tile_smaller_than_the_block_is_updated_in_place():
+    x = np.ones(64, np.float32)
+    run(add, ADD, {"BLOCK": 32}, 2, x, x, x, 64)
+    assert_array_equal(x, 2)
+    with pytest.raises(accy.AccyError, match="in a race"):
+        run(add, ADD, {"BLOCK": 32, "SHIFT": 1}, 1, x, x, x, 32)
 
 
 def test_a_pointer_takes_only_its_own_format():

@@ -126,6 +126,11 @@ def test_malformed_text_is_refused_with_its_line(code, words):
     assert re.match(f"line 11 of the PTX: .*{re.escape(words)}", error.message)
 
 
+@pytest.mark.parametrize("expression", ["(3 > 2) ? 4 : 5", "(.s64) 4"])
+def test_a_constant_that_is_not_modelled_is_not_called_malformed(expression):
+    assert fault(f"mov.u32 %r1, {expression};").kind == "unsupported"
+
+
 def test_the_oldest_targets_flush_subnormals():
     text = """.version 1.4 .target sm_13 .entry f(.param .u64 x) { .reg .u64 p; .reg .f32 v;
         ld.param.u64 p, [x]; ld.global.f32 v, [p];
