@@ -15,7 +15,8 @@ from accy.runtime.interp import InterpreterDevice
 
 def test_every_kernel_op_has_a_row():
     ops = {name for name, row in OPS.items() if "kernel" in row.dialects and not row.regions}
-    assert ops - STEPS.keys() - FIXED - {"splat"} == ELEMENTARY
+    never_reach_it = {"fma_pairs", "length", "load_matrix", "splat"}
+    assert ops - STEPS.keys() - FIXED - never_reach_it == ELEMENTARY
 
 
 def test_the_default_target_is_sm_90_and_any_is_accepted():

@@ -32,7 +32,7 @@ def assemble_all(kernels, target):
 
 
 def test_every_kernel_op_has_a_row_or_is_always_expanded():
-    always_expanded = {"copysign", "fma_pairs", "round", "tf32_round"}
+    always_expanded = {"copysign", "fma_pairs", "length", "round", "tf32_round"}
     always_expanded |= {name for name, row in SCALAR_OPS.items() if row.elementary}
     kernel_ops = {name for name, row in OPS.items() if "kernel" in row.dialects}
     assert ROWS.keys() == kernel_ops - always_expanded
