@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
 from accy.interop.scalars import convert
@@ -18,6 +19,8 @@ Combine: TypeAlias = Callable[[Sequence[Node]], list[Node]]
 
 # Up to so many elements are combined one after another, and more than that in a tree.
 SHORT = 16
+# The attribute with which the translation lets more than that many accumulate as accy's own do.
+WIDENS = "accy.widens"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Scalarwise:
     """A region from scalars to scalars. Called on tensors of one shape, it maps over them."""
 
     region: Region
+    widens: bool = False
 
     @staticmethod
     def of(body: Body, formats: Sequence[Format]) -> Scalarwise:
@@ -43,6 +47,10 @@ class Scalarwise:
             if var not in makers or set(makers[var].operands) != set(params[at :: len(yields)]):
                 return None
         return [cast(Combiner, makers[var].name) for var in yields]
+
+    def accumulator(self, x: Node, axes: Ints) -> Format | None:
+        """None is accy's default. Added one by one in bf16, a sum of ones would stop at 256."""
+        return None if self.widens and math.prod(extents(x, axes)) > SHORT else x.format
 
     def replaces(self) -> bool:
         """Whether it returns the second half of its parameters."""
@@ -69,13 +77,14 @@ def promoted(xs: Sequence[Node], types: Sequence[Type]) -> list[Node]:
 def reduction(site: Site, operands: Sequence[Node]) -> tuple[Scalarwise, list[Node], list[Node]]:
     """The region, the inputs and the inits of `reduce` or `reduce_window`."""
     both, count = promoted(operands, [*site.types] * 2), len(site.types)
-    return reducer(site.bodies[0], site.types), both[:count], both[count:]
+    body = replace(reducer(site.bodies[0], site.types), widens=site[WIDENS])
+    return body, both[:count], both[count:]
 
 
 def reduce(body: Scalarwise, xs: Sequence[Node], inits: Sequence[Node], axes: Ints) -> list[Node]:
     if combiners := body.combiners():
         return [
-            reductions.reduce(x, op, init, axes, accumulate=x.format)
+            reductions.reduce(x, op, init, axes, accumulate=body.accumulator(x, axes))
             for x, op, init in zip(xs, combiners, inits, strict=True)
         ]
     shape = extents(xs[0], other_axes(xs[0].rank, axes))

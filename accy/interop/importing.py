@@ -68,9 +68,14 @@ def from_stablehlo(
 
 def for_checking(text: str, file: str) -> dict[str, Imported]:
     """A module's `main`, or else each of its public functions."""
-    # Results were recorded with CHLO's formula for erf, which is some ULP from the true function.
-    reader = _reader(text, file, KNOWN - {"chlo.erf"} if "@check." in text else KNOWN)
-    return {entry: _with_checks(reader, entry) for entry in _entries(reader, file)}
+    # Recorded results may have rounded each partial sum, and used CHLO's formula for erf. A more
+    # accurate program would have an enclosure that leaves them out.
+    has_checks = "@check." in text
+    reader = _reader(text, file, KNOWN - {"chlo.erf"} if has_checks else KNOWN)
+    return {
+        entry: _with_checks(entry, *_translate(reader, entry, widens=not has_checks))
+        for entry in _entries(reader, file)
+    }
 
 
 @step
@@ -134,13 +139,15 @@ def _entries(reader: Reader, file: str) -> list[str]:
     return entries
 
 
-def _translate(reader: Reader, entry: str) -> tuple[Translation, tuple[Any, ...], list[Any]]:
+def _translate(
+    reader: Reader, entry: str, *, widens: bool = True
+) -> tuple[Translation, tuple[Any, ...], list[Any]]:
     """The function's ops in a trace that is still open, its parameters, and what it returns."""
     reader.require_known(entry)
     types, tree = flatten(tuple(reader.function(entry).params.values()))
     with Trace("graph") as trace:
         params = tree.build([Node(trace, trace.parameter(type)) for type in types])
-        translation = Translation(trace, reader.function)
+        translation = Translation(trace, reader.function, widens)
         return translation, params, translation.enter(entry, params)
 
 
@@ -172,8 +179,9 @@ def _program(
     return program
 
 
-def _with_checks(reader: Reader, entry: str) -> Imported:
-    translation, params, results = _translate(reader, entry)
+def _with_checks(
+    entry: str, translation: Translation, params: tuple[Any, ...], results: list[Any]
+) -> Imported:
     outputs: list[Node] = flatten(results)[0]
     constants: dict[Var, Constant] = {
         var: translation.trace.producers[var].attrs["value"] for var in translation.literals

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from accy.interop.checks import TOLERANCES
+from accy.interop.combining import WIDENS
 from accy.interop.rules import RULES
 from accy.interop.syntax import Block, Site, Statement, Write, unsupported
 from accy.ir import AccyError, Var, flatten, limits, require
@@ -25,11 +26,13 @@ KNOWN = frozenset({*RULES, *_CALLS, *CHECKS})
 class Translation:
     """`checks` are the `check.*` calls with their operands, and `literals` the module's constants.
 
-    Those that are `inputs` were returned by a function without arguments.
+    Those that are `inputs` were returned by a function without arguments. If it `widens`, long
+    reductions of narrow floats accumulate in f32.
     """
 
     trace: Trace
     function: Callable[[str], Block]
+    widens: bool
     checks: list[tuple[Statement, list[Node]]] = field(default_factory=list)
     literals: set[Var] = field(default_factory=set)
     inputs: set[Var] = field(default_factory=set)
@@ -88,7 +91,8 @@ class Translation:
                 for body in bodies:
                     regions.build([], body)
                 return []
-            site = Site(statement.attrs, list(statement.results.values()), bodies, self._writes)
+            attrs = {**statement.attrs, WIDENS: self.widens}
+            site = Site(attrs, list(statement.results.values()), bodies, self._writes)
             made = RULES[statement.name](site, *operands)
             results = [made] if isinstance(made, Node) else made
             found, declared = [x.type for x in flatten(results)[0]], flatten(site.types)[0]

@@ -113,7 +113,7 @@ def _running(
     is_backward = windows[axis].high > 0
     flipped = [axis] * is_backward
     if combiners == ["add"]:
-        sums = cumsum(reverse(xs[0], flipped), axis, accumulate=xs[0].format)
+        sums = cumsum(reverse(xs[0], flipped), axis, accumulate=body.accumulator(xs[0], axes))
         return [reverse(sums, flipped) + inits[0]]
     for level in range((extent - 1).bit_length()):
         shift = [(-1 if is_backward else 1) * (at == axis) << level for at in range(len(windows))]

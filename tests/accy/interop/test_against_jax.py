@@ -232,6 +232,15 @@ def test_a_cube_root_is_within_one_ulp(dtype):
     assert ulp_distance(ours(lax.cbrt, -x), -expected).max() <= 1
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_a_long_sum_of_narrow_floats_does_not_stall(dtype):
+    def fn(bias, x):
+        return jax.grad(lambda bias: ((x + bias) * x).sum())(bias), jnp.cumsum(x, 0)[-1]
+
+    x = np.ones((2560, 1), dtype)
+    assert [y.item() for y in ours(fn, x[0], x)] == [2560, 2560]
+
+
 def test_chlo_functions_are_close_to_jax():
     def fn(x):
         names = "acos acosh asin asinh atan atanh cosh erf erf_inv erfc logistic sinh square"
@@ -277,6 +286,12 @@ def test_a_scan_does_not_carry_what_it_stacks():
     (loop,) = (op for op in program.body.ops if op.regions)
     assert loop.name == "scan"
     assert {x.shape for x in loop.operands[: loop.attrs["carries"]]} == {(), (3,)}
+
+
+def test_a_typed_key_is_given_as_its_data():
+    key = jax.random.key(7)
+    program = accy.from_jax(jax.random.bits, key)
+    assert accy.compile(program, "interp")(jax.random.key_data(key)) == jax.random.bits(key)
 
 
 def test_an_unknown_op_is_named_before_its_types():

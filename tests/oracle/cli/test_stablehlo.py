@@ -23,15 +23,16 @@ def checked(op, inputs, expected, check="expect_close", type="tensor<2xf32>"):
     }}"""
 
 
-def summed(expected):
+def summed(expected, terms=(2.0**24, 1.0, 1.0, -(2.0**24)), format="f32"):
     """2^24 + 1 + 1 - 2^24 is anything from 0 to 2, as the order has it."""
+    many, one = f"tensor<{len(terms)}x{format}>", f"tensor<{format}>"
     return f"""func.func @main() {{
-      %x = stablehlo.constant dense<[16777216.0, 1.0, 1.0, -16777216.0]> : tensor<4xf32>
-      %z = stablehlo.constant dense<0.0> : tensor<f32>
+      %x = stablehlo.constant dense<{list(terms)}> : {many}
+      %z = stablehlo.constant dense<0.0> : {one}
       %y = stablehlo.reduce(%x init: %z) applies stablehlo.add across dimensions = [0]
-        : (tensor<4xf32>, tensor<f32>) -> tensor<f32>
-      %e = stablehlo.constant dense<{expected}> : tensor<f32>
-      stablehlo.custom_call @check.expect_eq(%y, %e) : (tensor<f32>, tensor<f32>) -> ()
+        : ({many}, {one}) -> {one}
+      %e = stablehlo.constant dense<{expected}> : {one}
+      stablehlo.custom_call @check.expect_eq(%y, %e) : ({one}, {one}) -> ()
       return
     }}"""
 
@@ -62,6 +63,13 @@ def test_each_check_has_its_tolerance(check, x, recorded, passes):
 @pytest.mark.parametrize(("recorded", "passes"), [("0.0", True), ("2.0", True), ("99.0", False)])
 def test_a_recorded_value_may_lie_anywhere_in_the_enclosure(recorded, passes):
     assert bool(findings(summed(recorded))) is not passes
+
+
+@pytest.mark.parametrize(("recorded", "passes"), [("256.0", True), ("276.0", True), ("9.0", False)])
+def test_a_recorded_sum_may_have_rounded_at_every_step(recorded, passes):
+    """In bf16, 256 + 1 is 256."""
+    text = summed(recorded, [256.0] + [1.0] * 20, "bf16")
+    assert bool(findings(text)) is not passes
 
 
 def findings(text):
