@@ -153,7 +153,7 @@ def _worth_keeping(writer: Writer, op: Op, later: Sequence[Var]) -> dict[Var, Bu
         and cost(producer) >= EXPENSIVE
         and set(group.layouts.get(var, ())) == whole_row
     ]
-    if length * sum(var.format.nbytes for var in chosen) > _MOST_KEPT_BYTES:
+    if not group.columns or length * sum(var.format.nbytes for var in chosen) > _MOST_KEPT_BYTES:
         return {}
     return {var: k.scratch(var.format, length, name="row", align=64) for var in chosen}
 

@@ -153,3 +153,12 @@ def test_streams_are_prefetched_and_short_runs_are_not():
     assert prefetches(lambda x: softmax(x, "col"))
     assert prefetches(lambda x: x.sum("row"), columns=100)
     assert not prefetches(lambda x: x.transpose("col", "row"))
+
+
+def test_a_reduction_over_no_axis_may_share_an_expensive_value(device):
+    def shared(x):
+        sine = accy.sin(x)
+        return (sine + 1).sum().broadcast(i=2), sine
+
+    total, sine = accy.compile(accy.trace(shared, accy.spec(accy.f32)), device)(0.0)
+    assert (list(total), sine) == ([1, 1], 0)
