@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TypeAlias
 
@@ -26,6 +27,8 @@ _NOT_SOURCES = ("pyvenv.cfg", "report.json")
 _REFUSALS = ("unsupported", "limit")
 # In one value of a StableHLO file. The reference holds several copies of each, in f64.
 _MOST_ELEMENTS = 1 << 26
+# The top-level modules that scripts were the first to import.
+_IMPORTED: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -175,14 +178,35 @@ def _files(folder: Path) -> Iterator[Path]:
 def _run(path: Path) -> dict[str, object]:
     """A script's globals. It sees its folder and no arguments, but is not `__main__`."""
     arguments, sys.argv = sys.argv, [str(path)]
-    sys.path.insert(0, str(path.resolve().parent))
     try:
-        with contextlib.chdir("."), contextlib.redirect_stdout(sys.stderr):
+        with _beside(path), contextlib.chdir("."), contextlib.redirect_stdout(sys.stderr):
             return runpy.run_path(str(path), run_name="__accy__")
     except (Exception, SystemExit) as error:
         raise AccyError("bad_file", _explain(path, error)) from None
     finally:
         sys.argv = arguments
+
+
+@contextlib.contextmanager
+def _beside(script: Path) -> Iterator[None]:
+    """Imports come from the script's folder first, even if another script's had the same names."""
+    folder = str(script.resolve().parent)
+    for top in _IMPORTED & sys.modules.keys():
+        own = PathFinder.find_spec(top, [folder])
+        if own and own.origin not in (None, getattr(sys.modules[top], "__file__", None)):
+            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+                del sys.modules[name]
+    before = set(sys.modules)
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        _IMPORTED.update(name for name in sys.modules.keys() - before if "." not in name)
+        # Workers inherit the path, and a select.py at its head would hide Python's own from them.
+        with contextlib.suppress(ValueError):
+            sys.path.remove(folder)
+        if folder not in sys.path:
+            sys.path.append(folder)
 
 
 def _explain(path: Path, error: BaseException) -> str:
