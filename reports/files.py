@@ -45,6 +45,8 @@ _QUICK_SECONDS = 0.5
 def claim(folder: Path) -> None:
     """Make sure that a report can go to `folder` without replacing anyone else's file."""
     with _writing(folder):
+        if folder.is_file():
+            raise AccyError("bad_file", f"cannot write a report to {folder}: it is a file")
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
         _require_vacant(folder)

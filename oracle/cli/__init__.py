@@ -41,6 +41,7 @@ def _report(error: Exception) -> Status:
 
 
 def _say(message: str) -> None:
+    from oracle.cli.screen import write
     from reports.terminal import printable
 
-    print(f"accy: {printable(message.replace(chr(10), ' '))}", file=sys.stderr)
+    write(f"accy: {printable(message.replace(chr(10), ' '))}\n", sys.stderr)

@@ -13,7 +13,7 @@ from oracle.cli.conduct import Work, conduct
 from oracle.cli.options import Options, Status
 from oracle.units import FileUnit, Unit, file_units, given_units, share, suite_units
 from properties import SUITES
-from reports import Report
+from reports import Report, wording
 from reports.model import Cell
 
 
@@ -72,6 +72,7 @@ def _file_units(
 
 def _note_unchecked(units: Sequence[FileUnit], report: Report) -> None:
     checked = {group for group, _, _ in report.cases}
-    for name in sorted({str(unit.source) for unit in units} - checked):
-        report.notes.append(f"{name} was not checked")
+    if names := sorted({str(unit.source) for unit in units} - checked):
+        verb = "were" if names[1:] else "was"
+        report.notes.append(f"{wording.some(names)} {verb} not checked")
         report.interrupted = True

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -13,9 +15,21 @@ from rich.text import Text
 
 
 def show(text: Text) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    Console().print(text, soft_wrap=True)
+    console = Console()
+    with console.capture() as captured:
+        console.print(text, soft_wrap=True)
+    write(captured.get(), sys.stdout)
+
+
+def write(text: str, stream: TextIO) -> None:
+    """A closed pipe or a full log loses the text, but must not change the exit status."""
+    try:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+        print(text, end="", file=stream, flush=True)
+    except OSError:
+        # Python flushes the stream once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager

@@ -65,7 +65,7 @@ class IsolatedCpu(CpuDevice):
 def _child(owner: int) -> Child:
     """One for each `owner`, so that a forked process does not share its parent's."""
     child = Child(_run)
-    atexit.register(lambda: owner == os.getpid() and child.stop())
+    atexit.register(lambda: child.stop() if owner == os.getpid() else None)
     return child
 
 
