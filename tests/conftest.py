@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -6,6 +8,16 @@ def _own_cache(tmp_path_factory):
     """Keeps the tests' thousands of kernels out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACCY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bytecode(tmp_path_factory):
+    """Where none may be written beside the source, each child process would compile all of it."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
         yield
 
 

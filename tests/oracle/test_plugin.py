@@ -46,7 +46,15 @@ def run(tmp_path):
     def run(source, *arguments):
         (tmp_path / "test_it.py").write_text(source)
         return subprocess.run(
-            [sys.executable, "-m", "pytest", "--strict-markers", "-rs", *arguments],
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                "--assert=plain",
+                "--strict-markers",
+                "-rs",
+                *arguments,
+            ],
             cwd=tmp_path,
             env={**os.environ, "PYTHONPATH": str(ROOT)},
             capture_output=True,

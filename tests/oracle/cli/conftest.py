@@ -1,11 +1,13 @@
 import json
+import pickle
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from oracle import sources, units
+from oracle import pool, sources, units, worker
 from oracle.cli import main
 
 ADD = """
@@ -29,6 +31,30 @@ class Result:
         return json.loads(Path("accy-report/report.json").read_text())
 
 
+class InlinePool:
+    """It does a worker's jobs in this process, which saves the second that starting one takes."""
+
+    def __init__(self, size):
+        self.size, self._events = size, []
+        worker._panel.cache_clear()
+
+    def submit(self, job):
+        sent = []
+        sent.append(pool._perform(_piped(job), SimpleNamespace(send=sent.append)))
+        self._events += [(job, _piped(value)) for kind, value in sent if kind != "step"]
+
+    def events(self, seconds):
+        events, self._events = self._events, []
+        return events
+
+    def cancel(self):
+        self._events = []
+
+
+def _piped(value):
+    return pickle.loads(pickle.dumps(value))
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs the `accy` command, as if afresh, in an empty folder but for add.py."""
@@ -36,7 +62,9 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("add.py").write_text(ADD)
 
-    def run(*arguments):
+    def run(*arguments, inline=False):
+        for module in ("oracle.runner", "oracle.cli.conduct"):
+            monkeypatch.setattr(f"{module}.LocalPool", InlinePool if inline else pool.LocalPool)
         sources.definitions.cache_clear()
         units.function_of.cache_clear()
         with pytest.raises(SystemExit) as ended:

@@ -1,3 +1,4 @@
+import math
 import runpy
 import shlex
 from pathlib import Path
@@ -6,6 +7,8 @@ import numpy as np
 import pytest
 
 import accy
+from oracle.cli import conduct
+from oracle.reducer import Budget
 from properties import INPUT_KINDS
 from tests.oracle import damaged
 
@@ -15,8 +18,8 @@ KINDS = len(INPUT_KINDS)
 A, B = np.full(101, 1.5, np.float32), np.full(101, 0.25, np.float32)
 
 
-def check(run, *arguments):
-    return run("check", *arguments, "-j", 1)
+def check(run, *arguments, inline=True):
+    return run("check", *arguments, "-j", 1, inline=inline)
 
 
 @pytest.fixture
@@ -53,9 +56,9 @@ def test_damaged_ptx_is_shown_with_its_values_and_bits_and_can_be_replayed(run, 
         "stage ptx back end (the kernel is right on the interpreter)",
     ]
     (command,) = (line for line in result.lines if line.startswith("replay accy"))
-    replayed = run(*shlex.split(command)[2:])
+    replayed = run(*shlex.split(command)[2:], inline=True)
     assert replayed.status == 1
-    assert replayed.lines[0] == "FAIL f32 add on subtracting: wrong value 1 of 1 elements"
+    assert replayed.lines[0] == "FAIL f32 add on subtracting: wrong value 1 of 1 element"
     assert "reduced to 1 op and 2 input elements, from 1 and 202" in result.lines
     assert Path("accy-report", result.report["findings"][0]["case"], "inputs.npz").exists()
 
@@ -78,7 +81,7 @@ def test_a_dropped_tail_is_shown_with_its_values_and_bits(run, plugins):
     [("crashing", "crash", []), ("hanging", "hang", ["--timeout", 3])],
 )
 def test_a_dead_worker_is_a_finding_and_the_run_goes_on(run, plugins, executor, kind, options):
-    result = check(run, "add.py", "--on", f"{executor},interp", *options)
+    result = check(run, "add.py", "--on", f"{executor},interp", *options, inline=False)
     assert result.status == 1
     (finding,) = result.report["findings"]
     assert (finding["kind"], finding["executor"]) == (kind, executor)
@@ -88,11 +91,12 @@ def test_a_dead_worker_is_a_finding_and_the_run_goes_on(run, plugins, executor, 
         assert np.signbit(saved["a"]).all()
 
 
-def test_a_seed_gives_the_same_report_for_any_number_of_workers(run, plugins):
-    arguments = "check", "add.py", "--suite", "ops", "--cases", 5, "--on", "tailless", "--seed", 3
-    alone = run(*arguments, "-j", 1).report
-    assert sum(alone["groups"]["ops"]["tailless"].values()) == 5
-    assert any(not any(cell["executors"]["tailless"].values()) for cell in alone["coverage"])
+def test_a_seed_gives_the_same_report_for_any_number_of_workers(run, plugins, monkeypatch):
+    monkeypatch.setattr(conduct, "_REDUCTION", Budget(attempts=4, seconds=math.inf))
+    arguments = "check", "add.py", "--suite", "ops", "--cases", 5, "--on=subtracting", "--seed=3"
+    alone = run(*arguments, "-j", 1, inline=True).report
+    assert sum(alone["groups"]["ops"]["subtracting"].values()) == 5
+    assert any(not any(cell["executors"]["subtracting"].values()) for cell in alone["coverage"])
     assert run(*arguments, "-j", 2).report == alone
 
 
@@ -125,6 +129,18 @@ def test_a_folder_has_programs_launches_and_scripts_with_nothing_to_check(run):
     assert "note: models/sizes.py has nothing to check" in result.lines
 
 
+def test_each_script_imports_its_own_neighbours_and_hides_no_module_from_a_worker(run):
+    for folder, extent in (("a", 3), ("b", 5)):
+        Path("models", folder).mkdir(parents=True)
+        Path("models", folder, "extents.py").write_text(f"N = {extent}")
+        Path("models", folder, "select.py").write_text(
+            f"import accy, extents\nassert extents.N == {extent}\n"
+            "p = accy.trace(lambda x: -x, accy.spec(accy.i8, n=extents.N))"
+        )
+    result = check(run, "models", "--on", "interp", "--cases", 1, inline=False)
+    assert (result.status, result.report["executors"]["interp"]["passed"]) == (0, 2)
+
+
 def test_narrow_floats_are_read_as_numpy_saves_them(run):
     specs = accy.spec(accy.bf16, n=3), accy.spec(accy.f32, n=3), accy.spec(accy.f32)
     program = accy.trace(lambda x, y, s: x.astype(accy.f32) * y * s, *specs)
@@ -154,6 +170,12 @@ def test_a_budget_ends_the_run_and_what_it_missed_is_named(run):
     result = check(run, "add.py", "--budget", "0.001s")
     assert result.status == 3
     assert "note: add.py::add was not checked" in result.lines
+    Path("many.py").write_text(
+        "import accy\nfor n in range(9):\n"
+        "    globals()[f'p{n}'] = accy.trace(lambda x: x, accy.spec(accy.i8, n=n))"
+    )
+    result = check(run, "many.py", "--budget", "0.001s")
+    assert "note: many.py::p0, many.py::p1, many.py::p2 and 6 more were not checked" in result.lines
 
 
 FILES = {

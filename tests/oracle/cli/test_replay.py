@@ -48,7 +48,7 @@ def contents(folder):
 
 
 def test_a_kernel_fails_again_as_it_did(run, overrun):
-    result = run("replay", CASE / "case.json")
+    result = run("replay", CASE / "case.json", inline=True)
     assert result.status == 1
     assert "access out of bounds" in result.out
     assert "another signature" not in result.out
@@ -59,12 +59,12 @@ def test_a_case_from_another_kind_of_processor_runs_on_this_one(run, overrun):
     program, inputs = accy.trace(lambda x: x + x, SPEC), overrun.inputs[:1]
     saved = replace(overrun, program=program, inputs=inputs, executor="cpu")
     files.write_case(replace(saved, settings={"target": other}), CASE)
-    result = run("replay", CASE)
+    result = run("replay", CASE, inline=True)
     assert (result.status, f"saved for {other}" in result.out) == (0, True)
 
 
 def test_a_case_that_passes_has_nothing_to_reduce(run, wrong_sum):
-    result = run("reduce", CASE, "--on", "interp")
+    result = run("reduce", CASE, "--on", "interp", inline=True)
     assert (result.status, result.lines[-1]) == (0, "There is no finding to reduce.")
     assert not list(Path().glob("*reduced*"))
 
@@ -89,7 +89,7 @@ def test_a_case_holds_the_reference_that_shows_its_fault(run):
     )
     save(launch, "interp", 2 * (np.ones(40, np.float32),))
     assert accy.load(CASE / "reference.accy") == twice
-    assert run("replay", CASE).status == 1
+    assert run("replay", CASE, inline=True).status == 1
 
 
 def test_a_case_that_lacks_its_reference_is_not_called_passed(run, overrun):

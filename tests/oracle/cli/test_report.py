@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -44,6 +45,24 @@ def test_shards_are_merged_and_a_missing_or_doubled_one_is_told(run):
     assert (doubled.status, "given twice" in doubled.err) == (2, True)
 
 
+def test_a_closed_pipe_or_a_full_log_does_not_change_the_exit_status(run, monkeypatch):
+    reports.write(report(), "passed")
+    reading, writing = os.pipe()
+    os.close(reading)
+    for target in (writing, *["/dev/full"] * os.path.exists("/dev/full")):
+        with open(target, "w") as stream, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", stream)
+            assert run("report", "passed").status == 0
+
+
+def test_what_the_terminal_cannot_encode_is_spelled_out(run, monkeypatch):
+    reports.write(report(notes=["café"]), "passed")
+    with open("log", "w", encoding="ascii") as log, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", log)
+        assert run("report", "passed").status == 0
+    assert "note: caf\\xe9" in Path("log").read_text()
+
+
 def test_a_known_file_accepts_a_finding_until_another_file_replaces_it(run):
     reports.write(report(flushed()), "accy-report")
     entry = f'[[known]]\nsignature = "{flushed().signature}"\nreason = "the vendor knows"'
@@ -61,7 +80,7 @@ def test_a_finding_of_the_baseline_is_fixed_only_if_its_case_passes(run, unfixed
     mended, elsewhere = flushed(executor="interp"), flushed(site="gpu", executor="cuda")
     reports.write(report(again, mended, elsewhere, unfixed), "monday")
     reports.write(report(again, fresh), "tuesday")
-    result = run("report", "tuesday", "--baseline", "monday", "-j", 1)
+    result = run("report", "tuesday", "--baseline", "monday", inline=True)
     assert result.status == 1
     assert statuses(result) == {
         fresh.signature: "new",
@@ -71,7 +90,7 @@ def test_a_finding_of_the_baseline_is_fixed_only_if_its_case_passes(run, unfixed
         elsewhere.signature: "not_rerun",
     }
     reports.write(report(again, fresh, mended, elsewhere, unfixed), "wednesday")
-    later = statuses(run("report", "wednesday", "--baseline", "accy-report"))
+    later = statuses(run("report", "wednesday", "--baseline", "accy-report", inline=True))
     relapses = {name for name, status in later.items() if status != "known"}
     assert relapses == {mended.signature, unfixed.signature}
 
@@ -97,7 +116,7 @@ def test_a_cases_test_fails_until_its_fault_is_fixed(run, unfixed):
     Path("conftest.py").write_text(
         "import pytest\n@pytest.fixture\ndef subject():\n    return lambda x: 2 * x\n"
     )
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", "-q", "--assert=plain", "-p", "no:cacheprovider"]
     tested = subprocess.run(command, capture_output=True, text=True)
     assert "1 failed, 2 passed" in tested.stdout
     assert "access out of bounds" in tested.stdout

@@ -29,7 +29,7 @@ def test_three_shards_merged_are_the_unsharded_run(run):
     arguments = "check", "add.py", "--suite", "ops", "--cases", 4, "--on", "subtracting", "-j", 1
     assert run(*arguments, "--out", "whole").status == 1
     for number in (1, 2, 3):
-        run(*arguments, "--shard", f"{number}/3", "--out", number)
+        run(*arguments, "--shard", f"{number}/3", "--out", number, inline=True)
         assert 0 < sum(stored(str(number))["executors"]["subtracting"].values()) < 8
     assert run("report", 3, 1, 2, "--out", "merged").status == 1
     assert stored("merged") == stored("whole")
@@ -43,15 +43,15 @@ def test_a_shard_that_does_not_exist_is_bad_usage(run, shard):
 
 
 def test_a_finding_is_known_from_a_file_or_a_baseline_and_then_fixed(run):
-    (finding,) = run("check", *FAULTY).report["findings"]
+    (finding,) = run("check", *FAULTY, inline=True).report["findings"]
     Path("known.toml").write_text(f'[[known]]\nsignature = "{finding["signature"]}"\nreason = "r"')
-    result = run("check", *FAULTY, "--known", "known.toml")
+    result = run("check", *FAULTY, "--known", "known.toml", inline=True)
     assert (result.status, result.report["findings"][0]["status"]) == (0, "known")
 
     points = Path("damaged-1.0.dist-info/entry_points.txt")
     points.write_text("[accy.executors]\nsubtracting = mended:make\n")
     Path("mended.py").write_text("import oracle\nmake = lambda _: oracle.DeviceExecutor('emu')")
-    result = run("check", *FAULTY, "--baseline", "accy-report")
+    result = run("check", *FAULTY, "--baseline", "accy-report", inline=True)
     assert (result.status, result.report["findings"][0]["status"]) == (0, "fixed")
 
 

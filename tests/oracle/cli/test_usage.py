@@ -35,4 +35,4 @@ def test_a_sweep_runs_for_a_target(run):
 def test_inputs_may_have_the_formats_that_numpy_lacks(run, tmp_path, format):
     (tmp_path / "p.accy").write_text(str(accy.trace(lambda x: x + x, accy.spec(format, n=3))))
     np.savez("in.npz", x=np.array([1, 2, 3], format.dtype))
-    assert run("check", "p.accy", "--inputs", "in.npz", "--on", "interp", "-j", 1).status == 0
+    assert run("check", "p.accy", "--inputs", "in.npz", "--on", "interp", inline=True).status == 0
