@@ -35,9 +35,8 @@ from reports.model import Cell, Tally
 
 # In seconds. A case takes a GPU far less, and each hang costs this much of the budget.
 _TIMEOUT = 30
-# What is kept back for ending the workers and saving answers: seconds of an idle machine, up to
-# a share of the budget.
-_ENDING_SECONDS, _ENDING_SHARE = 10, 0.1
+# Ending the workers, saving answers and exiting get a share of the budget, within these seconds.
+_ENDING_SHARE, _LEAST_ENDING, _MOST_ENDING = 1 / 60, 1, 10
 # Each worker has a context of its own on the GPU, and its cases' buffers.
 _BYTES_PER_WORKER = 1 << 30
 _FORMS = "forms"
@@ -85,7 +84,8 @@ def _on_time(options: Options) -> Options:
     life, started = lifetime(), options.started
     if sys.argv[1:2] == ["qualify"]:  # or else the process is a caller's, and may be old
         started = min(started, time.monotonic() - life.seconds)
-    ending = min(_ENDING_SECONDS * life.slowdown, _ENDING_SHARE * options.budget)
+    when_idle = min(max(_ENDING_SHARE * options.budget, _LEAST_ENDING), _MOST_ENDING)
+    ending = min(when_idle * life.slowdown, options.budget / 2)
     return replace(options, started=started, budget=options.budget - ending)
 
 

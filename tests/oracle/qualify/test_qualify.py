@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import nullcontext
+from itertools import product
 
 import pytest
 
@@ -12,6 +13,8 @@ from oracle.cli.lifetime import Lifetime, lifetime
 from oracle.cli.options import Options
 from oracle.executors import DeviceExecutor, Panel
 from oracle.qualify.answers import Answers
+from oracle.qualify.forms import all_forms
+from oracle.qualify.leeway import is_decidable
 from oracle.qualify.tours import Tour, reach
 from reports import Report
 from reports.model import Verdict
@@ -91,10 +94,10 @@ def test_bad_usage_is_refused_before_anything_runs(tmp_path, capsys, arguments, 
 @pytest.mark.parametrize(
     ("argv", "waiting", "spent", "budget"),
     [
-        (["accy", "qualify"], 0, 4, 470),
-        (["accy", "qualify"], 12, 16, 440),
-        (["accy", "qualify"], 96, 100, 432),
-        (["pytest"], 0, 0, 470),
+        (["accy", "qualify"], 0, 4, 472),
+        (["accy", "qualify"], 12, 16, 448),
+        (["accy", "qualify"], 196, 200, 240),
+        (["pytest"], 0, 0, 472),
     ],
 )
 def test_the_budget_covers_starting_up_and_a_busy_machines_end(
@@ -142,7 +145,11 @@ def test_a_tour_reaches_every_kernel_construct_and_the_report_names_any_that_it_
 @pytest.mark.slow
 def test_a_whole_run_reaches_everything_and_finds_each_fault_in_the_suites_too(tmp_path):
     done = on_stand_in("-m", "oracle", "qualify", "--out", tmp_path, injected=FAULTS)
-    assert (done.returncode, "not reached" in done.stdout) == (1, False)
-    findings = report_in(tmp_path)["findings"]
-    kinds = {each["kind"] for each in findings if each["stage"] != "emulator against GPU"}
-    assert kinds == {"out_of_bounds", "hang", "wrong_value"}
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "not reached" not in done.stdout
+    assert "the run finished" not in done.stdout  # which is said of one that is cut short
+    found = [(each["stage"], each["kind"]) for each in report_in(tmp_path)["findings"]]
+    stages = "emulator against GPU", "ptx back end"
+    assert sorted(found) == list(product(stages, ["hang", "out_of_bounds", "wrong_value"]))
+    decidable = sum(map(is_decidable, all_forms().values()))
+    assert f"the emulator agrees on {decidable - len(FAULTS):,}" in done.stdout
