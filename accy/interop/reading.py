@@ -45,6 +45,8 @@ _TOKENS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|([(\[{<])|([)\]}>])')
 _UNKNOWN_OP = re.compile(
     r"custom op '(.+?)' is unknown|(?:for custom op|unregistered operation) '(.+?)'"
 )
+# jaxlib lacks the dialect of these types, so an op that has one does not verify.
+_QUANTIZED = re.compile(r"'(.+?)' op .*!quant\.")
 # What MLIR calls the text that it is given.
 _THE_TEXT = "-"
 # JAX takes the frames of `from_jax` for the user's.
@@ -73,6 +75,8 @@ def parse(text: str, file: str) -> ir.Module:
         message = first.message.strip().partition("\n")[0]
         if unknown := _UNKNOWN_OP.search(message):
             raise unsupported(f"{unknown[1] or unknown[2]} is not supported", source) from None
+        if op := _QUANTIZED.match(message):
+            raise unsupported(f"{op[1]}: quantized types are not supported", source) from None
         raise AccyError("syntax", message if source else f"{file}: {message}", source) from None
 
 

@@ -156,6 +156,10 @@ def test_a_check_is_not_lost_in_an_op_that_gives_nothing(statement):
 
 HUGE = "4000000x4000000x4000000x4000000xf32"
 REFUSED = {
+    "stablehlo.add: quantized": (
+        "unsupported",
+        DOUBLE.replace("f32", "!quant.uniform<i8:f32, 0.1>"),
+    ),
     "chlo.lgamma": (
         "unsupported",
         DOUBLE.replace("stablehlo.add %x, %x :", "chlo.lgamma %x : tensor<2xf32> ->"),
