@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -37,7 +37,8 @@ _DEVICES = {
 _TARGET_FAMILIES = {"cpu": CpuTarget, "emu": GpuTarget, "cuda": GpuTarget}
 
 
-class Due(NamedTuple):
+@dataclass(frozen=True)
+class Due:
     """What the element at `index` of the program's output number `output` had to be."""
 
     output: int

@@ -53,6 +53,13 @@ def _any_nan(op: Op, result: Enclosure, *operands: Enclosure) -> Enclosure:
     return replace(result, exact_nan=np.broadcast_to(False, result.shape))
 
 
+def _signalled(op: Op, power: Enclosure, *operands: Enclosure) -> Enclosure:
+    """StableHLO's `power` is IEEE's, which unlike C's has no exceptions for a signalling NaN."""
+    quiet = 1 << (power.format.fraction_bits - 1)
+    a, b = (x.is_nan & (bits_of(x.lo) & quiet == 0) for x in operands)
+    return replace(power, may_be_nan=power.may_be_nan | a | b)
+
+
 def _without_init(op: Op, total: Enclosure, *operands: Enclosure) -> Enclosure:
     """StableHLO does not say how often a sum's init enters, so negative zeros may sum to -0."""
     if not total.format.is_float or op.attrs.get("op", "add") != "add":
@@ -64,9 +71,9 @@ def _without_init(op: Op, total: Enclosure, *operands: Enclosure) -> Enclosure:
 
 
 def _positive_terms(op: Op, a: Enclosure, b: Enclosure) -> Array:
-    """How many terms of each sum surely have no sign bit."""
+    """How many terms of each sum surely have no sign bit. An init of +0 is not among them."""
     if op.name == "reduce":
-        return np.asarray((ordinal(a.lo) >= 0).sum(op.attrs["axes"]))
+        return np.asarray((ordinal(a.lo) >= 0).sum(op.attrs["axes"]) + (ordinal(b.lo) > 0))
     positive = np.matmul(ordinal(a.lo) >= 0, ordinal(b.lo) >= 0, dtype=np.float32)
     return np.asarray(positive + np.matmul(ordinal(a.hi) < 0, ordinal(b.hi) < 0, dtype=np.float32))
 
@@ -77,5 +84,6 @@ OPEN_CASES = MappingProxyType(
     {
         **dict.fromkeys(_SEEN_TO_CHANGE_NANS.split(), Leeway("a narrow NaN's bits", _any_nan)),
         **dict.fromkeys(("reduce", "dot"), Leeway("the sign of a sum of zeros", _without_init)),
+        "pow": Leeway("a power of a signalling NaN", _signalled),
     }
 )

@@ -30,7 +30,7 @@ def xla():
 @pytest.fixture
 def reproduce(tmp_path):
     def run(text):
-        assert "accy" not in text.replace("accy.name", "")
+        assert "accy" not in text
         (tmp_path / "reproduce.py").write_text(text, encoding="utf-8")
         jax = pytest.importorskip("jax")
         was_wide = jax.config.jax_enable_x64
@@ -55,6 +55,7 @@ def test_without_jax_it_is_unavailable_and_says_what_to_install(monkeypatch):
         (lambda a, b: a.sum(), [-0.0, -0.0], True),
         (lambda a, b: a.sum(), [-0.0, 0.0], False),
         (lambda a, b: a.sum(), [-1.0, 1.0], False),
+        (lambda a, b: a.reduce("add", 1, "n"), [-1.0, -0.0], False),
         (lambda a, b: a.contract(b, "n"), [-0.0, -0.0], True),
         (lambda a, b: a.contract(-b, "n"), [-0.0, -0.0], False),
         (lambda a, b: a.contract(-b, "n"), [0.0, 0.0], True),
@@ -73,6 +74,13 @@ def test_a_narrow_nan_may_change_its_bits_but_must_stay_a_nan(format, is_fixed):
     nan = np.array(np.nan, format.dtype)
     (negated,) = oracle.truth.evaluate(program, [nan], open_cases=declared.OPEN_CASES)
     assert (negated.is_nan, negated.exact_nan) == (True, is_fixed)
+
+
+def test_only_a_signalling_nan_to_the_power_of_zero_may_be_a_nan():
+    program = accy.trace(lambda x: x**0, accy.spec("f32", n=3))
+    x = np.array([0x7F800001, 0x7FC00001, 0x3F800001], np.uint32).view(np.float32)
+    (power,) = oracle.truth.evaluate(program, [x], open_cases=declared.OPEN_CASES)
+    assert (power.lo.tolist(), power.may_be_nan.tolist()) == ([1, 1, 1], [True, False, False])
 
 
 def test_an_error_that_is_declared_for_one_format_is_not_granted_to_another():

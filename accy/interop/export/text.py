@@ -30,7 +30,7 @@ def module(program: Program) -> str:
     names: dict[Var, str] = defaultdict(lambda: f"%{next(count)}")
     names.update((var, f"%arg{at}") for at, var in enumerate(body.params))
     params = (
-        f"{names[var]}: {_type(var)} {{accy.name = {_string(port.name)}}}"
+        f"{names[var]}: {_type(var)} {{jax.arg_info = {_string(port.name)}}}"
         for var, port in zip(body.params, program.inputs, strict=True)
     )
     lines = (
