@@ -40,6 +40,7 @@ _CAUSES = {
 _BACK_ENDS = {"llvm": "cpu back end", "ptx": "ptx back end", "kernel": "interp back end"}
 _FRAMES_SHOWN = 3
 _HARNESS = PurePath(__file__).parents[1]
+_LANGUAGE = [_HARNESS.with_name("accy") / folder for folder in ("ir", "tracing", "kernel")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,12 +139,24 @@ def stopped(kind: str, stage: str, what: str, detail: str) -> Fault:
     return Fault(kind, stage, _CAUSES[kind], what, detail)
 
 
+def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those that tell where `error` came from, the innermost last."""
+    frames, idle = list(traceback.extract_tb(error.__traceback__)), {_HARNESS}
+    # The kernel language raises a refusal anew to name its line. The fault is then its caller's.
+    while isinstance(error, AccyError) and isinstance(first := error.__context__, AccyError):
+        if first.message != error.message:
+            break
+        error, idle = first, {_HARNESS, *_LANGUAGE}
+        frames += traceback.extract_tb(error.__traceback__)
+    frames = [each for each in frames if each.name not in ("require", "__exit__")]
+    return [each for each in frames if idle.isdisjoint(PurePath(each.filename).parents)] or frames
+
+
 def _fault(error: Exception, stage: str, what: str) -> Fault:
     if isinstance(error, AccyError) and error.kind in _CAUSES:
         is_placed = error.source is not None and f" at {error.source}" in error.message
         return stopped(error.kind, stage, what, error.message if is_placed else str(error))
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name != "require"]
-    frames = [each for each in frames if _HARNESS not in PurePath(each.filename).parents] or frames
+    frames = _frames(error)
     label = error.kind if isinstance(error, AccyError) else type(error).__name__
     places = [
         f"in {frame.name}, {PurePath(frame.filename).name}:{frame.lineno}"

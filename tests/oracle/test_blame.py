@@ -133,6 +133,21 @@ def test_a_loop_that_is_planned_wrongly_is_laid_on_the_schedule():
     assert finding.stage == "schedule"
 
 
+def test_a_refusal_inside_a_with_block_is_placed_at_the_code_that_was_refused():
+    def mix_formats(out):
+        out[0] = k.constant(accy.f32, 1) + k.constant(accy.i8, 1)
+
+    def schedule(plan):
+        @k.define(k.buffer(accy.f32))
+        def kernel(out):
+            with k.when(k.thread_id() == 0):
+                mix_formats(out)
+
+    (finding,) = findings(PROGRAM, after("schedule", schedule))
+    assert (finding.stage, finding.site) == ("schedule", "format_mismatch in mix_formats")
+    assert "in kernel, test_blame.py" in finding.detail
+
+
 def test_a_malformed_graph_is_laid_on_the_pass_that_made_it_not_the_one_that_raised():
     def lose_an_op(graph):
         return replace(graph, body=replace(graph.body, ops=graph.body.ops[1:]))
