@@ -21,6 +21,14 @@ def _bytecode(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _plain_pytest():
+    """Some tests run pytest and read what it prints, which this run's options would change."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTEST_ADDOPTS", raising=False)
+        yield
+
+
 @pytest.fixture
 def device(accy_device):
     return accy_device

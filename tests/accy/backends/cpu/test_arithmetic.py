@@ -147,7 +147,7 @@ def test_threads_atomics_and_warp_ops_call_no_helper(target):
 def test_every_kernel_op_has_a_rule_or_is_always_expanded():
     declarations = {"shared", "dynamic_shared", "scratch", "global"}
     covered = {*RULES, *STATEMENTS, *REWRITTEN, *ID_OPS, *declarations}
-    expanded = {"round", "tf32_round", "load_matrix"}
+    expanded = {"round", "tf32_round", "load_matrix", "length"}
     expanded |= {name for name, row in SCALAR_OPS.items() if row.elementary}
     kernel_ops = {name for name, row in OPS.items() if "kernel" in row.dialects}
     assert kernel_ops - covered - expanded == {"estimate"}

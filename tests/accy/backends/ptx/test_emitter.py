@@ -10,6 +10,7 @@ from accy.backends.ptx.control import ROWS
 from accy.expand import expand
 from accy.ir import FORMATS, OPS, SCALAR_OPS, TARGETS, bf16, f16, f32, f64, i32, u8, u32
 from accy.passes.lowering import lower
+from accy.tracing.lengths import pass_lengths
 from properties import SUITES
 
 GPUS = ("sm_75", "sm_80", "sm_90")
@@ -26,7 +27,7 @@ def opcodes(text):
 
 def assemble_all(kernels, target):
     expanded = [expand(kernel, TARGETS[target], BACKEND.is_native) for kernel in kernels]
-    text, entries = BACKEND.emit(expanded, TARGETS[target])
+    text, entries = BACKEND.emit(list(map(pass_lengths, expanded)), TARGETS[target])
     assert assemble(text, target).registers.keys() == set(entries)
     assert len(set(entries)) == len(kernels)
 
