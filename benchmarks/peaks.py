@@ -10,6 +10,7 @@ from benchmarks.timing import race
 from benchmarks.workloads import Workload
 
 _COPIED = 2**22  # elements: as many as the workloads have, since caches hold a part of them
+_RACES = 4
 _BLOCKS, _TRIPS, _CHAINS = 64, 2**16, 12
 
 
@@ -43,6 +44,8 @@ def measure() -> Peaks:
     out = device.wrap(np.ones((_BLOCKS + 1) * lanes, np.float32))
     negate = accy.compile(accy.trace(accy.neg, accy.spec(accy.f32, i=_COPIED)))
     with negate.prepare(np.ones(_COPIED, np.float32)) as copy:
-        seconds = race({"copy": copy.launch, "fma": lambda: device.launch(module, args=[out])})
+        calls = {"copy": copy.launch, "fma": lambda: device.launch(module, args=[out])}
+        races = [race(calls) for _ in range(_RACES)]
+    seconds = {name: min(each[name] for each in races) for name in calls}
     flops = 2 * _BLOCKS * _TRIPS * _CHAINS * lanes
     return Peaks(2 * 4 * _COPIED / seconds["copy"], flops / seconds["fma"])

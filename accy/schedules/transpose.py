@@ -17,13 +17,14 @@ from accy.schedules.addressing import both
 from accy.schedules.flat import GPU_THREADS, gpu_width
 from accy.schedules.group import Group, Place, extents
 from accy.schedules.index import Axis, Index, lanes, unravel
-from accy.schedules.loops import ceil_div, pieces, repeat, turn
+from accy.schedules.loops import across_lanes, ceil_div, pieces, repeat, turn
 from accy.schedules.writer import Scheduled, Writer
 
 _SHORTEST_SIDE = 16
 _MOST_TILES = 4
 _HEAVY = 64  # a thread would have many copies of such arithmetic
-_CPU_BLOCK_DOWN, _CPU_BLOCK_ACROSS = 128, 256
+_CPU_PATCH, _CPU_STRIP = (256, 256), (64, 4096)  # down and across
+_CROWDING_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,31 @@ def _moved(place: Place, crossing: Crossing, down: Index, across: Index) -> Plac
     }
 
 
-def _read(writer: Writer, var: Var, offset: Index, place: Place) -> Value:
+def _at(offset: Index, place: Place) -> Index:
     terms = (index * offset.terms.get(axis, 0) for axis, index in place.items())
-    return writer.elements.read(var, sum(terms, Index(offset.constant)))
+    return sum(terms, Index(offset.constant))
+
+
+def _read(writer: Writer, var: Var, offset: Index, place: Place) -> Value:
+    return writer.elements.read(var, _at(offset, place))
+
+
+def _read_square(
+    writer: Writer, crossing: Crossing, var: Var, corner: Place, side: int
+) -> list[Value]:
+    """Masks are used only at the buffer's ends: they are slow on lanes that span cache lines."""
+    address, elements, count = writer.address, writer.elements, math.prod(var.shape)
+    places = (_moved(corner, crossing, lanes(side), Index(line)) for line in range(side))
+    offsets = [_at(crossing.offsets[var], place) for place in places]
+    is_inside = both(address.inside(offsets[0], count), address.inside(offsets[-1], count))
+
+    def whole() -> list[Value]:
+        return [address.load(elements.inputs[var], offset) for offset in offsets]
+
+    def masked() -> list[Value]:
+        return [elements.read(var, offset) for offset in offsets]
+
+    return whole() if is_inside is None else k.cond(across_lanes("and", is_inside), whole, masked)
 
 
 def _write(writer: Writer, crossing: Crossing, place: Place) -> None:
@@ -81,13 +104,37 @@ def _write(writer: Writer, crossing: Crossing, place: Place) -> None:
 
 
 def cpu(writer: Writer) -> Scheduled:
-    """Both reading and writing go in long runs, as single lines a page apart evict each other."""
+    """A block goes a square at a time, unless lines a page apart would then evict each other."""
     crossing = find_crossing(writer.group)
     assert crossing
-    address, side = writer.address, min(writer.vector_width(), _SHORTEST_SIDE)
-    downs = ceil_div(min(_CPU_BLOCK_DOWN, crossing.down.extent), side)
-    acrosses = ceil_div(min(_CPU_BLOCK_ACROSS, crossing.across.extent), side)
+    down, across = crossing.down, crossing.across
+    side = min(writer.vector_width(), _SHORTEST_SIDE)
+    steps = (
+        (offset.stride(axis) or 0) * var.format.nbytes
+        for var, offset in writer.group.accesses
+        for axis in (down, across)
+    )
+    is_crowded = any(step and step % _CROWDING_BYTES == 0 for step in steps)
+    most_down, most_across = _CPU_PATCH if is_crowded else _CPU_STRIP
+    downs = ceil_div(min(most_down, down.extent), side)
+    acrosses = ceil_div(min(most_across, across.extent), side)
     corner, blocks = _corner(writer, crossing, downs * side, acrosses * side)
+    if is_crowded:
+        _patch(writer, crossing, corner, side, downs, acrosses)
+    else:
+        with (
+            pieces(writer.address, corner[down], down.extent, downs * side, side) as i,
+            pieces(writer.address, corner[across], across.extent, acrosses * side, side) as j,
+        ):
+            _patch(writer, crossing, _moved(corner, crossing, i * side, j * side), side, 1, 1)
+    return writer.finish("transpose", blocks)
+
+
+def _patch(
+    writer: Writer, crossing: Crossing, corner: Place, side: int, downs: int, acrosses: int
+) -> None:
+    """Turn `downs` × `acrosses` squares into the block's own memory, and then write their lines."""
+    address = writer.address
     stride = (acrosses | 1) * side
     tiles = {
         v: k.scratch(v.format, downs * side * stride, name="tile", align=64)
@@ -98,24 +145,20 @@ def cpu(writer: Writer) -> Scheduled:
         # Masks would do, but a masked access to an unmapped page is very slow.
         return pieces(address, corner[axis], axis.extent, vectors * side, each)
 
-    for var, offset in crossing.offsets.items():
+    for var in crossing.offsets:
         with (
             along(crossing.across, acrosses, side) as across,
             along(crossing.down, downs, side) as down,
         ):
-            places = (
-                _moved(corner, crossing, down * side + lanes(side), across * side + i)
-                for i in range(side)
-            )
+            start = _moved(corner, crossing, down * side, across * side)
             first = down * side * stride + across * side + lanes(side)
-            for i, row in enumerate(turn([_read(writer, var, offset, at) for at in places])):
+            for i, row in enumerate(turn(_read_square(writer, crossing, var, start, side))):
                 address.store(tiles[var], first + i * stride, row)
     with along(crossing.down, downs, 1) as line, along(crossing.across, acrosses, side) as across:
         column = across * side + lanes(side)
         for var, tile in tiles.items():
             writer.elements.give(var, address.load(tile, line * stride + column))
         _write(writer, crossing, _moved(corner, crossing, line, column))
-    return writer.finish("transpose", blocks)
 
 
 def gpu(writer: Writer) -> Scheduled:

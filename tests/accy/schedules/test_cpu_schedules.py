@@ -162,3 +162,15 @@ def test_a_reduction_over_no_axis_may_share_an_expensive_value(device):
 
     total, sine = accy.compile(accy.trace(shared, accy.spec(accy.f32)), device)(0.0)
     assert (list(total), sine) == ([1, 1], 0)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(70, 131), (19, 512), (512, 17)])
+def test_transposes_by_squares_and_by_patches(device, rows, columns):
+    def turned(x):
+        return x.slice(row=slice(None, None, -1)).transpose("col", "row")
+
+    spec = accy.spec(accy.f32, row=rows, col=columns)
+    (x,) = integers(spec)
+    executable = accy.compile(accy.trace(turned, spec), device)
+    assert schedules(executable) == ["transpose"]
+    assert (executable(x) == x[::-1].T).all()
