@@ -95,6 +95,8 @@ def _pieces(shape: Shape, axes: tuple[int, ...], target: Target) -> int:
                 return min(math.isqrt(length), ceil_div(_ENOUGH_THREADS, rows))
         elif rows <= _ENOUGH_BANDS // 4 * _BAND and rows * length >= _LARGE:
             return min(math.isqrt(length), _ENOUGH_BANDS // ceil_div(rows, _BAND))
+        elif rows < ENOUGH_ROWS and length > LONG_ROW:
+            return math.isqrt(length)  # the pieces fill the lanes that so few rows leave empty
     return min(ceil_div(length, _PIECE), 1024) if rows < ENOUGH_ROWS and length > LONG_ROW else 1
 
 

@@ -15,7 +15,7 @@ from accy.ir import WARP, Var
 from accy.kernel import Value
 from accy.schedules.addressing import both
 from accy.schedules.flat import GPU_THREADS, gpu_width
-from accy.schedules.group import Group, Place, extents
+from accy.schedules.group import Group, Place, extents, size
 from accy.schedules.index import Axis, Index, lanes, unravel
 from accy.schedules.loops import across_lanes, ceil_div, pieces, repeat, turn
 from accy.schedules.writer import Scheduled, Writer
@@ -24,6 +24,7 @@ _SHORTEST_SIDE = 16
 _MOST_TILES = 4
 _HEAVY = 64  # a thread would have many copies of such arithmetic
 _CPU_PATCH, _CPU_STRIP = (256, 256), (64, 4096)  # down and across
+_FEWEST_BLOCKS = 16
 _CROWDING_BYTES = 2048
 
 
@@ -116,6 +117,9 @@ def cpu(writer: Writer) -> Scheduled:
     )
     is_crowded = any(step and step % _CROWDING_BYTES == 0 for step in steps)
     most_down, most_across = _CPU_PATCH if is_crowded else _CPU_STRIP
+    share = size(writer.group.domain) // _FEWEST_BLOCKS
+    most_down = min(most_down, math.isqrt(share))
+    most_across = min(most_across, share // most_down)
     downs = ceil_div(min(most_down, down.extent), side)
     acrosses = ceil_div(min(most_across, across.extent), side)
     corner, blocks = _corner(writer, crossing, downs * side, acrosses * side)
