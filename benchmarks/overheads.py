@@ -2,9 +2,11 @@
 
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 import accy
 from benchmarks.timing import race, table
@@ -34,7 +36,16 @@ def _cost(workload: Workload) -> tuple[float, int]:
     """The seconds of a call, and the bytes of all its buffers."""
     executable = accy.compile(workload.program())
     nbytes = sum(slot.count * slot.format.nbytes for slot in executable.plan.buffers)
-    return race({"call": partial(executable, *workload.arrays())})["call"], nbytes
+    return _seconds(partial(executable, *workload.arrays())), nbytes
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    call()  # a virtual machine can take seconds to supply pages for the first time
+    return race({"call": call})["call"]
+
+
+def _growth(figures: Sequence[float]) -> list[str]:
+    return [f"{figures[2] / figures[0]:.1f}×", f"{figures[3] / figures[1]:.1f}×"]
 
 
 def _rows() -> Iterator[list[str]]:
@@ -42,8 +53,9 @@ def _rows() -> Iterator[list[str]]:
         if workload.format is accy.f32:
             tiny = f"{1e6 * _tiny_call(workload):.1f}"
             seconds, memory = zip(*(_cost(_resized(workload, n)) for n in _SIZES), strict=True)
-            ratios = seconds[2] / seconds[0], seconds[3] / seconds[1], memory[3] / memory[1]
-            yield [workload.kind.replace("_", " "), tiny, *(f"{each:.1f}×" for each in ratios)]
+            yield [workload.kind.replace("_", " "), tiny, *_growth(seconds), _growth(memory)[1]]
+    scans = [_seconds(np.ones(n * 2**22, np.float32).max) for n in _SIZES]
+    yield ["NumPy's max, to compare", "", *_growth(scans), ""]
 
 
 def main() -> None:
