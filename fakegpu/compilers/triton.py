@@ -56,11 +56,14 @@ def from_triton(
     _check_options(options)
     machine = compiler.GPUTarget("cuda", gpu(target).sm, WARP)
     try:
-        compiled = triton.compile(
-            triton.compiler.ASTSource(function, types, constants, hints),
-            target=machine,
-            options={"ptx_version": 80, **options},
-        )
+        with triton.knobs.compilation.scope():
+            # Triton's cache ignores the file's path, so its lines may name another copy of it.
+            triton.knobs.compilation.always_compile = True
+            compiled = triton.compile(
+                triton.compiler.ASTSource(function, types, constants, hints),
+                target=machine,
+                options={"ptx_version": 80, **options},
+            )
     except Exception as error:
         raise AccyError(
             "bad_source", f"Triton cannot compile {function.__name__}: {error}"
