@@ -3,6 +3,7 @@
 from accy.ir import control_ops, graph_ops, kernel_ops, limits, tile_ops
 from accy.ir.custom import find_custom_call, register_custom_call
 from accy.ir.errors import AccyError, Source, require
+from accy.ir.files import read_text
 from accy.ir.formats import (
     FLOATS,
     FORMATS,
@@ -106,6 +107,7 @@ __all__ = [
     "load",
     "other_axes",
     "parse",
+    "read_text",
     "register_custom_call",
     "require",
     "tile_ops",

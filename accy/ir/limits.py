@@ -2,11 +2,13 @@
 
 from accy.ir.errors import AccyError
 
+FILE_BYTES = 2**28
 KERNEL_PARAMETERS = 256
 NAME_LENGTH = 255
 OPS = 200_000
 NESTING = 32
 RANK = 16
+ELEMENTS = 2**40  # of a tensor or a buffer, and along any one axis
 VECTOR_LANES = 64
 TILE_ELEMENTS = 16_384
 
