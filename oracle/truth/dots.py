@@ -9,8 +9,11 @@ from oracle.truth import sums
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.floats import tf32_round
 from oracle.truth.latitude import Latitude
+from oracle.truth.rescaling import rounded_at_any_scale
 from oracle.truth.rounding import least_normal, wide_dtype
+from oracle.truth.scalar import TF32
 from oracle.truth.spans import Span
+from oracle.truth.values import Value
 
 # The fewest products that a tensor core adds to its accumulator at once.
 _BLOCK = 4
@@ -119,11 +122,22 @@ def _finite_bounds(
     return lo, hi, sums.overflows(losses + error, to), sums.overflows(gains + error, to)
 
 
+def _may_be_tf32(format: Format, latitude: Latitude) -> bool:
+    return format is f32 and "tf32" in latitude
+
+
+def factor(x: Value, latitude: Latitude) -> Span:
+    """The values that a product may take its float operand to have."""
+    span = Span.of(x.weight) if x.weight else latitude.read(x.enclosure)
+    if not _may_be_tf32(x.enclosure.format, latitude):
+        return span
+    if x.weight:
+        return rounded_at_any_scale(span, TF32, latitude)
+    return span.hull(Span(tf32_round(span.lo), tf32_round(span.hi), span.may_be_nan))
+
+
 def of_floats(a: Span, b: Span, format: Format, to: Format, latitude: Latitude) -> Span:
-    as_tf32 = format is f32 and "tf32" in latitude
-    if as_tf32:
-        a, b = (x.hull(Span(tf32_round(x.lo), tf32_round(x.hi), x.may_be_nan)) for x in (a, b))
-    truncates = to is f32 and (as_tf32 or format.is_narrow)
+    truncates = to is f32 and (_may_be_tf32(format, latitude) or format.is_narrow)
     lo, hi, can_fall, can_rise = _finite_bounds(a, b, format, to, latitude, truncates)
 
     unbounded = _touched(*(x.varies & np.isinf(x.magnitude) for x in (a, b)))

@@ -10,9 +10,9 @@ product. The differences add up to `x - m`, so their roundings cost what that on
 
 Here u is the unit roundoff, and `exp` errs by e + g·|x|: 2u, or its bound under `approx`.
 
-A weight may then be multiplied, divided and converted. Each such step may happen at another
-scale, or after the sum, so a conversion counts as any error of one rounding, and a product or a
-quotient as that of a reciprocal and a product.
+A weight may then be multiplied, divided and converted, to tf32 too. Each such step may happen at
+another scale, or after the sum, so a conversion counts as any error of one rounding, and a product
+or a quotient as that of a reciprocal and a product.
 """
 
 from __future__ import annotations
@@ -48,18 +48,28 @@ def _online(weight: Span, shifted: Value, format: Format, latitude: Latitude) ->
     return weight.hull(Span(np.maximum(padded.lo, 0), padded.hi, weight.may_be_nan))
 
 
+def _one_rounding(format: Format) -> float:
+    return unit_roundoff(format) * (1 + 2.0**-10) + 2.0**-52
+
+
+def _within(relative: float, exact: Span, format: Format, latitude: Latitude) -> Span:
+    absolute = np.where(exact.magnitude == 0, 0, underflow_step(format, latitude))
+    return exact.padded(relative, absolute)
+
+
+def rounded_at_any_scale(weight: Span, format: Format, latitude: Latitude) -> Span:
+    return _within(_one_rounding(format), weight, format, latitude)
+
+
 def _scaled(op: Op, latitude: Latitude, *operands: Value) -> Span:
     format, spans = op.result.format, [Span.of(x.as_weight()) for x in operands]
-    exact = spans[0] if op.name == "convert" else floats.span(op.name, f64, "nearest_even", *spans)
-    if op.name == "convert" and format.holds(operands[0].enclosure.format):
-        return exact
-    relative = unit_roundoff(format) * (1 + 2.0**-10) + 2.0**-52
-    if op.name != "convert":
-        approximate = "approx" in latitude and format is f32
-        relative += 2 * (APPROX_BOUNDS["div"].relative + relative) if approximate else relative
-    return exact.padded(
-        relative, np.where(exact.magnitude == 0, 0, underflow_step(format, latitude))
-    )
+    if op.name == "convert":
+        is_exact = format.holds(operands[0].enclosure.format)
+        return spans[0] if is_exact else rounded_at_any_scale(spans[0], format, latitude)
+    relative = _one_rounding(format)
+    approximate = "approx" in latitude and format is f32
+    relative += 2 * (APPROX_BOUNDS["div"].relative + relative) if approximate else relative
+    return _within(relative, floats.span(op.name, f64, "nearest_even", *spans), format, latitude)
 
 
 def rescale(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Value:

@@ -181,7 +181,7 @@ def _dot(op: Op, latitude: Latitude, a: Value, b: Value) -> Value:
     format, to = a.enclosure.format, op.result.format
     if not to.is_float:
         return Value(dots.of_integers(a.enclosure, b.enclosure, to))
-    left, right = (Span.of(x.weight) if x.weight else latitude.read(x.enclosure) for x in (a, b))
+    left, right = dots.factor(a, latitude), dots.factor(b, latitude)
     product = dots.of_floats(left, right, format, to, latitude)
     if a.weight or b.weight:
         # Until it is divided, each weight may be as large as 1.

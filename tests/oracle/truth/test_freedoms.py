@@ -162,16 +162,19 @@ def attention(op, x, v):
     return op("dot", op("convert", softmax(op, x), to=v.format), v, to=f32)
 
 
-def online_attention(x, v, block):
+def as_tf32(x):
+    return ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(single)
+
+
+def online_attention(x, v, block, narrowed=None):
+    narrowed = narrowed or (lambda weights: weights.astype(v.dtype).astype(single))
     peak, total, sums = np.full((len(x), 1), -1e30, single), single(0), single(0)
     for start in range(0, len(v), block):
         part = x[:, start : start + block]
         risen = np.maximum(peak, part.max(1, keepdims=True))
         correction, weights = np.exp(peak - risen), np.exp(part - risen)
         total = total * correction + weights.sum(1, keepdims=True)
-        sums = sums * correction + weights.astype(v.dtype).astype(single) @ v[
-            start : start + block
-        ].astype(single)
+        sums = sums * correction + narrowed(weights) @ v[start : start + block].astype(single)
         peak = risen
     return sums / total
 
@@ -194,6 +197,13 @@ def test_online_softmax_needs_rescale():
     x = np.sort(np.random.default_rng(0).standard_normal((64, 8)).astype(single))
     v = np.eye(8, dtype=np.float16)
     assert_needs({"rescale"}, online_attention(x, v, 4), attention, x, v)
+
+
+def test_online_weights_are_rounded_to_tf32_before_they_are_divided():
+    x = np.sort(np.random.default_rng(0).standard_normal((64, 8)).astype(single))
+    v = np.eye(8, dtype=single)
+    assert_needs({"rescale", "tf32"}, online_attention(x, v, 4, as_tf32), attention, x, v)
+    assert is_conclusive(enclose(attention, x, v, math={"rescale", "tf32"})).all()
 
 
 @pytest.mark.parametrize("math", ["strict", "fast"])
