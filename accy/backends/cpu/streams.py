@@ -6,7 +6,7 @@ A processor's own prefetcher stops at each page's end, and while a kernel works 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from accy.ir import BufferType, Kernel, Op, Var
 
@@ -29,7 +29,18 @@ def find_streams(kernel: Kernel) -> set[Op]:
         for op in ops
         if op.name == "constant" and op.result.format.is_integer and not op.result.shape
     }
-    return {access for op in ops if op.name == "for" for access in _streams(op, numbers)}
+    streams = {access for op in ops if op.name == "for" for access in _streams(op, numbers)}
+    # What lies past a gathered row is not what comes next.
+    gathered = _from_data(ops)
+    return {access for access in streams if access.operands[1] not in gathered}
+
+
+def _from_data(ops: Iterable[Op]) -> set[Var]:
+    found: set[Var] = set()
+    for op in ops:
+        if op.name == "load" or not found.isdisjoint(op.operands):
+            found.update(op.results)
+    return found
 
 
 def _streams(loop: Op, numbers: Mapping[Var, int]) -> Iterator[Op]:

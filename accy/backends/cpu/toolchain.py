@@ -22,7 +22,7 @@ llvm.initialize_all_asmprinters()
 
 
 def targets_for(triple: str, features: frozenset[str]) -> list[CpuTarget]:
-    """The targets whose code a processor can run, best first."""
+    """The targets whose code a processor can run, richest first."""
     if "windows" in triple:
         raise AccyError("no_device", "the cpu device needs POSIX threads. Use WSL, or interp.")
     if triple.startswith(("aarch64", "arm64")):
@@ -51,9 +51,12 @@ def host_targets() -> list[CpuTarget]:
     return targets_for(triple, frozenset(name for name, has in found.items() if has))
 
 
+@functools.cache
 def host_target() -> CpuTarget:
-    """The widest target that this machine runs."""
-    return host_targets()[0]
+    """The quickest target that this machine runs."""
+    # On Intel's processors `vdpbf16ps` takes twice as long as the two FMAs that it stands for.
+    pairs_pay = llvm.get_host_cpu_name().startswith("znver")
+    return next(target for target in host_targets() if pairs_pay or not target.has_fma_pairs)
 
 
 def machine_options(target: CpuTarget) -> dict[str, str | int]:

@@ -5,6 +5,8 @@ import pytest
 
 import accy
 from accy.backends.cpu import toolchain
+from accy.backends.cpu.streams import find_streams
+from accy.ir import TARGETS
 from tests.accy.programs import product, schedules, softmax
 
 HOSTS = [target.name for target in toolchain.host_targets()]
@@ -153,6 +155,23 @@ def test_streams_are_prefetched_and_short_runs_are_not():
     assert prefetches(lambda x: softmax(x, "col"))
     assert prefetches(lambda x: x.sum("row"), columns=100)
     assert not prefetches(lambda x: x.transpose("col", "row"))
+
+
+def test_nothing_is_prefetched_past_a_gathered_row():
+    specs = accy.spec(accy.f32, row=4096, col=1024), accy.spec(accy.i32, id=4096)
+    program = accy.trace(lambda table, ids: table.gather(ids, "row"), *specs)
+    (launch,) = accy.compile(program, target="avx512").kernels
+    assert [access.name for access in find_streams(launch.kernel)] == ["store"]
+
+
+@pytest.mark.parametrize(
+    ("processor", "name"), [("znver5", "avx512bf16"), ("emeraldrapids", "avx512")]
+)
+def test_bf16_pairs_are_the_default_only_where_they_are_quicker(monkeypatch, processor, name):
+    monkeypatch.setattr(toolchain.llvm, "get_host_cpu_name", lambda: processor)
+    both = [TARGETS["avx512bf16"], TARGETS["avx512"]]
+    monkeypatch.setattr(toolchain, "host_targets", lambda: both)
+    assert toolchain.host_target.__wrapped__().name == name
 
 
 def test_a_reduction_over_no_axis_may_share_an_expensive_value(device):
