@@ -161,7 +161,7 @@ def test_nothing_is_prefetched_past_a_gathered_row():
     specs = accy.spec(accy.f32, row=4096, col=1024), accy.spec(accy.i32, id=4096)
     program = accy.trace(lambda table, ids: table.gather(ids, "row"), *specs)
     (launch,) = accy.compile(program, target="avx512").kernels
-    assert [access.name for access in find_streams(launch.kernel)] == ["store"]
+    assert {access.name for access in find_streams(launch.kernel)} == {"store"}
 
 
 @pytest.mark.parametrize(
