@@ -15,8 +15,10 @@ from accy.schedules import (
     rows,
     scan,
     scatter,
-    transpose,
+    transpose_cpu,
+    transpose_gpu,
 )
+from accy.schedules.crossing import find_crossing
 from accy.schedules.group import Group, Kind
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing import Trace
@@ -27,7 +29,7 @@ Schedule: TypeAlias = Callable[[Writer], Scheduled]
 
 _CPU: dict[Kind, Schedule] = {
     "flat": flat.cpu,
-    "transpose": transpose.cpu,
+    "transpose": transpose_cpu.cpu,
     "reduce": rows.cpu,
     "matrix": matrix_cpu.cpu,
     "attention": attention_cpu.cpu,
@@ -36,7 +38,7 @@ _CPU: dict[Kind, Schedule] = {
 }
 _GPU: dict[Kind, Schedule] = {
     "flat": flat.gpu,
-    "transpose": transpose.gpu,
+    "transpose": transpose_gpu.gpu,
     "reduce": rows.gpu,
     "matrix": matrix_gpu.gpu,
     "attention": attention_gpu.gpu,
@@ -53,6 +55,6 @@ def can_attend(group: Group, target: Target) -> bool:
 
 def schedule(group: Group, target: Target) -> Scheduled:
     schedules = _GPU if isinstance(target, GpuTarget) else _CPU
-    kind = "transpose" if group.kind == "flat" and transpose.find_crossing(group) else group.kind
+    kind = "transpose" if group.kind == "flat" and find_crossing(group) else group.kind
     with Trace("kernel", by_user=False) as trace, trace.at(group.graph.body.ops[-1].source):
         return schedules[kind](Writer(trace, group, target))

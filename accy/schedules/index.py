@@ -139,6 +139,16 @@ class Index:
         whole = {a: n // divisor for a, n in self.terms.items() if not n % divisor}
         return Index(shift, whole), rest - shift * divisor
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is a sum of multiples of axes."""
+        return all(isinstance(atom, Axis) for atom in self.terms)
+
+    def at(self, place: Mapping[Axis, Index]) -> Index:
+        """This linear index, with an index put in for each axis. Other axes are at 0."""
+        terms = (index * self.terms.get(axis, 0) for axis, index in place.items())
+        return sum(terms, Index(self.constant))
+
     def within(self, extent: int) -> bool:
         return self.low >= 0 and self.high < extent
 

@@ -10,7 +10,6 @@ import math
 from dataclasses import dataclass
 
 from accy import kernel as k
-from accy.ir import CpuTarget
 from accy.schedules.index import Index, unravel
 from accy.schedules.loops import ceil_div, pieces, repeat, round_up, where
 from accy.schedules.panels import Tile, is_read_in_place, pack_right, read_left, slab_rows
@@ -53,35 +52,35 @@ def _blocking(tile: Tile, a: Factor, batches: int, n: int) -> _Blocking:
 
 
 def cpu(writer: Writer) -> Scheduled:
-    assert isinstance(writer.target, CpuTarget)
     (op,) = writer.group.ops("dot")
     *batch_shape, m, n = op.result.shape
     batches, address, tile = math.prod(batch_shape), writer.address, Tile.of(writer, op, m, n)
     any_a, _ = factors(writer, op, (Index(),) * len(batch_shape))
-    size = _blocking(tile, any_a, batches, n)
-    height = min(slab_rows(tile, any_a, m), size.rows)
-    rows, columns = round_up(size.rows, height), size.strips * tile.span
+    blocking = _blocking(tile, any_a, batches, n)
+    height = min(slab_rows(tile, any_a, m), blocking.rows)
+    rows, columns = round_up(blocking.rows, height), blocking.strips * tile.span
     grid = batches, ceil_div(m, rows), ceil_div(n, columns)
     batch_index, down, across = unravel(writer.block(math.prod(grid)), grid)
     batch = unravel(batch_index, tuple(batch_shape))
     top, left = down * rows, across * columns
     a, b = factors(writer, op, batch)
 
-    is_kept = size.steps > 1
+    is_kept = blocking.steps > 1
     sums = k.scratch(tile.format, (rows if is_kept else height) * columns, name="sums", align=64)
-    with repeat(writer.format, size.steps) as number, writer.trace.at(op.source):
-        first = number * size.depth
-        step = Step(number, 0, minimum(tile.words(a.terms) - address.value(first), size.depth))
-        right = pack_right(tile, b, left, first, size.strips, size.depth)
+    with repeat(writer.format, blocking.steps) as number, writer.trace.at(op.source):
+        first = number * blocking.depth
+        words = minimum(tile.words(a.terms) - address.value(first), blocking.depth)
+        right = pack_right(tile, b, left, first, blocking.strips, blocking.depth)
         with pieces(address, top, m, rows, height) as piece:
             slab_top = top + piece * height
             slab = Slab(tile, sums, piece * height * is_kept, height, columns)
-            panel = read_left(tile, a, slab_top, first, height, size.depth)
+            panel = read_left(tile, a, slab_top, first, height, blocking.depth)
             with (
                 pieces(address, slab_top, m, height, tile.height) as band,
                 pieces(address, left, n, columns, tile.span) as strip,
             ):
-                slab.add(panel, right, band, strip, step)
-            with where(address.inside(Index(size.steps - 1) - number, 1)):
+                slab.add(panel, right, band, strip, Step(number, 0, words))
+            is_last = address.inside(Index(blocking.steps - 1) - number, 1)
+            with where(is_last):
                 slab.write(op, (*batch, slab_top, left))
     return writer.finish("matrix", math.prod(grid))

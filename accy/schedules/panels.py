@@ -54,8 +54,9 @@ class Tile:
             # One register for each vector of the right factor, and one for the left's word.
             return vectors, min((target.vector_registers - vectors - 1) // vectors, 12, m)
 
-        def cost(shape: tuple[int, int]) -> float:
-            vectors, height = shape
+        def cost(option: tuple[int, int]) -> float:
+            """The padded tiles' multiplications, with the loads of both factors that each needs."""
+            vectors, height = option
             padded = round_up(m, height) * round_up(n, vectors * width)
             return padded * (4 + 1 / vectors + 2 / height)
 
@@ -130,11 +131,11 @@ class Right:
 def pack_right(tile: Tile, b: Factor, left: Index, first: Index, strips: int, depth: int) -> Right:
     """`depth` words from `first` on, of the columns from `left` on."""
     writer, width = tile.writer, tile.width
-    turns = b.runs_along_terms and width > 1
-    depth = round_up(depth, width) if turns else depth
+    is_turned = b.runs_along_terms and width > 1
+    depth = round_up(depth, width) if is_turned else depth
     buffer = k.scratch(tile.word, strips * depth * tile.span, name="right", align=64)
     right = Right(buffer, tile.span, depth)
-    if not turns:
+    if not is_turned:
         with repeat(writer.format, depth) as word, repeat(writer.format, strips) as strip:
             for column in tile.columns:
                 value = tile.read(b, left + strip * tile.span + column, first + word)
