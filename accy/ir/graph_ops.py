@@ -11,7 +11,7 @@ from accy.ir.errors import AccyError, require
 from accy.ir.formats import Format, Number, i1
 from accy.ir.scalar_ops import SCALAR_OPS, same_type
 from accy.ir.table import Types, define
-from accy.ir.types import Shape, Type
+from accy.ir.types import Shape, Type, check_shape
 
 Axes: TypeAlias = tuple[int, ...]
 Combiner: TypeAlias = Literal["add", "mul", "minimum", "maximum", "fmin", "fmax", "and", "or"]
@@ -79,6 +79,7 @@ def _stop_gradient(x: Type) -> Type:
 @define("broadcast", "graph", "tile")
 def _broadcast(x: Type, *, shape: Shape, axes: Axes = ()) -> Type:
     """Axis `i` of `x` becomes axis `axes[i]` of the result; the others repeat it."""
+    check_shape(shape)
     fits = _extents(shape, axes) == x.shape
     require(fits, "shape_mismatch", f"{x} is not axes {list(axes)} of {list(shape)}")
     return Type(x.format, shape)
@@ -86,6 +87,7 @@ def _broadcast(x: Type, *, shape: Shape, axes: Axes = ()) -> Type:
 
 @define("reshape", "graph", "tile")
 def _reshape(x: Type, *, shape: Shape) -> Type:
+    check_shape(shape)
     result = Type(x.format, shape)
     require(result.size == x.size, "shape_mismatch", f"{x} and {result} differ in size")
     return result

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
+from accy.ir import limits
 from accy.ir.errors import AccyError, require
 from accy.ir.formats import Format, bf16, f16, f32, f64, i1, i32, i64, u32
-from accy.ir.scalar_ops import same_type
+from accy.ir.scalar_ops import constant_type, same_type
 from accy.ir.table import Types, define
 from accy.ir.types import BufferType, Constant, Shape, Type
 
@@ -27,9 +28,10 @@ _FLAG = Type(i1)
 
 def _expect(what: str, found: Type, expected: Type) -> None:
     if found != expected:
-        kind = "format_mismatch" if found.shape == expected.shape else "shape_mismatch"
-        cure = f". Convert it: x.astype(accy.{expected.format})." * (kind == "format_mismatch")
-        raise AccyError(kind, f"{what} is {found}, but must be {expected}{cure}")
+        wrong = f"{what} is {found}, but must be {expected}"
+        require(found.shape == expected.shape, "shape_mismatch", wrong)
+        cure = f"Convert it: x.astype(accy.{expected.format})."
+        raise AccyError("format_mismatch", f"{wrong}. {cure}")
 
 
 def _id(*, axis: Axis) -> Type:
@@ -70,10 +72,10 @@ def _scratch(*, format: Format, size: int, name: str, align: int = 16) -> Buffer
 @define("global", "kernel", "tile", pure=False)
 def _global(*, name: str, value: Constant, align: int = 16) -> BufferType:
     """Memory of the loaded module, which lasts from launch to launch."""
-    nbytes = value.type.format.nbytes
-    whole = len(value.data) in (nbytes, nbytes * value.type.size)
-    require(whole, "constant_size", f"the contents are not those of {value.type}")
-    return _declared(BufferType(value.type.format, value.type.size), align)
+    require(name, "bad_name", "a module global needs a name")
+    type = constant_type(value=value)
+    limits.check("bytes in a module global", type.size * type.format.nbytes, limits.GLOBAL_BYTES)
+    return _declared(BufferType(type.format, type.size), align)
 
 
 def _access(index: Type, shape: Shape, mask: Type | None, aligned: bool) -> None:

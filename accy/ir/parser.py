@@ -3,118 +3,127 @@
 from __future__ import annotations
 
 import base64
-import json
+import math
 import os
-import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast, get_args
+from typing import Any, cast, get_args
 
 from accy.ir import limits
 from accy.ir.errors import AccyError, Source, require
+from accy.ir.files import read_text
 from accy.ir.formats import Format, as_format
-from accy.ir.freedoms import as_freedoms
+from accy.ir.freedoms import Freedoms, as_freedoms
 from accy.ir.functions import Dim3, Kernel, Port, Program, TileRecord
+from accy.ir.launches import as_block, as_grid
 from accy.ir.nodes import Dialect, Op, Region, Var
 from accy.ir.printer import FORMAT_VERSION
-from accy.ir.table import conforms, infer
-from accy.ir.trees import Tree
-from accy.ir.types import BufferType, Constant, Space, Type
-from accy.ir.verifier import verify
+from accy.ir.table import check_type, conforms, infer
+from accy.ir.tokens import Tokens
+from accy.ir.trees import Tree, flatten
+from accy.ir.types import BufferType, Constant, Space, Type, check_shape
+from accy.ir.verifier import verify_signature
 
-T = TypeVar("T")
-
-_TOKEN = re.compile(
-    r"""(?P<space>\s+|\#.*)
-      | (?P<string>"(?:[^"\\\n]|\\.)*+")
-      | (?P<number>0x[0-9a-fA-F]+|-?inf\b|-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)
-      | (?P<value>%\w+)
-      | (?P<word>[A-Za-z_]\w*)
-      | (?P<mark>.)""",
-    re.VERBOSE,
-)
 _WORDS = {"True": True, "False": False, "None": None}
+_SPACES = get_args(Space)
+# In these attributes `f32` is the type of a scalar. In all others it is a format.
+_TYPED = ("type", "results")
 
 # What makes a function of a dialect ready to run. The tile language adds its lowering.
 FINISHERS: dict[Dialect, Callable[[Any], Kernel]] = {}
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    line: int
-
-
 def parse(text: str, *, file: str = "<text>") -> Program | Kernel:
-    """The program or kernel that `text` spells. Errors name `file` and the line."""
+    """The program or kernel that `text` spells. Errors name `file`, the line and the column."""
+    require(isinstance(text, str), "bad_operand", "parse takes text. For a file: accy.load(path).")
+    limits.check(f"characters in {file}", len(text), limits.FILE_BYTES)
     parser = _Parser(text.removeprefix("\N{BYTE ORDER MARK}"))
     try:
-        function = parser.function()
+        return parser.function()
     except AccyError as error:
-        raise error.at(Source(file, parser.line)) from None
-    except ValueError as error:  # from int, float, json and base64
-        raise AccyError("syntax", f"bad literal: {error}", Source(file, parser.line)) from None
-    try:
-        verify(function)
-        return FINISHERS[function.dialect](function) if function.dialect in FINISHERS else function
-    except AccyError as error:
-        raise AccyError(error.kind, f"{file}: {error}") from None
+        line, column = parser.place()
+        raise AccyError(error.kind, str(error), Source(file, line), column) from None
 
 
 def load(path: str | os.PathLike[str]) -> Program | Kernel:
     """The program or kernel stored in a UTF-8 file."""
-    try:
-        text = Path(path).read_text(encoding="utf-8")
-    except OSError as error:
-        raise AccyError("bad_file", f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise AccyError("bad_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return parse(text, file=str(path))
+    return parse(read_text(path), file=str(path))
 
 
-def _tokens(text: str) -> Iterator[_Token]:
-    line = 1
-    for match in _TOKEN.finditer(text):
-        if match.lastgroup == "space":
-            line += match.group().count("\n")
-        else:
-            yield _Token(str(match.lastgroup), match.group(), line)
-    while True:
-        yield _Token("end", "", line)
+class _Parser(Tokens):
+    """Each rule is checked as soon as its text has been read, so that an error has a place."""
 
-
-class _Parser:
     def __init__(self, text: str) -> None:
-        self.tokens = _tokens(text)
-        self.next = next(self.tokens)
-        self.line = self.next.line
-        self.vars: dict[str, Var] = {}
+        super().__init__(text)
         self.dialect: Dialect = "graph"
+        self.header: dict[str, Any] = {}
+        self.header_offsets: dict[str, int] = {}
+        self.defined: set[str] = set()
+        self.visible: ChainMap[str, Var] = ChainMap()
         self.depth = -1
-        self.ops = 0
+        self.op_count = 0
 
-    def take(self, kind: str, text: str | None = None) -> str:
-        token, self.line = self.next, self.next.line
-        if token.kind != kind or text not in (None, token.text):
-            wanted = repr(text) if text else "the end" if kind == "end" else f"a {kind}"
-            found = repr(token.text[:40]) if token.text else "the end of the text"
-            raise AccyError("syntax", f"expected {wanted}, but found {found}")
-        self.next = next(self.tokens)
-        return token.text
+    def function(self) -> Program | Kernel:
+        start = self.offset
+        self.first_line()
+        while self.next.text != "region":
+            self.header_offsets[self.next.text] = self.next.offset
+            self.option(self.header)
+        body = self.region()
+        self.take("end")
+        common = self.field("name", str), body, as_freedoms(self.field("math", tuple[str, ...]))
+        function = self.program(*common) if self.dialect == "graph" else self.kernel(*common)
+        if unknown := next(iter(self.header), None):
+            self.offset = self.header_offsets[unknown]
+            raise AccyError("syntax", f"the header has an unknown field: {unknown}")
+        self.offset = start
+        verify_signature(function)
+        return FINISHERS[self.dialect](function) if self.dialect in FINISHERS else function
 
-    def accept(self, text: str) -> bool:
-        return self.next.text == text and bool(self.take(self.next.kind))
+    def first_line(self) -> None:
+        self.take("word", "accy")
+        if (version := self.integer()) != FORMAT_VERSION:
+            raise AccyError(
+                "bad_version", f"this is format {version}, and accy reads format {FORMAT_VERSION}"
+            )
+        dialect = self.take("word")
+        require(dialect in get_args(Dialect), "syntax", f"{dialect} is not graph, kernel or tile")
+        self.dialect = cast(Dialect, dialect)
 
-    def listed(self, brackets: str, item: Callable[[], T]) -> list[T]:
-        self.take("mark", brackets[0])
-        items = []
-        while self.next.text != brackets[1]:
-            items.append(item())
-            if not self.accept(","):
-                break
-        self.take("mark", brackets[1])
-        return items
+    def program(self, name: str, body: Region, math: Freedoms) -> Program:
+        ports = self.ports("inputs", body.params), self.ports("outputs", body.yields)
+        return Program(name, body, math, *ports, self.tree("arguments"), self.tree("results"))
+
+    def kernel(self, name: str, body: Region, math: Freedoms) -> Kernel:
+        names = self.field("params", tuple[str, ...])
+        launch = self.extents("grid", as_grid), self.extents("block", as_block)
+        return (TileRecord if self.dialect == "tile" else Kernel)(name, body, math, names, *launch)
+
+    def field(self, key: str, hint: Any = None) -> Any:
+        """Take a field out of the header, and point at it."""
+        self.offset = self.header_offsets.get(key, 0)
+        require(key in self.header, "syntax", f"the header has no {key}")
+        value = self.header.pop(key)
+        require(hint is None or conforms(value, hint), "syntax", f"the header's {key} is malformed")
+        return value
+
+    def ports(self, key: str, vars: tuple[Var, ...]) -> tuple[Port, ...]:
+        rows = self.field(key, tuple[tuple[str, ...], ...])
+        require(len(rows) == len(vars) and all(rows), "bad_arity", f"{key} must name {len(vars)}")
+        return tuple(Port.of(row[0], var, row[1:]) for row, var in zip(rows, vars, strict=True))
+
+    def tree(self, key: str) -> Tree:
+        leaves, tree = flatten(self.field(key))
+        is_in_order = leaves == list(range(len(leaves)))
+        require(is_in_order, "bad_structure", f"{key} must number its ports in order, from 0")
+        return tree
+
+    def extents(self, key: str, checked: Callable[[Any], Dim3]) -> Dim3 | None:
+        value = self.field(key)
+        fits = value is None or (conforms(value, tuple[int, ...]) and len(value) == 3)
+        require(fits, "syntax", f"the header's {key} must be None or three integers")
+        return None if value is None else checked(value)
 
     @contextmanager
     def nested(self, limit: int) -> Iterator[None]:
@@ -123,46 +132,27 @@ class _Parser:
         yield
         self.depth -= 1
 
-    def function(self) -> Program | Kernel:
-        self.take("word", "accy")
-        version = int(self.take("number"))
-        if version != FORMAT_VERSION:
-            raise AccyError(
-                "bad_version", f"this is format {version}, and accy reads format {FORMAT_VERSION}"
-            )
-        if self.next.text in get_args(Dialect):
-            self.dialect = cast(Dialect, self.next.text)
-        self.take("word", self.dialect)
-        header: dict[str, Any] = {}
-        while self.next.text != "region":
-            self.option(header)
-        body = self.region()
-        self.take("end")
-        return _assemble(self.dialect, header, body)
-
     def region(self) -> Region:
+        self.take("word", "region")
         with self.nested(limits.NESTING):
-            self.take("word", "region")
-            params = self.listed("()", self.definition)
+            params, outer = dict(self.listed("()", self.definition)), self.visible
+            inherited = [] if self.dialect == "graph" else outer.maps
+            self.visible = ChainMap(dict(params), *inherited)
             self.take("mark", "{")
             ops = []
             while not self.accept("yield"):
-                require(self.next.text != "}", "missing_yield", "the region has no yield")
+                require(not self.accept("}"), "missing_yield", "the region has no yield")
                 ops.append(self.op())
             yields = self.listed("()", self.use)
             self.take("mark", "}")
-        return Region(tuple(params), tuple(ops), tuple(yields))
+            self.visible = outer
+        return Region(tuple(params.values()), tuple(ops), tuple(yields))
 
     def op(self) -> Op:
-        self.ops += 1
-        limits.check("ops", self.ops, limits.OPS)
-        results = []
-        while self.next.kind == "value":
-            results.append(self.definition())
-            if not self.accept(","):
-                self.take("mark", "=")
-                break
-        name, line = self.take("word"), self.line
+        self.op_count += 1
+        limits.check("ops", self.op_count, limits.OPS)
+        results = dict(self.separated(self.definition, "=")) if self.next.kind == "value" else {}
+        name, offset = self.take("word"), self.offset
         attrs: dict[str, Any] = {}
         items = self.listed(
             "()", lambda: self.use() if self.next.kind == "value" else self.option(attrs)
@@ -172,112 +162,99 @@ class _Parser:
         regions = []
         while self.next.text == "region":
             regions.append(self.region())
-        self.line = line
+        self.offset = offset
         types, attrs = infer(name, self.dialect, [var.type for var in operands], attrs, regions)
-        declared = [var.type for var in results]
-        require(declared == list(types), "bad_type", f"{name}: it gives {list(types)}")
-        return Op(name, operands, tuple(results), attrs, tuple(regions), source)
+        if types != tuple(var.type for var in results.values()):
+            raise AccyError("bad_type", f"{name}: it gives {list(types)}")
+        self.visible.update(results)
+        return Op(name, operands, tuple(results.values()), attrs, tuple(regions), source)
 
     def source(self) -> Source:
-        file = json.loads(self.take("string"))
+        file = self.string()
         self.take("mark", ":")
         return Source(file, self.integer())
 
-    def definition(self) -> Var:
+    def definition(self) -> tuple[str, Var]:
         name = self.take("value")
-        require(name not in self.vars, "bad_ssa", f"{name} is defined twice")
+        require(name not in self.defined, "bad_ssa", f"{name} is defined twice")
+        self.defined.add(name)
         self.take("mark", ":")
-        self.vars[name] = Var(self.type())
-        return self.vars[name]
+        var = Var(self.type())
+        check_type(var.type, self.dialect)
+        return name, var
 
     def use(self) -> Var:
         name = self.take("value")
-        require(name in self.vars, "bad_ssa", f"{name} is not defined")
-        return self.vars[name]
+        try:
+            return self.visible[name]
+        except KeyError:
+            require(name in self.defined, "bad_ssa", f"{name} is not defined")
+            raise AccyError("escaped_value", f"{name} is used outside its region") from None
 
     def option(self, options: dict[str, Any]) -> None:
         key = self.take("word")
         require(key not in options, "syntax", f"{key} is given twice")
         self.take("mark", "=")
-        options[key] = self.literal(plain_format=key != "type" and key != "results")
-
-    def integer(self) -> int:
-        return int(self.take("number"))
+        options[key] = self.literal(is_type=key in _TYPED)
 
     def type(self) -> Type | BufferType:
         word = self.take("word")
-        if word in get_args(Space):
+        if word in _SPACES:
             self.take("mark", "<")
             format = as_format(self.take("word"))
             size = self.integer() if self.accept(",") else None
             self.take("mark", ">")
             return BufferType(format, size, cast(Space, word))
-        shape = self.listed("[]", self.integer) if self.next.text == "[" else ()
-        return Type(as_format(word), tuple(shape))
+        format = as_format(word)
+        shape = tuple(self.listed("[]", self.integer)) if self.next.text == "[" else ()
+        check_shape(shape)
+        return Type(format, shape)
 
-    def literal(self, plain_format: bool = True) -> Any:
-        """An attribute's value. `f32` is a format if `plain_format`, and else a scalar type."""
+    def literal(self, is_type: bool = False) -> Any:
+        """The value of an attribute, or of a field of the header."""
         if self.next.kind == "string":
-            return json.loads(self.take("string"))
+            return self.string()
         if self.next.kind == "number":
             return self.integer()
         if self.next.text in _WORDS:
             return _WORDS[self.take("word")]
         if self.next.kind == "mark":
-            with self.nested(2 * limits.NESTING):
-                if self.next.text == "{":
-                    return dict(self.listed("{}", self.entry))
-                if self.next.text == "[":
-                    return self.listed("[]", self.literal)
-                return tuple(self.listed("()", lambda: self.literal(plain_format)))
+            return self.collection(is_type)
         type = self.type()
         if isinstance(type, Type) and self.next.text == "(":
             return Constant(type, b"".join(self.listed("()", lambda: self.element(type.format))))
-        return type.format if plain_format and type == Type(type.format) else type
+        return type.format if not is_type and type == Type(type.format) else type
+
+    def collection(self, of_types: bool) -> Any:
+        with self.nested(2 * limits.NESTING):
+            if self.next.text == "{":
+                return dict(self.listed("{}", self.entry))
+            if self.next.text == "[":
+                return self.listed("[]", self.literal)
+            return tuple(self.listed("()", lambda: self.literal(of_types)))
 
     def entry(self) -> tuple[str | int, Any]:
-        key = json.loads(self.take("string")) if self.next.kind == "string" else self.integer()
+        key = self.string() if self.next.kind == "string" else self.integer()
         self.take("mark", ":")
         return key, self.literal()
 
     def element(self, format: Format) -> bytes:
+        """The bytes of a number, or of the many that a string holds in base64."""
         if self.next.kind == "string":
-            return base64.b64decode(self.take("string")[1:-1], validate=True)
+            try:
+                return base64.b64decode(self.take("string")[1:-1], validate=True)
+            except ValueError as error:
+                raise AccyError("syntax", f"the constant is not base64: {error}") from None
+        return self.bits(format).to_bytes(format.nbytes, "little")
+
+    def bits(self, format: Format) -> int:
+        if self.next.text.startswith("0x"):
+            bits = int(self.take("number"), 16)
+            require(bits.bit_length() <= format.bits, "bad_number", f"{bits:#x} is not a {format}")
+            return bits
+        if not format.is_float:
+            return format.encode(self.integer())
         text = self.take("number")
-        if text.startswith("0x"):
-            bits = int(text, 16)
-            require(bits.bit_length() <= format.bits, "bad_number", f"{text} is not a {format}")
-        else:
-            bits = format.encode(float(text) if format.is_float else int(text))
-        return bits.to_bytes(format.nbytes, "little")
-
-
-def _assemble(dialect: Dialect, header: dict[str, Any], body: Region) -> Program | Kernel:
-    def field(key: str, hint: Any) -> Any:
-        value = header.pop(key, ...)
-        require(value is not ..., "syntax", f"the header has no {key}")
-        require(hint is None or conforms(value, hint), "syntax", f"the header's {key} is malformed")
-        return value
-
-    def ports(key: str, vars: tuple[Var, ...]) -> tuple[Port, ...]:
-        rows = field(key, tuple[tuple[str, ...], ...])
-        require(len(rows) == len(vars) and all(rows), "bad_arity", f"{key} must name {len(vars)}")
-        return tuple(Port.of(row[0], var, row[1:]) for row, var in zip(rows, vars, strict=True))
-
-    def extents(key: str) -> Dim3 | None:
-        value = field(key, None)
-        fits = value is None or (conforms(value, tuple[int, ...]) and len(value) == 3)
-        require(fits, "syntax", f"the header's {key} is malformed")
-        return cast(Dim3 | None, value)
-
-    common = field("name", str), body, as_freedoms(field("math", tuple[str, ...]))
-    function: Program | Kernel
-    if dialect != "graph":
-        names, kind = field("params", tuple[str, ...]), TileRecord if dialect == "tile" else Kernel
-        function = kind(*common, names, extents("grid"), extents("block"))
-    else:
-        trees = Tree.of(field("arguments", None)), Tree.of(field("results", None))
-        inputs, outputs = ports("inputs", body.params), ports("outputs", body.yields)
-        function = Program(*common, inputs, outputs, *trees)
-    require(not header, "syntax", f"the header has an unknown field: {', '.join(header)}")
-    return function
+        overflows = math.isinf(float(text)) and not text.endswith("inf")
+        require(not overflows, "bad_number", f"{text} does not fit {format}")
+        return format.encode(float(text))

@@ -117,7 +117,7 @@ for _row in SCALAR_OPS.values():
 
 
 @define("constant", "graph", "kernel", "tile")
-def _constant(*, value: Constant) -> Type:
+def constant_type(*, value: Constant) -> Type:
     format, count = value.type.format, value.type.size
     if len(value.data) not in (format.nbytes, count * format.nbytes):
         held = len(value.data) // format.nbytes

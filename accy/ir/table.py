@@ -17,12 +17,12 @@ from accy.ir import limits
 from accy.ir.errors import AccyError
 from accy.ir.formats import Format
 from accy.ir.nodes import Attrs, Dialect, Region
-from accy.ir.types import BufferType, Type
+from accy.ir.types import BufferType, Type, check_shape
 
 Types: TypeAlias = tuple[Type | BufferType, ...]
 Rule = TypeVar("Rule", bound=Callable[..., Type | BufferType | Types])
 
-REQUIRED = inspect.Parameter.empty
+_REQUIRED = inspect.Parameter.empty
 # Most ops of a kernel repeat a few signatures, with attributes of these classes.
 _SMALL = frozenset({bool, int, str, Format})
 
@@ -62,7 +62,7 @@ def define(
             pure,
             regions,
             operands=tuple(BufferType if hints[p.name] is BufferType else Type for p in operands),
-            fewest_operands=sum(p.default is REQUIRED for p in operands),
+            fewest_operands=sum(p.default is _REQUIRED for p in operands),
             variadic=any(p.kind is p.VAR_POSITIONAL for p in params),
             defaults={
                 p.name: p.default
@@ -105,9 +105,8 @@ def _infer(
 ) -> tuple[Types, Attrs]:
     row = OPS.get(name)
     if row is None or dialect not in row.dialects:
-        raise AccyError(
-            "unknown_op", f"a {dialect}{' kernel' * (dialect == 'tile')} has no op {name!r}"
-        )
+        function = "tile kernel" if dialect == "tile" else dialect
+        raise AccyError("unknown_op", f"a {function} has no op {name!r}")
     try:
         _check_operands(row, operands, regions)
         complete = _complete(row, attrs)
@@ -125,12 +124,9 @@ def check_type(type: Type | BufferType, dialect: Dialect) -> None:
     if isinstance(type, BufferType):
         if dialect == "graph":
             raise AccyError("bad_type", "only a kernel has buffers")
-        if type.size is not None and type.size < 0:
-            raise AccyError("bad_shape", f"{type} has a negative size")
+        check_shape((type.size or 0,))
     elif type.shape:
-        limits.check("axes", type.rank, limits.RANK)
-        if min(type.shape) < 0:
-            raise AccyError("bad_shape", f"{type} has a negative extent")
+        check_shape(type.shape)
         if dialect == "kernel":
             if type.rank > 1 or type.size == 0:
                 raise AccyError("bad_type", f"{type} is neither a scalar nor a vector")
@@ -169,7 +165,7 @@ def _complete(row: OpDef, attrs: Mapping[str, Any]) -> Attrs:
             raise AccyError("bad_attribute", f"{key} cannot be {value!r}{advice}")
     complete = Attrs({**row.defaults, **attrs})
     for key, value in complete.items():
-        if value is REQUIRED:
+        if value is _REQUIRED:
             raise AccyError("bad_attribute", f"it needs {key}")
     return complete
 

@@ -8,10 +8,21 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from accy.ir import limits
+from accy.ir.errors import AccyError
 from accy.ir.formats import Array, Format, Number, as_format
 
 Shape: TypeAlias = tuple[int, ...]
 Space: TypeAlias = Literal["global", "shared", "scratch"]
+
+
+def check_shape(shape: Shape) -> None:
+    """Refuse a shape that no value can have."""
+    limits.check("axes", len(shape), limits.RANK)
+    if min(shape, default=0) < 0:
+        raise AccyError("bad_shape", f"{list(shape)} has a negative extent")
+    # An empty tensor still has strides, which must fit an offset.
+    limits.check("elements", math.prod(filter(None, shape)), limits.ELEMENTS)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -63,9 +74,12 @@ class Constant:
     @staticmethod
     def of(array: Array | np.generic) -> Constant:
         format = as_format(array.dtype)
-        data = np.asarray(array, format.dtype).tobytes()
+        is_broadcast = not any(array.strides)
+        stored = np.asarray(array).flat[:1] if is_broadcast else array
+        limits.check("bytes in a constant", stored.nbytes, limits.CONSTANT_BYTES)
+        data = np.asarray(stored, format.dtype).tobytes()
         first = data[: format.nbytes] or bytes(format.nbytes)
-        return Constant(Type(format, array.shape), first if data == first * array.size else data)
+        return Constant(Type(format, array.shape), first if data == first * stored.size else data)
 
     @property
     def is_uniform(self) -> bool:

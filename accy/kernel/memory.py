@@ -13,6 +13,7 @@ from accy.ir import (
     Constant,
     Format,
     FormatLike,
+    Type,
     Var,
     as_format,
     i1,
@@ -133,7 +134,9 @@ def scratch(format: FormatLike, size: int, *, name: str = "scratch", align: int 
 @step
 def module_global(name: str, contents: Array, *, align: int = 16) -> Buffer:
     """Global memory that starts as `contents` when the kernel is loaded, and outlasts launches."""
-    return _declare("global", name=name, value=Constant.of(np.ravel(contents)), align=align)
+    value = Constant.of(np.asarray(contents))
+    flat = Constant(Type(value.type.format, (value.type.size,)), value.data)
+    return _declare("global", name=name, value=flat, align=align)
 
 
 @step

@@ -19,8 +19,6 @@ from accy.tile.values import Operand, Tile, as_tile
 from accy.tracing import current_trace, step
 from accy.tracing.trace import Scope
 
-# CUDA's printf takes no more.
-_MOST_PRINTED = 32
 _SAME_FORM = "the body, and each break_if, must give a carry of the form that the loop began with"
 
 
@@ -191,7 +189,7 @@ def print(text: str, *values: Operand) -> None:
     require(isinstance(text, str), "bad_operand", 'the text comes first: t.print("x = {}", x)')
     tiles, pieces = [as_tile(value) for value in values], text.split("{}")
     require(len(pieces) == len(tiles) + 1, "bad_arity", "it needs one {} for each value")
-    limits.check("printed elements", sum(tile.type.size for tile in tiles), _MOST_PRINTED)
+    limits.check("printed elements", sum(tile.type.size for tile in tiles), limits.PRINTED_VALUES)
     slots = [f"[{', '.join(['{}'] * tile.type.size)}]" if tile.shape else "{}" for tile in tiles]
     line = "".join(itertools.chain(*zip(pieces, [*slots, ""], strict=True)))
     k.print(line, *(element for tile in tiles for element in _elements(tile)))

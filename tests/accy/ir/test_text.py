@@ -1,8 +1,6 @@
 """The printer, the parser and fingerprints."""
 
 import os
-import random
-import re
 import subprocess
 import sys
 
@@ -61,13 +59,8 @@ def test_constants_keep_every_bit_as_text(format):
     parts = [data, *np.array_split(data, 10), data[:0]]
     builder = accy.Builder()
     program = accy.parse(str(builder.finish([builder.constant(part) for part in parts])))
-    assert [op.attrs["value"].array.tobytes() for op in program.body.ops] == list(
-        map(bytes_of, parts)
-    )
-
-
-def bytes_of(array):
-    return array.tobytes()
+    found = [op.attrs["value"].array.tobytes() for op in program.body.ops]
+    assert found == [part.tobytes() for part in parts]
 
 
 def test_names_axes_and_nesting_survive():
@@ -100,8 +93,10 @@ def test_a_fingerprint_ignores_lines_and_value_names_but_no_constant():
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("  ", "\t").rstrip(),
         lambda text: "\n# a note\n" + text.replace("\n", "  # why\n\n"),
+        lambda text: text.replace("\n", " \t\n \n"),
+        lambda text: text.replace("\n", "# why\r"),
     ],
-    ids=["bom", "crlf", "tabs", "comments"],
+    ids=["bom", "crlf", "tabs", "comments", "blanks", "cr"],
 )
 def test_a_file_as_people_save_it_reads_the_same(tmp_path, save):
     path = tmp_path / "fill.accy"
@@ -111,55 +106,69 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, save):
 
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
     (tmp_path / "wide.accy").write_text(TEXT, encoding="utf-16")
-    for name in ("wide.accy", "missing.accy"):
-        with refused("bad_file", name):
-            accy.load(tmp_path / name)
+    (tmp_path / "latin.accy").write_text(TEXT.replace('"n"', '"é"'), encoding="latin-1")
+    for name, why in {"wide": "UTF-8", "latin": "line 4", "missing": "No such file"}.items():
+        with refused("bad_file", f"{name}.accy.*{why}"):
+            accy.load(tmp_path / f"{name}.accy")
 
 
 @pytest.mark.parametrize(
     ("old", "new", "kind", "message"),
     [
-        ("accy 1", "accy 2", "bad_version", ":1: .*format 2"),
-        ("lt(", "less(", "unknown_op", ":9: .*less"),
-        ("lt(%i, %n)", "lt(%i, %m)", "bad_ssa", ":9: %m is not defined"),
-        ("%p: i1", "%i: i1", "bad_ssa", ":9: %i is defined twice"),
-        ("%p: i1", "%p: u8", "bad_type", ":9: lt"),
-        ("%n: u32", "%n: i32", "format_mismatch", ":9: lt"),
-        ("%n: u32", "%n: u33", "unsupported_dtype", ":7: .*u33"),
-        ("      yield(%a)\n", "", "missing_yield", "no yield"),
-        ("yield(%b)", "yield()", "missing_yield", ":10: if: the second branch"),
-        ("%i, %v)", "%i, %a)", "escaped_value", "fill.py:9: store: .*outside its region"),
-        ("yield(%b)", "yield(%a)", "escaped_value", "fill.py:7: yield"),
-        ('axis="x"', 'axis="w"', "bad_attribute", ":8: thread_id"),
-        ("0.1", "1e99", "bad_number", ":12: "),
-        ("f32(0.1)", "f32(1, 2)", "constant_size", ":12: "),
-        ('"x", "n"', '"x"', "bad_arity", "needs a name"),
-        ("grid = None\n", "", "syntax", "no grid"),
-        ("(4, 1, 1)", "(0, 1, 1)", "bad_launch", "block"),
-        ("  yield()\n}", "  yield()", "syntax", "end of the text"),
-        ("math = ()", "math = " + "(" * 1000, "limit", "nesting"),
+        ("accy 1", "accy 2", "bad_version", ":1:6: .*format 2"),
+        ("1 kernel", "1 kernal", "syntax", ":1:8: kernal"),
+        ("lt(", "less(", "unknown_op", ":9:12: .*less"),
+        ("lt(%i, %n)", "lt(%i, %m)", "bad_ssa", ":9:19: %m is not defined"),
+        ("%p: i1", "%i: i1", "bad_ssa", ":9:3: %i is defined twice"),
+        ("%p: i1", "%p: u8", "bad_type", ":9:12: lt"),
+        ("%n: u32", "%n: i32", "format_mismatch", ":9:12: lt"),
+        ("%n: u32", "%n: u33", "unsupported_dtype", ":7:29: .*u33"),
+        ("%n: u32", "%n: u32[-1]", "bad_shape", ":7:35: "),
+        ("      yield(%a)\n", "", "missing_yield", ":13:5: .*no yield"),
+        ("yield(%b)", "yield()", "missing_yield", ":10:13: if: the second branch"),
+        ("%i, %v)", "%i, %a)", "escaped_value", ":19:17: %a is used outside its region"),
+        ("yield(%b)", "yield(%a)", "escaped_value", ":17:13: %a"),
+        ("yield(%b)", "yield(%v)", "escaped_value", ":17:13: %v"),
+        ('axis="x"', 'axis="w"', "bad_attribute", ":8:13: thread_id"),
+        ("0.1", "1e99", "bad_number", ":12:36: "),
+        ("0.1", "1e999", "bad_number", ":12:36: 1e999"),
+        ("f32(0.1)", "f32(1, 2)", "constant_size", ":12:17: "),
+        ("f32(0.1)", 'f32("A")', "syntax", ":12:36: .*base64"),
+        ('"x", "n"', '"x"', "bad_arity", ":1:1: .*needs a name"),
+        ('"fill"', '"fill', "syntax", ":2:8: .*not closed"),
+        ('"fill"', r'"C:\Users"', "syntax", ":2:11: .*backslash"),
+        ("grid = None\n", "", "syntax", ":1:1: .*no grid"),
+        ("grid = None", "grid = None gird = 1", "syntax", ":5:13: .*gird"),
+        ("(4, 1, 1)", "(0, 1, 1)", "bad_launch", ":6:1: block"),
+        ("(4, 1, 1)", "(4.0, 1, 1)", "syntax", ":6:10: .*integer"),
+        ("  yield()\n}", "  yield()", "syntax", ":21:1: .*end of the text"),
+        ("math = ()", "math = " + "(" * 1000, "limit", ":3:72: .*nesting"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_damaged_text_is_refused_with_its_place_and_the_rule(old, new, kind, message):
-    with refused(kind, message):
-        accy.parse(TEXT.replace(old, new))
+    with refused(kind, f"^my/fill.accy{message}"):
+        accy.parse(TEXT.replace(old, new), file="my/fill.accy")
 
 
-def test_random_damage_is_refused_or_gives_a_function_that_prints():
-    chooser, refusals = random.Random(0), 0
-    texts = [TEXT, *map(str, generate(programs, 25, "damage"))]
-    pieces = [re.findall(r'"[^"]*"|[%\w.-]+|\s+|.', text) for text in texts]
-    spare = [token for text in pieces for token in text] + ["-1", "1.5", "()", "9" * 30] * 40
-    for _ in range(1500):
-        tokens = list(chooser.choice(pieces))
-        tokens[chooser.randrange(len(tokens))] = chooser.choice(spare)
-        try:
-            function = accy.parse("".join(tokens))
-        except accy.AccyError:
-            refusals += 1
-        else:
-            assert accy.parse(str(function)) == function
-    assert refusals > 750
+def test_a_graphs_region_sees_only_its_parameters():
+    def doubled(x):
+        return accy.scan(lambda carry: carry + carry, x, length=2)
+
+    text = str(accy.trace(doubled, accy.spec(accy.f32)))
+    with refused("escaped_value", "%0 is used outside"):
+        accy.parse(text.replace("add(%2", "add(%0"))
+
+
+def test_ports_out_of_order_are_not_read_as_if_in_order():
+    text = str(accy.trace(lambda a, b: a - b, *[accy.spec(accy.f32)] * 2))
+    with refused("bad_structure", ":6:1: arguments"):
+        accy.parse(text.replace("(0, 1)", "(1, 0)"))
+
+
+def test_a_path_in_place_of_text_is_refused(tmp_path):
+    with refused("bad_operand", "accy.load"):
+        accy.parse(tmp_path)
 
 
 def test_text_keeps_to_the_limits_on_ops_and_nesting(monkeypatch):

@@ -160,7 +160,7 @@ def test_compiling_never_changes_a_kernel(device):
 def test_a_stored_kernel_is_verified_again_when_read(tmp_path):
     path = tmp_path / "scale.accy"
     path.write_text(str(scaled(2)).replace("global<f32>", "global<i32>"))
-    with refused("bad_type", r"scale\.accy:\d+: load"):
+    with refused("bad_type", r"scale\.accy:\d+:\d+: load"):
         accy.load(path)
 
 
