@@ -9,8 +9,8 @@ from typing import Any
 from accy.ir import AccyError, Region, Tree, Type, Var, f32, flatten, i1, i32
 from accy.kernel.carries import Carries
 from accy.kernel.jumps import refuse_jump
-from accy.kernel.values import Operand, Value, as_value, common_format, index_format, perform
-from accy.tracing import Trace, as_number, current_trace, step, user_source
+from accy.kernel.values import Operand, Value, as_value, index_format, perform
+from accy.tracing import Trace, as_number, common_format, current_trace, step, user_source
 
 _NOTHING = Region((), (), ())
 
@@ -141,9 +141,8 @@ def _bounds(trace: Trace, *bounds: Value | int) -> list[Var]:
         raise AccyError("bad_type", "for: the bounds and the step must be scalar integers")
     stride = bounds[2]
     if isinstance(stride, Value):
-        maker = trace.producers.get(stride.var)
-        is_constant = maker is not None and maker.name == "constant"
-        stride = maker.attrs["value"].array.flat[0] if maker and is_constant else 1
+        known = trace.constant(stride.var)
+        stride = known.array.item() if known else 1
     if as_number(stride) <= 0:
         raise AccyError("bad_step", f"the step is {stride}; it must be at least 1")
     return [as_value(bound, format).var for bound in bounds]

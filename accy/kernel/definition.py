@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from accy.ir import AccyError, BufferType, FormatLike, Kernel, Math, Type, as_format, as_freedoms
 from accy.ir.launches import Extents, as_block, as_grid
@@ -11,6 +13,9 @@ from accy.ir.verifier import verify_signature
 from accy.kernel.memory import Buffer
 from accy.kernel.values import Value, plain
 from accy.tracing import Trace, step
+
+K = TypeVar("K", bound=Kernel)
+P = TypeVar("P")
 
 
 @step
@@ -39,21 +44,9 @@ def define(
 
     @step
     def seal(function: Callable[..., object]) -> Kernel:
-        names = parameter_names(function, params)
-        with Trace("kernel") as trace:
-            returned = function(*(argument(trace, type) for type in params))
-        if returned is not None:
-            raise AccyError("bad_type", "a kernel returns nothing. Store the result in a buffer.")
-        kernel = Kernel(
-            getattr(function, "__name__", "kernel") if name is None else name,
-            trace.finish(),
-            as_freedoms(math),
-            names,
-            None if grid is None else as_grid(grid),
-            None if block is None else as_block(block),
+        return trace_kernel(
+            Kernel, function, params, _argument, name=name, math=math, grid=grid, block=block
         )
-        verify_signature(kernel)
-        return kernel
 
     for param in params:
         if not isinstance(param, BufferType | Type):
@@ -63,13 +56,41 @@ def define(
     return seal
 
 
-def argument(trace: Trace, type: BufferType | Type) -> Buffer | Value:
-    """Add a parameter to the kernel, and give what its body sees of it."""
+def trace_kernel(
+    kind: type[K],
+    function: Callable[..., object],
+    params: Sequence[P],
+    argument: Callable[[Trace, P, str], object],
+    *,
+    name: str | None,
+    math: Math,
+    grid: Extents | None,
+    block: Extents | None = None,
+) -> K:
+    """`argument` adds a parameter of some name, and gives what `function` sees of it."""
+    names = _parameter_names(function, params)
+    with Trace(kind.dialect) as trace:
+        returned = function(*map(partial(argument, trace), params, names))
+    if returned is not None:
+        raise AccyError("bad_type", "a kernel returns nothing. Store the result in a buffer.")
+    kernel = kind(
+        getattr(function, "__name__", "kernel") if name is None else name,
+        trace.finish(),
+        as_freedoms(math),
+        names,
+        None if grid is None else as_grid(grid),
+        None if block is None else as_block(block),
+    )
+    verify_signature(kernel)
+    return kernel
+
+
+def _argument(trace: Trace, type: BufferType | Type, name: str) -> Buffer | Value:
     var = trace.parameter(type)
     return Buffer(trace, var) if isinstance(type, BufferType) else Value(trace, var)
 
 
-def parameter_names(function: Callable[..., object], params: Sequence[object]) -> tuple[str, ...]:
+def _parameter_names(function: Callable[..., object], params: Sequence[object]) -> tuple[str, ...]:
     """What `function` calls each of `params`."""
     try:
         bound = inspect.signature(function).bind(*params)

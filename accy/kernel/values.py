@@ -25,7 +25,7 @@ from accy.ir import (
     limits,
 )
 from accy.ir.kernel_ops import Axis
-from accy.tracing import as_number, current_trace, natural_format, step, user_source
+from accy.tracing import as_number, common_format, current_trace, natural_format, step, user_source
 
 
 class Value(tracing.Value):
@@ -86,12 +86,6 @@ def as_value(operand: Operand, format: Format | None = None, shape: Shape = ()) 
         type = Type(format or natural_format([operand]), shape)
         return emit("constant", value=Constant.full(type, as_number(operand)))
     return splat(operand, shape[0]) if shape and not operand.shape else operand
-
-
-def common_format(operands: Sequence[Operand]) -> Format:
-    """The format of the first traced operand, which Python numbers beside it take."""
-    formats = [operand.format for operand in operands if isinstance(operand, Value)]
-    return formats[0] if formats else natural_format(operands)
 
 
 def index_format(numbers: Sequence[object]) -> Format:

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from accy.ir import AccyError, require
+from accy.ir.extras import EXTRAS
 from accy.ir.tile_ops import ARCHITECTURES
 from accy.tile.definition import TileKernel
 
 # A cubin from Tile IR chooses its own threads, and must be launched with this block.
 CUBIN_BLOCK = 1, 1, 1
 
-_PACKAGE = "nvidia-cuda-tileiras"
+_EXTRA = EXTRAS["tile"]
 
 
 def is_installed() -> bool:
@@ -56,7 +57,7 @@ def cubin_arguments(kernel: TileKernel, args: Sequence[Any]) -> list[Any]:
 @functools.cache
 def _tools() -> dict[str, str]:
     try:
-        files = importlib.metadata.files(_PACKAGE) or []
+        files = importlib.metadata.files(*_EXTRA.distributions) or []
     except importlib.metadata.PackageNotFoundError:
         return {}
     return {file.stem: str(file.locate()) for file in files if file.parent.name == "bin"}
@@ -64,7 +65,7 @@ def _tools() -> dict[str, str]:
 
 def _run(tool: str, kernel: TileKernel, folder: str, *options: str) -> str:
     if tool not in _tools():
-        raise AccyError("unsupported", f"this needs NVIDIA's {tool}: pip install '.[tile]'")
+        raise AccyError("unsupported", f"this needs NVIDIA's {tool}: {_EXTRA.advice}.")
     source = Path(folder, "kernel.tilebc")
     source.write_bytes(kernel.bytecode())
     command = [_tools()[tool], *options, str(source)]

@@ -19,14 +19,13 @@ from accy.ir import (
     TileRecord,
     Type,
     as_format,
-    as_freedoms,
     parser,
     require,
 )
-from accy.ir.launches import Extents, as_grid
+from accy.ir.launches import Extents
 from accy.ir.table import check_type
 from accy.ir.verifier import verify_signature
-from accy.kernel.definition import parameter_names
+from accy.kernel.definition import trace_kernel
 from accy.tile.lowering import lower
 from accy.tile.memory import Cells, Pointer
 from accy.tile.nvidia import bytecode, text
@@ -145,18 +144,9 @@ def define(
 
     @step
     def seal(function: Callable[..., object]) -> TileKernel:
-        names = parameter_names(function, params)
-        with Trace("tile") as trace:
-            returned = function(*map(_argument, [trace] * len(names), params, names))
-        require(returned is None, "bad_type", "a kernel returns nothing. Store the result.")
-        record = TileRecord(
-            getattr(function, "__name__", "kernel") if name is None else name,
-            trace.finish(),
-            as_freedoms(math),
-            names,
-            None if grid is None else as_grid(grid),
+        record = trace_kernel(
+            TileRecord, function, params, _argument, name=name, math=math, grid=grid
         )
-        verify_signature(record)
         return TileKernel.of(record)
 
     for param in params:

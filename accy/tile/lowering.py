@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from accy import kernel as k
 from accy.ir import (
@@ -66,14 +67,22 @@ def lower(record: TileRecord) -> tuple[Region, int]:
     return body, threads
 
 
+class _Recipe(NamedTuple):
+    """The last of a chain of ops that makes an integer tile from scalars and `iota` alone.
+
+    Any thread can compute any of its elements, which saves moving them.
+    """
+
+    op: Op
+    length: int
+
+
 class _Lowering:
     def __init__(self, trace: Trace, block: Block) -> None:
         self.trace = trace
         self.block = block
         self.vars: dict[Var, Var] = {}
-        # Integer tiles that come from scalars and `iota` alone, with the length of the chain.
-        # Any thread can compute any of their elements, which saves moving them.
-        self._recipes: dict[Var, tuple[Op, int]] = {}
+        self._recipes: dict[Var, _Recipe] = {}
         self._computed: dict[tuple[Var, View], Value] = {}
         self._constants = itertools.count()
 
@@ -92,9 +101,9 @@ class _Lowering:
         if is_simple and not op.result.format.is_float:
             tiles = [var for var in op.operands if _size(var) > 1]
             if all(var in self._recipes for var in tiles):
-                length = 1 + max((self._recipes[var][1] for var in tiles), default=0)
+                length = 1 + max((self._recipes[var].length for var in tiles), default=0)
                 if length <= _LONGEST_RECIPE:
-                    self._recipes[op.result] = op, length
+                    self._recipes[op.result] = _Recipe(op, length)
 
     def share(self, var: Var) -> Value:
         return Value(self.trace, self.vars[var])
@@ -109,7 +118,7 @@ class _Lowering:
         known = self._computed.get((var, view))
         if known is None or not self.trace.in_scope(known.var):
             if var in self._recipes and _size(var) > 1:
-                known = self.compute(self._recipes[var][0], view)
+                known = self.compute(self._recipes[var].op, view)
             else:
                 known = self.block.rearranged(self.share(var), _size(var), view)
             self._computed[var, view] = known
@@ -158,9 +167,11 @@ class _Lowering:
 
     def _is_ramp(self, var: Var) -> bool:
         """Whether `var` is an `iota` plus a scalar, so that no two of its elements are equal."""
-        op = self._recipes[var][0] if var in self._recipes else None
-        if op is None or op.name == "iota":
-            return op is not None and len(var.shape) == 1 and var.format.bits >= 32
+        if var not in self._recipes:
+            return False
+        op = self._recipes[var].op
+        if op.name == "iota":
+            return len(var.shape) == 1 and var.format.bits >= 32
         if op.name == "add":
             a, b = op.operands
             return any(self._is_ramp(x) and self._is_flat(y) for x, y in ((a, b), (b, a)))
@@ -168,9 +179,11 @@ class _Lowering:
         return keeps and self._is_ramp(op.operands[0])
 
     def _is_flat(self, var: Var) -> bool:
-        op = self._recipes[var][0] if var in self._recipes else None
-        is_spread = op is not None and op.name == "broadcast" and _size(op.operands[0]) == 1
-        return is_spread or (op is not None and _is_uniform(op))
+        """Whether all elements of `var` are known to be equal."""
+        if var not in self._recipes:
+            return False
+        op = self._recipes[var].op
+        return _is_uniform(op) or (op.name == "broadcast" and _size(op.operands[0]) == 1)
 
     def read(self, op: Op) -> Value:
         offsets, *guard = map(self.share, op.operands[1:])

@@ -27,8 +27,8 @@ from accy.ir import (
 from accy.ir.graph_ops import Combiner, identity
 from accy.ir.kernel_ops import Axis
 from accy.ir.tile_ops import ACCUMULATORS
-from accy.kernel.values import Value, as_value, common_format, plain
-from accy.tracing import as_number, current_trace, step, user_source
+from accy.kernel.values import Value, as_value, plain
+from accy.tracing import as_number, common_format, current_trace, step, user_source
 from accy.tracing.value import NonValue
 
 Axes: TypeAlias = int | Sequence[int] | None

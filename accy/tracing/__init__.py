@@ -2,7 +2,7 @@
 
 from accy.tracing.rewrite import Rule, copy_op, inline, isolate, prune, rewrite, share
 from accy.tracing.trace import Trace, active_trace, current_trace, step, user_source
-from accy.tracing.value import Operand, Value, apply, as_number, natural_format
+from accy.tracing.value import Operand, Value, apply, as_number, common_format, natural_format
 
 __all__ = [
     "Operand",
@@ -12,6 +12,7 @@ __all__ = [
     "active_trace",
     "apply",
     "as_number",
+    "common_format",
     "copy_op",
     "current_trace",
     "inline",

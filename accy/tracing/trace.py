@@ -12,7 +12,19 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar
 
-from accy.ir import AccyError, BufferType, Dialect, Op, Region, Source, Type, Var, infer, limits
+from accy.ir import (
+    AccyError,
+    BufferType,
+    Constant,
+    Dialect,
+    Op,
+    Region,
+    Source,
+    Type,
+    Var,
+    infer,
+    limits,
+)
 from accy.ir.table import check_type
 
 P = ParamSpec("P")
@@ -106,6 +118,11 @@ class Trace:
             self.producers[var] = op
             self._homes[var] = scope
         return op.results
+
+    def constant(self, var: Var) -> Constant | None:
+        """The contents of `var`, if a `constant` op made it."""
+        maker = self.producers.get(var)
+        return maker.attrs["value"] if maker and maker.name == "constant" else None
 
     def in_scope(self, var: Var) -> bool:
         return var in self._homes and self._homes[var].is_open

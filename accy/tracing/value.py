@@ -182,7 +182,7 @@ def as_number(operand: object) -> Number:
             operand.refuse()
         is_tile = (trace := active_trace()) is not None and trace.dialect == "tile"
         wrapped = "t.constant(array)" if is_tile else "accy.constant(array, *axes)"
-        cure = f" Wrap an array: {wrapped}." * isinstance(operand, np.ndarray)
+        cure = f" Wrap an array: {wrapped}." if isinstance(operand, np.ndarray) else ""
         raise AccyError(
             "bad_operand", f"a {type(operand).__name__} is not a traced value or a number.{cure}"
         )
@@ -193,6 +193,12 @@ def natural_format(numbers: Sequence[object]) -> Format:
     """The format of Python numbers that meet no traced value: i1, i32 or f32."""
     kinds = {type(as_number(number)) for number in numbers}
     return i1 if kinds == {bool} else i32 if kinds <= {bool, int} else f32
+
+
+def common_format(operands: Sequence[Operand]) -> Format:
+    """The format of the first traced operand, which Python numbers beside it take."""
+    formats = [operand.format for operand in operands if isinstance(operand, Value)]
+    return formats[0] if formats else natural_format(operands)
 
 
 def lift(op: str, operands: Sequence[V | Operand]) -> list[V]:
@@ -213,8 +219,8 @@ def lift(op: str, operands: Sequence[V | Operand]) -> list[V]:
     model, aligned = traced[0], iter(traced)
     formats = [model.format] * len(operands)
     if op == "select":
-        branches = [operand.format for operand in operands[1:] if isinstance(operand, Value)]
-        formats = [i1, *[branches[0] if branches else natural_format(operands[1:])] * 2]
+        chosen = common_format(alike)
+        formats = [i1, chosen, chosen]
     return [
         next(aligned) if isinstance(operand, Value) else model.full(as_number(operand), format)
         for operand, format in zip(operands, formats, strict=True)

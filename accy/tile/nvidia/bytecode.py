@@ -195,10 +195,11 @@ class _Encoder:
 
 def _present(instruction: Instruction) -> int:
     """A bit for each optional attribute, and then for each optional operand."""
-    flags = [True]  # the token
-    if instruction.name != "print_tko":
-        has_scope, has_hints = False, bool(instruction.attrs["hints"])
-        is_load = instruction.name == "load_ptr_tko"
-        has_mask = len(instruction.operands) == 3
-        flags = [has_scope, has_hints, *[has_mask] * (1 + is_load), *flags]
+    has_scope, has_hints, has_token = False, bool(instruction.attrs.get("hints")), True
+    has_mask = has_padding = len(instruction.operands) == 3
+    flags = {
+        "load_ptr_tko": [has_scope, has_hints, has_mask, has_padding, has_token],
+        "store_ptr_tko": [has_scope, has_hints, has_mask, has_token],
+        "print_tko": [has_token],
+    }[instruction.name]
     return sum(flag << bit for bit, flag in enumerate(flags))

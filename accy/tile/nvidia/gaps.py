@@ -142,17 +142,17 @@ def _round_even(x: Value) -> Value:
 
 def _divide(name: str, x: Value, y: Value) -> Value:
     """A zero divisor, and the least integer over -1, are undefined in Tile IR."""
-    is_odd = y == 0
+    is_undefined = y == 0
     if x.format.is_signed:
-        is_odd |= (x == x.format.min) & (y == -1)
-    usual: Value = apply(name, x, select(is_odd, 1, y))
+        is_undefined |= (x == x.format.min) & (y == -1)
+    usual: Value = apply(name, x, select(is_undefined, 1, y))
     return select(y == 0, x if name == "rem" else ~x.full(0), usual)
 
 
 def _shift(name: str, x: Value, amount: Value) -> Value:
     """Tile IR does not say what a shift by the width or more gives."""
-    maker, last = x.trace.producers.get(amount.var), x.format.bits - 1
-    if maker and maker.name == "constant" and maker.attrs["value"].bits <= last:
+    known, last = x.trace.constant(amount.var), x.format.bits - 1
+    if known and known.bits <= last:
         return apply(name, x, amount)
     is_far = ops.ugt(amount, last)
     shifted: Value = apply(name, x, select(is_far, last, amount))
@@ -197,8 +197,8 @@ def _converted(trace: Trace, var: Var, to: Format) -> Var:
 
 
 def _known(trace: Trace, var: Var) -> Any:
-    maker = trace.producers.get(var)
-    return maker.attrs["value"].array.item() if maker and maker.name == "constant" else None
+    known = trace.constant(var)
+    return known.array.item() if known else None
 
 
 def _for(trace: Trace, op: Op) -> Sequence[Var] | None:

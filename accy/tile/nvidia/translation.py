@@ -78,6 +78,11 @@ def _tile(value: Value) -> TileType:
     return value.type
 
 
+def _letter(format: Format) -> str:
+    """What the names of instructions call the format's family."""
+    return "f" if format.is_float else "i"
+
+
 def _sign(format: Format) -> str:
     return "signed" if format.is_signed else "unsigned"
 
@@ -158,8 +163,8 @@ class _Translator:
         return self.make("permute", _tile(x)._replace(shape=shape), x, order=order)
 
     def _arithmetic(self, name: str, format: Format, *operands: Value, **attrs: Any) -> Value:
-        type, letter = _tile(operands[0]), "f" if format.is_float else "i"
-        attrs["sign"] = "unsigned" if name[0] == "u" else _sign(format)
+        type, letter = _tile(operands[0]), _letter(format)
+        attrs["sign"] = "unsigned" if name.startswith("u") else _sign(format)
         if (predicate := _PREDICATES.get(name.removeprefix("u"))) is not None:
             ordering = "unordered" if name == "ne" else "ordered"
             attrs |= {"predicate": predicate, "ordering": ordering}
@@ -168,7 +173,8 @@ class _Translator:
             ones = self._full(type.format, type.shape, 1 if format is i1 else -1)
             return self.make("xori", type, *operands, ones)
         instruction = _IRREGULAR.get(name, _EXTREMES.get(name, name) + letter)
-        return self.make(instruction, type, *operands, propagate_nan=name[0] == "m", **attrs)
+        keeps_nan = name in ("minimum", "maximum")
+        return self.make(instruction, type, *operands, propagate_nan=keeps_nan, **attrs)
 
     def scalar_op(self, op: Op, *operands: Value) -> Value:
         rounding = _ROUNDINGS[op.attrs.get("rounding", "nearest_even")]
@@ -177,7 +183,7 @@ class _Translator:
     def convert(self, op: Op, x: Value) -> Value:
         source, to = op.operands[0].format, op.result.format
         if source.is_float or to.is_float:
-            name = f"{'f' if source.is_float else 'i'}to{'f' if to.is_float else 'i'}"
+            name = f"{_letter(source)}to{_letter(to)}"
         else:
             name = "exti" if source.bits < to.bits else "trunci"
         sign = _sign(to if source.is_float else source)
@@ -225,8 +231,7 @@ class _Translator:
 
     def matmul(self, op: Op, *operands: Value) -> Value:
         format = op.operands[0].format
-        name = "mmaf" if format.is_float else "mmai"
-        return self.make(name, _type(op.result), *operands, sign=_sign(format))
+        return self.make(f"mma{_letter(format)}", _type(op.result), *operands, sign=_sign(format))
 
     def grid(self, op: Op) -> Value:
         name = "get_tile_block_id" if op.name == "block_id" else "get_num_tile_blocks"
@@ -242,7 +247,7 @@ class _Translator:
         return pointer
 
     def module_global(self, op: Op) -> Value:
-        name = identifier(op.attrs["name"], "global" * (op.attrs["name"] == self.name))
+        name = identifier(op.attrs["name"], "global" if op.attrs["name"] == self.name else "")
         # Its type is a tile's, so zeros fill it up to a power of two.
         stored = op.attrs["value"].array.ravel().view(_stored(op.result.format).dtype)
         flat = np.zeros(1 << (stored.size - 1).bit_length(), stored.dtype)
@@ -346,7 +351,8 @@ def _hints(op: Op) -> dict[str, int]:
 def _slot(format: Format) -> str:
     if format.is_float:
         return "%.9g" if format is f32 else "%.17g"
-    return f"%{'ll' * (format.bits == 64)}{'d' if format.is_signed else 'u'}"
+    length = "ll" if format.bits == 64 else ""
+    return f"%{length}{'d' if format.is_signed else 'u'}"
 
 
 RULES: dict[str, Callable[..., Value | Sequence[Value]]] = {
