@@ -12,8 +12,11 @@ from urllib.parse import quote, unquote
 
 from accy.ir import FORMATS, AccyError, Format, u8
 
+# What no identifier holds, and the starts that are the toolchain's own: `__` and C++'s `_Z`.
 _UNSAFE = re.compile(r"^(?!_?[A-Za-z]).|^_(?=Z)|[^A-Za-z0-9_]", re.S)
-_RESERVED = frozenset({"WARP_SZ", "function_name", "inlined_at", "vprintf", "malloc", "free"})
+# PTX's keywords and the driver's functions. The assembler also has a variable of its own, `A7`,
+# and crashes on an entry of that name.
+_RESERVED = frozenset({"WARP_SZ", "function_name", "inlined_at", "vprintf", "malloc", "free", "A7"})
 _ERRORS = "surrogatepass"
 _LOCAL = re.compile(r"E([1-9]\d{0,3})(?=(\w+))")
 
@@ -79,9 +82,11 @@ def choose_entry(entries: Sequence[str], wanted: str | None) -> str:
     """The entry that a caller means. A module with only one needs no name."""
     if wanted is None and len(entries) == 1:
         return entries[0]
+    if wanted is not None and wanted in entries:
+        return wanted
     named = [each for each in entries if user_name(each) == wanted]
-    if wanted is not None and (wanted in entries or len(named) == 1):
-        return wanted if wanted in entries else named[0]
+    if len(named) == 1:
+        return named[0]
     is_ambiguous = wanted is None or named
     problem = "say which entry= to run" if is_ambiguous else f"there is no entry {wanted!r}"
     raise AccyError("no_kernel", f"{problem}; the PTX has {', '.join(entries) or 'none'}")

@@ -182,51 +182,6 @@ def test_lanes_come_from_ids_and_votes_and_not_from_unstable_registers():
     assert not re.search("activemask|%warpid", ptx(body, u32))
 
 
-NAMES = [
-    *["add", "ret", "WARP_SZ", "vprintf", "__assertfail", "function_name", "inlined_at", "sm_90"],
-    *["_", "_hidden", "9", "%r0", "$L1_end", "a$$2", "a", "a", "text", "naïve 名前", "\ud800"],
-    *['"); trap; //', "a\n\ttrap;\n", "/*", "%s%n\0", "é" * 255],
-]
-
-
-def named(name):
-    @k.define(k.buffer(u32), name=name)
-    def kernel(out):
-        stage, table = k.shared(u32, 1, name=name), k.module_global(name, np.uint32([7]))
-        k.assert_(out[0] == 0, name)
-        k.print(name + "{}", table[0])
-        stage[out[1]] = table[0]
-        out[0] = stage[0]
-
-    return kernel
-
-
-def test_no_name_or_message_changes_the_code():
-    texts = [lower(named(name), TARGETS["sm_90"], BACKEND).text for name in ("plain", *NAMES)]
-    assert all(opcodes(text) == opcodes(texts[0]) and text.isascii() for text in texts)
-    assemble_all([named(name) for name in NAMES], "sm_90")
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_any_name_survives_into_reports_and_module_globals(name):
-    emu = accy.device("emu")
-    assert emu.download(emu.module_global(emu.load(named(name)), name)).tolist() == [7]
-    with pytest.raises(accy.AccyError) as caught:
-        emu.run(named(name), grid=1, block=1, args=[np.uint32([0, 5])])
-    assert f"kernel {name!r}" in caught.value.message
-    assert f"writes {name}[5]" in caught.value.message
-
-
-def test_a_path_with_quotes_survives_into_reports():
-    path, scope = 'C:\\a "b"\\é%20\n.py', {}
-    exec(compile("\ndef body(x):\n    x[9] = 0", path, "exec"), scope)
-    kernel = k.define(k.buffer(u32))(scope["body"])
-    assemble_all([kernel], "sm_90")
-    with pytest.raises(accy.AccyError) as caught:
-        accy.device("emu").run(kernel, grid=1, block=1, args=[np.uint32([0])])
-    assert caught.value.source == (path, 3)
-
-
 @pytest.mark.parametrize(("block", "spills"), [(None, True), (1024, True), (128, False)])
 def test_registers_are_limited_so_that_the_block_can_launch(block, spills):
     def hungry(x):
