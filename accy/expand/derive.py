@@ -26,13 +26,13 @@ _NODES_PER_TERM = 4
 _REWEIGHTINGS = 6
 
 # Where a function changes formula, and the size from which its result rounds to 1.
-TANH_SPLIT = 1.0
-ERF_SPLIT = 0.875
-ERF_END = {f32: 3.9375, f64: 5.9375}
+_TANH_SPLIT = 1.0
+_ERF_SPLIT = 0.875
+_ERF_END = {f32: 3.9375, f64: 5.9375}
 
 
 @dataclass(frozen=True)
-class Fit:
+class _Fit:
     """A polynomial for `function`. An error in it, times `weight`, is the error that matters."""
 
     function: Callable[[Real], Real]
@@ -68,7 +68,7 @@ def _less(vector: list[Real], factor: Real, other: list[Real]) -> list[Real]:
     return [a - factor * b for a, b in zip(vector, other, strict=True)]
 
 
-def _fitted(fit: Fit, format: Format) -> tuple[float, ...]:
+def _fitted(fit: _Fit, format: Format) -> tuple[float, ...]:
     count = _NODES_PER_TERM * fit.terms
     middle, radius = (mp.mpf(fit.high) + fit.low) / 2, (mp.mpf(fit.high) - fit.low) / 2
     nodes = [middle + radius * mp.cospi(mp.mpf(2 * i + 1) / (2 * count)) for i in range(count)]
@@ -93,37 +93,37 @@ def _of_square(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
 
 def _even(
     function: Callable[[Real], Real], weight: Callable[[Real], Real], end: Real, terms: int
-) -> Fit:
+) -> _Fit:
     """A polynomial in x² for an even function, up to |x| = `end`."""
-    return Fit(_of_square(function), _of_square(weight), 0, mp.mpf(end) ** 2, terms)
+    return _Fit(_of_square(function), _of_square(weight), 0, mp.mpf(end) ** 2, terms)
 
 
-def _fits(format: Format) -> dict[str, Fit]:
+def _fits(format: Format) -> dict[str, _Fit]:
     def terms(single: int, double: int) -> int:
         return single if format is f32 else double
 
     def erfc_exponent(t: Real) -> Real:
-        return mp.log(mp.erfc(ERF_SPLIT + t) / mp.erfc(ERF_SPLIT), 2) / t
+        return mp.log(mp.erfc(_ERF_SPLIT + t) / mp.erfc(_ERF_SPLIT), 2) / t
 
     # The reduced arguments overshoot a little, since the quotients that make them are rounded.
     reach, octant, third = mp.ln2 / 2 * 1.001, mp.pi / 4 * 1.005, mp.mpf(1.001) / 3
     fits = {
-        "exp": Fit(
+        "exp": _Fit(
             lambda r: (mp.expm1(r) - r) / r**2,
             lambda r: r**2 / mp.exp(r),
             -reach,
             reach,
             terms(5, 10),
         ),
-        "expm1": Fit(
+        "expm1": _Fit(
             lambda r: (mp.expm1(r) - r - r**2 / 2) / r**3,
             lambda r: r**2,
             -reach,
             reach,
             terms(5, 10),
         ),
-        "exp2": Fit(lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, terms(6, 11)),
-        "log": Fit(
+        "exp2": _Fit(lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, terms(6, 11)),
+        "log": _Fit(
             lambda f: (mp.log1p(f) - f + f**2 / 2) / f**3,
             lambda f: f**3 / mp.log1p(f),
             -third,
@@ -137,21 +137,26 @@ def _fits(format: Format) -> dict[str, Fit]:
             terms(3, 8),
         ),
         "tanh": _even(
-            lambda x: (mp.tanh(x) - x) / x**3, lambda x: x**3 / mp.tanh(x), TANH_SPLIT, terms(7, 16)
+            lambda x: (mp.tanh(x) - x) / x**3,
+            lambda x: x**3 / mp.tanh(x),
+            _TANH_SPLIT,
+            terms(7, 16),
         ),
-        "tanh_exp": Fit(
+        "tanh_exp": _Fit(
             lambda r: mp.expm1(2 * r) / r,
             lambda r: abs(r) / mp.exp(2 * r),
             -reach / 2,
             reach / 2,
             terms(6, 11),
         ),
-        "erf": _even(lambda x: mp.erf(x) / x - 1, lambda x: x / mp.erf(x), ERF_SPLIT, terms(6, 12)),
-        "erfc": Fit(
+        "erf": _even(
+            lambda x: mp.erf(x) / x - 1, lambda x: x / mp.erf(x), _ERF_SPLIT, terms(6, 12)
+        ),
+        "erfc": _Fit(
             erfc_exponent,
-            lambda t: t * mp.erfc(ERF_SPLIT + t),
+            lambda t: t * mp.erfc(_ERF_SPLIT + t),
             0,
-            ERF_END[format] - ERF_SPLIT,
+            _ERF_END[format] - _ERF_SPLIT,
             terms(7, 18),
         ),
         "sin": _even(lambda x: (mp.sin(x) - x) / x**3, lambda x: x**2, octant, terms(4, 7)),
@@ -161,7 +166,7 @@ def _fits(format: Format) -> dict[str, Fit]:
         "atan": _even(lambda x: (mp.atan(x) - x) / x**3, lambda x: x**2, 0.5, terms(6, 13)),
     }
     if format is f32:
-        fits["rough_exp"] = Fit(
+        fits["rough_exp"] = _Fit(
             lambda r: mp.expm1(r) / r, lambda r: abs(r) / mp.exp(r), -reach, reach, 5
         )
         fits["rough_sin"] = _even(lambda t: mp.sinpi(2 * t) / t, lambda t: t, 0.25, 5)
@@ -191,8 +196,8 @@ def table(format: Format) -> Table:
         "half_pi": _parts(mp.pi / 2, format, 3),
         "third": _parts(mp.one / 3, format, 2),
         "fifth": _parts(mp.one / 5, format, 2),
-        "tanh_split": (TANH_SPLIT,),
-        "erf_split": (ERF_SPLIT, ERF_END[format], _rounded(mp.erfc(ERF_SPLIT), format)),
+        "tanh_split": (_TANH_SPLIT,),
+        "erf_split": (_ERF_SPLIT, _ERF_END[format], _rounded(mp.erfc(_ERF_SPLIT), format)),
         **{name: _fitted(fit, format) for name, fit in _fits(format).items()},
         **(_rough_tanh() if format is f32 else {}),
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accy import kernel as k
+from accy.ir import WARP
 from accy.kernel import Buffer, Value
 
 
@@ -10,10 +11,10 @@ def load_matrix(buffer: Buffer, index: Value, *, turned: bool) -> Value:
     lane = k.lane_id()
     group, member = lane >> 2, (lane & 3) << 1
     elements = []
-    for first in range(0, 32, 8):
-        for second in (0, 1):
-            row, column = (member + second, group) if turned else (group, member + second)
-            elements.append(
-                buffer[k.shuffle("index", index, row + first) + column.astype(index.format)]
-            )
+    # Each run of eight lanes holds the starts of one matrix's rows.
+    for first_lane in range(0, WARP, 8):
+        for half in (0, 1):
+            row, column = (member + half, group) if turned else (group, member + half)
+            start = k.shuffle("index", index, row + first_lane)
+            elements.append(buffer[start + column.astype(index.format)])
     return k.pack(*elements)

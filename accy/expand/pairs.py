@@ -61,6 +61,9 @@ def scale(a: Pair, factor: Value) -> Pair:
 
 def divide(a: Pair | Value, b: Pair) -> Pair:
     """The quotient. The low part of `b` must be within the last place of its high part."""
-    high = (a.high if isinstance(a, Pair) else a) / b.high
-    rest = fma(-high, b.high, a.high) + a.low if isinstance(a, Pair) else fma(-high, b.high, a)
+    top = a.high if isinstance(a, Pair) else a
+    high = top / b.high
+    rest = fma(-high, b.high, top)
+    if isinstance(a, Pair):
+        rest += a.low
     return Pair(high, fma(-high, b.low, rest) / b.high)

@@ -10,7 +10,7 @@ from typing import Any
 from accy.backends.cpu.builder import Builder, Value, constant, from_bits, poison, spell
 from accy.ir import Constant, CpuTarget, Format, Op, Target, Type, f16, f32, f64, i1, i32
 
-Rule = Callable[..., Value]
+_Rule = Callable[..., Value]
 
 
 def is_native(op: Op, target: Target) -> bool:
@@ -203,7 +203,7 @@ def _pack(b: Builder, *lanes: Value) -> Value:
 
 _OPTIONS = frozenset({"to", "lane", "lanes"})
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, _Rule] = {
     **{name: partial(_arithmetic, name) for name in ("add", "sub", "mul", "and", "or", "xor")},
     **{name: partial(_divide, name) for name in ("div", "rem")},
     **{name: partial(_intrinsic, name) for name in ("sqrt", "fma", "copysign")},

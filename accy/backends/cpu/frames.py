@@ -7,11 +7,12 @@ other than its own is stored where it is made, and loaded where that stretch sta
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from accy.backends.cpu.abi import round_up
+from accy.backends.cpu.abi import CACHE_LINE, WORD, round_up
 from accy.backends.cpu.builder import Block, Value
 
 _REGISTER = re.compile(r"%v\d+")
@@ -41,8 +42,8 @@ def keep_in_frame(blocks: Sequence[Block], frame: Value, start: int) -> int:
     slots: dict[str, int] = {}
     for name in dict.fromkeys(name for names in wanted.values() for name in names):
         value, _ = made[name]
-        nbytes = 8 if value.is_pointer else value.format.nbytes * max(value.shape, default=1)
-        slots[name] = round_up(start, min(64, 1 << (nbytes - 1).bit_length()))
+        nbytes = WORD if value.is_pointer else value.format.nbytes * math.prod(value.shape)
+        slots[name] = round_up(start, min(CACHE_LINE, 1 << (nbytes - 1).bit_length()))
         start = slots[name] + nbytes
 
     def slot(name: str, pointer: str) -> tuple[None, str]:

@@ -110,9 +110,9 @@ class Gang(Thread):
         if is_scratch(buffer):
             # The gang's scratch memories are interleaved, element by element.
             index = b.binary("mul", b.resize(index, i64), self.lanes)
-            return move(
-                b.binary("add", index, iota(i64, self.lanes)) if index.shape else index, mask
-            )
+            if index.shape:
+                index = b.binary("add", index, iota(i64, self.lanes))
+            return move(index, mask)
         if index_var not in self.ramps:
             return move(self.widen(index), mask)
         ramp, kept = self.unwrapped(self.ramps[index_var]), mask

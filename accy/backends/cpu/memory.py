@@ -6,7 +6,6 @@ Buffers may alias and masked lanes may point anywhere, so nothing is `noalias` o
 from __future__ import annotations
 
 from accy.backends.cpu.abi import CACHE_LINE
-from accy.backends.cpu.arithmetic import sign_of
 from accy.backends.cpu.builder import Builder, Value, Values, constant, mangle, spell
 from accy.ir import CpuTarget, Format, Shape, i1, i32, i64, u8
 
@@ -136,7 +135,7 @@ def atomic(
         held = b.emit(f"extractvalue {{{old.type}, i1}} {pair.name}, 0", old.format)
         return b.bitcast(held, format)
     operation = {"exchange": "xchg", "add": "fadd" if format.is_float else "add"}.get(kind, kind)
-    if kind in ("min", "max") and sign_of(format) == "u":
+    if kind in ("min", "max") and not format.is_signed:
         operation = f"u{kind}"
     return b.emit(f"atomicrmw {operation} {pointer}, {value} {ordering}", format)
 

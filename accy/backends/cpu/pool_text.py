@@ -15,6 +15,7 @@ from accy.ir import CpuTarget, limits
 
 OUT_OF_MEMORY = 2
 STATE_BYTES = 192
+_SPINS_BEFORE_SLEEP = 4096
 
 _POOL = """
 @mutex = global [128 x i8] zeroinitializer, align 64
@@ -300,5 +301,5 @@ def pool_text(target: CpuTarget) -> str:
         alignment=MEMORY_ALIGNMENT,
         state_bytes=STATE_BYTES,
         out_of_memory=OUT_OF_MEMORY,
-        spins_before_sleep=4096,
+        spins_before_sleep=_SPINS_BEFORE_SLEEP,
     )

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from string import Template
 
-MOST_EXTRAS = 256
+_SPINS_BEFORE_STALL = 1024
+_MOST_EXTRAS = 256
 
 _STALLS = """
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -101,4 +102,4 @@ done:
 }
 """
 
-STALLS = Template(_STALLS).safe_substitute(patience=1024, most_extras=MOST_EXTRAS)
+STALLS = Template(_STALLS).safe_substitute(patience=_SPINS_BEFORE_STALL, most_extras=_MOST_EXTRAS)

@@ -167,9 +167,8 @@ def _print(thread: Thread, op: Op, *values: Value) -> None:
 def _active_mask(thread: Thread, op: Op) -> Values:
     b = thread.b
     thread.suspend(op, Wait.CONVERGE)
-    return [
-        memory.load(b, b.offset(MEMORY, MASKS_OFFSET, u32), b.binary("udiv", thread.rank, WARP))
-    ]
+    masks = b.offset(MEMORY, MASKS_OFFSET, u32)
+    return [memory.load(b, masks, b.binary("udiv", thread.rank, WARP))]
 
 
 def _fence(thread: Thread, op: Op) -> None:

@@ -16,11 +16,12 @@ from accy.tracing.elementwise import maximum, minimum, select, trunc
 SHORT_WARP = f"reaches an mma in a warp of fewer than {WARP} threads"
 
 _ROWS, _COLUMNS, _MOST_DEPTH = 16, 8, 16
+_TF32_BITS = 0xFFFFE000
 _MATRIX_WORDS = (_ROWS + _COLUMNS) * _MOST_DEPTH
 
 
 @dataclass(frozen=True)
-class WarpOp:
+class _WarpOp:
     """`rewrite(exchange, target, *operands, **attrs)`, and the words that each warp exchanges."""
 
     rewrite: Callable[..., Value]
@@ -74,9 +75,9 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
     matrices = first // WARP * _MATRIX_WORDS
 
     def widened(fragment: Value) -> Value:
-        return (
-            (fragment.bitcast(u32) & 0xFFFFE000).bitcast(f32) if is_tf32 else fragment.astype(f32)
-        )
+        if is_tf32:
+            return (fragment.bitcast(u32) & _TF32_BITS).bitcast(f32)
+        return fragment.astype(f32)
 
     def starts(line: Value, lines: list[int]) -> Value:
         return matrices + (line + k.constant(u32, lines)) * depth
@@ -123,7 +124,7 @@ def _unit(x: Value, format: Format) -> Value:
 
 
 WARP_OPS = {
-    "ballot": WarpOp(_ballot, u32, WARP),
-    "shuffle": WarpOp(_shuffle, u32, WARP),
-    "mma": WarpOp(_mma, f32, _MATRIX_WORDS),
+    "ballot": _WarpOp(_ballot, u32, WARP),
+    "shuffle": _WarpOp(_shuffle, u32, WARP),
+    "mma": _WarpOp(_mma, f32, _MATRIX_WORDS),
 }

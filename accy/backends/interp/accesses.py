@@ -13,7 +13,7 @@ from accy.backends.interp.marks import ANY_NAN, UNDECIDED, filled, merge
 from accy.backends.interp.memory import Memory
 from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.threads import Access
-from accy.ir import Array, Op
+from accy.ir import Array, Op, Var
 
 # Far out of any bounds, yet an element's offset can be added without wrapping.
 _FAR = 2**62
@@ -40,6 +40,11 @@ class _Place(NamedTuple):
         whole[...] = other
         whole[self.chosen] = value
         return whole
+
+
+def _elements(moved: Var) -> int:
+    """The length of a vector, or 0 for a scalar."""
+    return moved.shape[0] if moved.shape else 0
 
 
 def _place(
@@ -87,7 +92,7 @@ def _load(wired: Wired) -> Step:
     op, (result,) = wired.op, wired.results
     buffer, index, *guard = wired.operands
     mask, other = guard or (None, 0)
-    elements = sum(op.result.shape)
+    elements = _elements(op.result)
 
     def step(machine: Machine) -> None:
         memory = machine.values[buffer]
@@ -112,7 +117,7 @@ def _store(wired: Wired) -> Step:
     op = wired.op
     buffer, index, value, *guard = wired.operands
     mask = guard[0] if guard else None
-    elements = sum(op.operands[2].shape)
+    elements = _elements(op.operands[2])
 
     def step(machine: Machine) -> None:
         memory = machine.values[buffer]
@@ -131,7 +136,8 @@ def _atomic(wired: Wired) -> Step:
 
     def step(machine: Machine) -> None:
         memory, doubts = machine.values[buffer], machine.doubts
-        who, at, _, doubt, *_ = _place(machine, op, memory, index, None, 0)
+        place = _place(machine, op, memory, index, None, 0)
+        who, at = place.who, place.at
         if order in ("release", "acq_rel"):
             machine.batch.fence(who.lanes, acquire=False)
         if kind is None:
@@ -147,7 +153,7 @@ def _atomic(wired: Wired) -> Step:
         if order in ("acquire", "acq_rel"):
             machine.batch.fence(who.lanes, release=False)
         if doubts:
-            marks = merge(doubts.found(op.operands[0], found, marks), doubt)
+            marks = merge(doubts.found(op.operands[0], found, marks), place.doubt)
         machine.assign(result, machine.spread(found), machine.spread(marks))
 
     return step

@@ -22,6 +22,8 @@ _FORMATS = {format.dtype: format for format in FORMATS.values()}
 _BELOW_F32_MIDPOINT = np.int64(2**28 - 1)
 # A term this many binades below another matters only by its sign.
 _NEGLIGIBLE = 200
+# With fewer lanes, doing all again is quicker than picking out those that need it.
+_WORTH_PICKING = 1024
 
 
 def format_of(x: Lanes) -> Format:
@@ -105,7 +107,7 @@ def fma_f32(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     doubtful = (low == 0) & (total != result)
     if not np.count_nonzero(doubtful):
         return result
-    if result.size < 1024:
+    if result.size < _WORTH_PICKING:
         return to_odd(*two_sum(product, c)).astype(np.float32)
     at = np.nonzero(doubtful)
     product, c = (np.broadcast_to(term, result.shape)[at] for term in (product, c))

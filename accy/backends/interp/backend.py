@@ -1,73 +1,29 @@
-"""What the interpreter runs as it is, and one op evaluated on arrays for the constant folder."""
+"""The interpreter as a back end: the ops that it runs as they are. Its text is the kernel's."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from accy import kernel as k
 from accy.backends import Backend
-from accy.backends.interp.launch import Launch, run
 from accy.backends.interp.pure import ELEMENTARY
-from accy.backends.interp.routine import Routine, prepare
-from accy.backends.interp.scalars import scalar_function
-from accy.backends.interp.storage import Storage
-from accy.expand import expand
 from accy.expand.core import COMPOSITE
-from accy.ir import AccyError, Array, Format, GpuTarget, Kernel, Op, Target, Type, as_format, infer
-from accy.ir.nodes import Attrs
-from accy.kernel.values import emit
+from accy.ir import AccyError, GpuTarget, Kernel, Op, Target
 
 
 def _is_native(op: Op, target: Target) -> bool:
     """All but the elementary functions, so that comparing back ends with it tests expansions.
 
-    `fma_pairs` is defined by its expansion.
+    The `COMPOSITE` ops are defined by their expansions.
     """
-    return op.name not in ELEMENTARY and op.name not in COMPOSITE and op.name != "fma_pairs"
+    return op.name not in ELEMENTARY and op.name not in COMPOSITE
 
 
 def _emit(kernels: Sequence[Kernel], target: Target) -> tuple[str, list[str]]:
-    if isinstance(target, GpuTarget) and not target.has_mma:
-        for op in (op for kernel in kernels for op in kernel.body.walk() if op.name == "mma"):
-            message = f"{target.name} lacks the shapes of mma. Use sm_80 or later."
-            raise AccyError("unsupported", message, op.source)
+    products = (op for kernel in kernels for op in kernel.body.walk() if op.name == "mma")
+    if isinstance(target, GpuTarget) and not target.has_mma and (first := next(products, None)):
+        message = f"{target.name} lacks the shapes of mma. Use sm_80 or later."
+        raise AccyError("unsupported", message, first.source)
     return "\n".join(map(str, kernels)), [kernel.name for kernel in kernels]
 
 
 BACKEND = Backend("kernel", _is_native, _emit)
-
-
-def evaluate(
-    name: str, operands: Sequence[Array], attrs: Mapping[str, Any], target: Target
-) -> Array:
-    """An elementwise op on arrays that broadcast, with the bits that a kernel would compute."""
-    operands = np.broadcast_arrays(*operands)
-    formats = tuple(as_format(x.dtype) for x in operands)
-    (result,), attrs = infer(name, "kernel", [Type(format) for format in formats], attrs)
-    shape, count = operands[0].shape, operands[0].size
-    if not count:
-        return np.empty(shape, result.format.dtype)
-    if name not in ELEMENTARY and not attrs.get("approx"):
-        with np.errstate(all="ignore"):
-            flat = [x.reshape(-1) for x in operands]
-            return np.array(scalar_function(name, formats[0], attrs)(*flat)).reshape(shape)
-    out, *inputs = (Storage(count * format.nbytes) for format in (result.format, *formats))
-    for storage, x in zip(inputs, operands, strict=True):
-        storage.upload(x.ravel())
-    routine = _routine(name, (result.format, *formats), attrs, target)
-    run(Launch(routine, (count, 1, 1), (1, 1, 1), [out, *inputs], {}))
-    return out.download(result.format.dtype).reshape(shape)
-
-
-@functools.lru_cache(maxsize=256)
-def _routine(name: str, formats: tuple[Format, ...], attrs: Attrs, target: Target) -> Routine:
-    @k.define(*map(k.buffer, formats), name=name)
-    def kernel(out: k.Buffer, *inputs: k.Buffer) -> None:
-        i = k.block_id()
-        out[i] = emit(name, *(x[i] for x in inputs), **attrs)
-
-    return prepare(expand(kernel, target, _is_native), target)

@@ -12,7 +12,7 @@ from accy.ir import Kernel, Op, Region, Type, Var, i1, kernel_ops
 # These have one value for a whole batch, which is set before it starts.
 FIXED = frozenset({"constant", "shared", "dynamic_shared", "scratch", "global", *kernel_ops.ID_OPS})
 # The whole warp, or for "barrier" the whole block, must reach these together.
-COLLECTIVE = frozenset({"barrier", "warp_barrier", "ballot", "shuffle", "mma"})
+_COLLECTIVE = frozenset({"barrier", "warp_barrier", "ballot", "shuffle", "mma"})
 
 
 @dataclass(eq=False)
@@ -78,7 +78,7 @@ class _Flattener:
             elif op.regions:
                 self._loop(op)
             else:
-                if op.name in COLLECTIVE:
+                if op.name in _COLLECTIVE:
                     self._add("gather", op)
                 self._add(op.name, op, op.operands, op.results)
         return region.yields
@@ -101,9 +101,9 @@ class _Flattener:
         body = op.regions[-1]
         params = [Var(param.type) for param in body.params]
         carries = params[len(params) - len(op.results) :]
-        # Only the marks of `doubt` count: those of every test so far.
-        doubt, left = Var(Type(i1)), Var(Type(op.operands[0].format.unsigned if params else i1))
         bounds = op.operands[:3] if op.name == "for" else ()
+        # Only the marks of `doubt` count: those of every test so far.
+        doubt, left = Var(Type(i1)), Var(Type(bounds[0].format.unsigned if bounds else i1))
         start = self._here
         self._add("move", op, [*bounds[:1], *op.operands[len(bounds) :]], params)
         self._add("enter", op, bounds, [doubt, left])

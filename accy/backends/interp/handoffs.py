@@ -44,6 +44,9 @@ class Node(NamedTuple):
     warp_time: Lanes = 0
 
 
+_KIND, _OFFERED, _TIME = map(Node._fields.index, ("kind", "offered", "time"))
+
+
 class Graph:
     def __init__(self, block_threads: int) -> None:
         self.block_threads = block_threads
@@ -72,12 +75,12 @@ class Graph:
     def join(self, a: Array, b: Array) -> Array:
         joined: Array = np.maximum(a, b)
         # A thread that polls sees the same release again and again.
-        is_held = (self._nodes[a, 0] == Kind.JOIN) & (self._nodes[a, 2] == b)
+        is_held = (self._nodes[a, _KIND] == Kind.JOIN) & (self._nodes[a, _OFFERED] == b)
         is_new = (a != NOTHING) & (b != NOTHING) & (a != b) & ~is_held
         if is_new.any():
             pairs, which = np.unique(a[is_new] << 32 | b[is_new], return_inverse=True)
             a, b = pairs >> 32, pairs & 0xFFFFFFFF
-            time = np.maximum(self._nodes[a, 3], self._nodes[b, 3])
+            time = np.maximum(self._nodes[a, _TIME], self._nodes[b, _TIME])
             joined[is_new] = self.add(Node(Kind.JOIN, a, b, time))[which]
         return joined
 
@@ -91,7 +94,7 @@ class Graph:
         joined = nodes.copy()
         joined[follows] = np.arange(self._count, self._count + np.count_nonzero(follows))
         latest = np.maximum.accumulate(np.where(follows | first, positions, -1))
-        times = np.maximum.accumulate(self._nodes[nodes, 3])
+        times = np.maximum.accumulate(self._nodes[nodes, _TIME])
         earlier = joined[latest[positions[follows] - 1]]
         self.add(Node(Kind.JOIN, earlier, nodes[follows], times[follows]))
         return np.where(latest >= starts, joined[latest], NOTHING)

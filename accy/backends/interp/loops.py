@@ -20,9 +20,9 @@ _COUNTING = _COMPARISONS | {"add", "sub", "store"}
 # A loop is judged after each stretch of trips that no lane leaves. From the second on, it must be
 # closing on a bound at a rate that gets there within the horizon, which would take hours.
 # One that only counts is judged sooner, since it cannot end by luck, as a search may.
-STRETCH = 1 << 18
-COUNTING_STRETCH = 1 << 14
-HORIZON = 1 << 30
+_STRETCH = 1 << 18
+_COUNTING_STRETCH = 1 << 14
+_HORIZON = 1 << 30
 _LOOK_EVERY = 64
 _YIELD_EVERY = 256
 
@@ -51,8 +51,8 @@ def study(op: Op, carries: Sequence[Var], trips_left: Var) -> Loop:
     test, body = op.regions
     ops = (*test.ops, *body.ops)
     sources: dict[Var, Sequence[Var]] = {var: _inputs(each) for each in ops for var in each.results}
-    for carry, *params, next in zip(carries, test.params, body.params, body.yields, strict=True):
-        sources |= {carry: [next], **{param: [carry] for param in params}}
+    for carry, *params, later in zip(carries, test.params, body.params, body.yields, strict=True):
+        sources |= {carry: [later], **{param: [carry] for param in params}}
 
     def slice_for(roots: Sequence[Var], kept: Sequence[Op] = ()) -> tuple[set[Var], list[Op]]:
         needed, queue = set(), [*roots, *(var for each in kept for var in _inputs(each))]
@@ -116,7 +116,7 @@ class Watch:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.trips = 0
-        self._stretch = COUNTING_STRETCH if loop.only_counts else STRETCH
+        self._stretch = _COUNTING_STRETCH if loop.only_counts else _STRETCH
         self._mask = b""
         self._since = 0
         self._seen: tuple[int, list[bytes]] | None = None
@@ -154,7 +154,7 @@ class Watch:
         gaps = [_gap(*map(view.active, sides)) for sides in self.loop.gauges]
         before, self._gaps = self._gaps, gaps
         return before is None or any(
-            new < old and new / (old - new) < HORIZON / self._stretch
+            new < old and new / (old - new) < _HORIZON / self._stretch
             for old, new in zip(before, gaps, strict=True)
         )
 

@@ -22,6 +22,7 @@ from accy.backends.interp.threads import EVENT_MASK, THREAD_SHIFT, Access, Batch
 from accy.ir import AccyError, Array
 from accy.ir.kernel_ops import AtomicKind
 
+# Where the elements of a vector lie, from its first.
 _STEPS = np.arange(256)[:, None]
 
 

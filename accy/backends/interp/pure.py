@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
-from operator import is_not, itemgetter
+from operator import itemgetter
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from accy.backends.interp.scalars import Function, scalar_function, select
 from accy.ir import ELEMENTWISE, SCALAR_OPS, Array, Op
 
 
-def rows(value: Lanes, count: int) -> Array:
+def _rows(value: Lanes, count: int) -> Array:
     """A vector with each of its `count` elements spelled out."""
     if value.ndim == 2 and len(value) == count:
         return value  # type: ignore[no-any-return]
@@ -43,8 +42,8 @@ def _insert(vector: Lanes, element: Lanes, lane: int, count: int) -> Lanes:
 
 def _permute(a: Lanes, b: Lanes, lanes: Array, count: int) -> Array:
     if a is b:
-        return rows(a, count).take(lanes, axis=0, mode="wrap")
-    return np.concatenate(np.broadcast_arrays(rows(a, count), rows(b, count))).take(lanes, axis=0)
+        return _rows(a, count).take(lanes, axis=0, mode="wrap")
+    return np.concatenate(np.broadcast_arrays(_rows(a, count), _rows(b, count))).take(lanes, axis=0)
 
 
 _MOVERS: dict[str, Callable[[Op], Function]] = {
@@ -76,14 +75,13 @@ def _prepare(wired: Wired) -> Step:
     else:
         function = scalar_function(op.name, op.operands[0].format, op.attrs)
     can_discard = op.name in (*_MOVERS, "select", "and", "or")
-
     makes_nans = op.result.format.is_float and not can_discard
     is_estimate = op.name == "estimate"
 
     def careful(machine: Machine, value: Lanes) -> None:
         marks = [machine.marks[each] for each in operands]
         is_free = machine.doubts and makes_nans and (is_estimate or _has_nan(value))
-        if not is_free and not any(map(is_not, marks, repeat(None))):
+        if not is_free and all(each is None for each in marks):
             return machine.assign(result, value)
         values = [machine.values[each] for each in operands]
         if can_discard:

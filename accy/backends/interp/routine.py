@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from accy.backends.interp import accesses, control, pure, warps
+from accy.backends.interp import accesses, control, messages, pure, warps
 from accy.backends.interp.control import EXITS, Wired
 from accy.backends.interp.flatten import Listing, flatten
 from accy.backends.interp.loops import WRITES
 from accy.backends.interp.machine import Block
 from accy.ir import AccyError, Kernel, Target, Type, Var
 
-STEPS = {**pure.STEPS, **accesses.STEPS, **warps.STEPS, **control.STEPS}
+STEPS = {**pure.STEPS, **accesses.STEPS, **warps.STEPS, **messages.STEPS, **control.STEPS}
 
 
 @dataclass(frozen=True)

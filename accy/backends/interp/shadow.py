@@ -246,9 +246,8 @@ class Shadow:
         if is_ticket or "tickets" in self._arrays:
             covered, takers = touch.flat(self.granule)
             counts = is_ticket & (batch.released[takers] != NOTHING)
-            self._array("tickets", np.int64)[covered] = (
-                batch.stamps[takers] | touch.event
-            ) * counts
+            stamps = batch.stamps[takers] | touch.event
+            self._array("tickets", np.int64)[covered] = np.where(counts, stamps, 0)
         # An update passes on the releases that it found, along with its own.
         cells = touch.elements * (touch.size // self.granule)
         releases, graph = self._array("releases", np.int64), batch.grid.handoffs

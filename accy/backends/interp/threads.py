@@ -20,7 +20,7 @@ from accy.ir.kernel_ops import Scope
 
 THREAD_SHIFT = 32
 EVENT_MASK = (1 << THREAD_SHIFT) - 1
-MAX_THREADS = 2**31
+_MAX_THREADS = 2**31
 
 
 class Event(NamedTuple):
@@ -40,8 +40,8 @@ class Grid:
         self.block = block
         self.block_count = math.prod(blocks)
         self.block_threads = math.prod(block)
-        if self.block_count * self.block_threads > MAX_THREADS:
-            raise AccyError("limit", f"a sanitized launch has at most {MAX_THREADS:,} threads")
+        if self.block_count * self.block_threads > _MAX_THREADS:
+            raise AccyError("limit", f"a sanitized launch has at most {_MAX_THREADS:,} threads")
         self.events = [Event(None, "", "")]
         self.handoffs = Graph(self.block_threads)
         self._recent: dict[tuple[Hashable, str, str], int] = {}

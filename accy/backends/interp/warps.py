@@ -1,4 +1,4 @@
-"""The ops that pass values between the lanes of a warp, and those that talk to the user."""
+"""The ops that pass values between the lanes of a warp."""
 
 from __future__ import annotations
 
@@ -105,41 +105,9 @@ def _beyond_model(values: Array, marks: Lanes) -> Lanes:
     return merge(marks, UNDECIDED * (is_subnormal(values) | ~np.isfinite(values)))
 
 
-def _assert(wired: Wired) -> Step:
-    (condition,), op = wired.operands, wired.op
-
-    def step(machine: Machine) -> None:
-        who, holds = machine.who(op), machine.pick(machine.values[condition])
-        who.require_initialized(machine.pick(machine.marks[condition]), "asserts")
-        if not holds.all():
-            (lane,) = who.first(~holds)
-            raise who.fault("assertion", lane, "fails an assertion", f": {op.attrs['message']}")
-
-    return step
-
-
-def _print(wired: Wired) -> Step:
-    op = wired.op
-    specs = [{"f32": "%.9g", "f64": "%.17g"}.get(var.format.name, "%d") for var in op.operands]
-    pieces = [piece.replace("%", "%%") for piece in op.attrs["pieces"]]
-    template = "".join(map("".join, zip(pieces, [*specs, "\n"], strict=True)))
-
-    def step(machine: Machine) -> None:
-        who = machine.who(op)
-        marks = merge(*(machine.pick(machine.marks[each]) for each in wired.operands))
-        who.require_initialized(marks, "prints")
-        values = (machine.pick(machine.values[each]) for each in wired.operands)
-        columns = (column.tolist() for column in np.broadcast_arrays(who.lanes, *values))
-        machine.context.printed += (template % row[1:] for row in zip(*columns, strict=True))
-
-    return step
-
-
 STEPS: dict[str, Callable[[Wired], Step]] = {
     "active_mask": _active_mask,
     "ballot": _ballot,
     "shuffle": _shuffle,
     "mma": _mma,
-    "assert": _assert,
-    "print": _print,
 }

@@ -25,13 +25,11 @@ def find_reductions(body: Region) -> set[Op]:
 
     def visit(region: Region, fence_follows: bool) -> None:
         for op in reversed(region.ops):
-            has_fence = any(map(_is_fence, (op, *(o for r in op.regions for o in r.walk()))))
+            has_fence = _has_fence(op)
             for inner in op.regions:
                 visit(inner, fence_follows or (has_fence and op.name != "if"))
-            if op.name == "atomic" and op.result not in used and not fence_follows:
-                swaps = op.attrs["kind"] in ("exchange", "cas")
-                if not swaps and op.attrs["order"] not in _ACQUIRES:
-                    found.add(op)
+            if _has_red_form(op) and op.result not in used and not fence_follows:
+                found.add(op)
             fence_follows |= has_fence
 
     if any(op.name == "atomic" for op in ops):
@@ -39,8 +37,14 @@ def find_reductions(body: Region) -> set[Op]:
     return found
 
 
-def _is_fence(op: Op) -> bool:
-    return op.name == "fence" or op.attrs.get("order", "relaxed") != "relaxed"
+def _has_red_form(op: Op) -> bool:
+    combines = op.name == "atomic" and op.attrs["kind"] not in ("exchange", "cas")
+    return combines and op.attrs["order"] not in _ACQUIRES
+
+
+def _has_fence(op: Op) -> bool:
+    is_fence = op.name == "fence" or op.attrs.get("order", "relaxed") != "relaxed"
+    return is_fence or any(_has_fence(inner) for region in op.regions for inner in region.ops)
 
 
 def _operation(kind: str, format: Format) -> str:

@@ -5,6 +5,7 @@ Code is laid out in the order of the source, so lanes that part meet again at a 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -36,7 +37,7 @@ class _Carried:
     def __init__(self, out: Writer, vars: Sequence[Var]) -> None:
         self.out = out
         self.banks = ["b32" if _is_packed(var) else bank(var.format) for var in vars]
-        counts = [(*var.shape, 1)[0] // (1 + _is_packed(var)) for var in vars]
+        counts = [math.prod(var.shape) // (2 if _is_packed(var) else 1) for var in vars]
         self.registers = [
             [out.new(each) for _ in range(count)]
             for each, count in zip(self.banks, counts, strict=True)
@@ -55,9 +56,8 @@ class _Carried:
             sources = out.pack(out.values[var], var.format) if _is_packed(var) else out.lanes(var)
             for to, source in zip(registers, sources, strict=True):
                 if to != source:
-                    moves.append(
-                        (each, to, out.copy(each, source) if source in targets else source)
-                    )
+                    saved = out.copy(each, source) if source in targets else source
+                    moves.append((each, to, saved))
         for each, to, source in moves:
             out.emit(f"mov.{each}", to, source)
 
@@ -73,7 +73,8 @@ def _own_mask(out: Writer, op: Op) -> Iterator[str | None]:
     PTX's `activemask` says only which lanes happen to run together, so the lanes vote instead.
     """
     outer = out.active_mask
-    if outer and any(o.name == "active_mask" for region in op.regions for o in region.walk()):
+    inside = (each.name for region in op.regions for each in region.walk())
+    if outer and "active_mask" in inside:
         out.active_mask = out.copy("b32", outer)
         yield out.active_mask
         out.active_mask = outer

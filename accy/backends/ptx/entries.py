@@ -31,6 +31,5 @@ def _param(declaration: str) -> PtxParam:
     # Untyped bits may be an integer or a float, so a caller must say which.
     formats = [FORMATS.get(word.replace("s", "i")) for word in words if not is_array]
     is_pointer = "ptr" in words
-    return PtxParam(
-        user_name(name), None if is_pointer else next(filter(None, formats), None), is_pointer
-    )
+    format = None if is_pointer else next(filter(None, formats), None)
+    return PtxParam(user_name(name), format, is_pointer)

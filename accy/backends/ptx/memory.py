@@ -6,6 +6,7 @@ where a space does not need it, and until then no index can wrap back into range
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -99,16 +100,12 @@ def _pieces(out: Writer, op: Op, lanes: int, mask: Var | None) -> list[_Piece]:
     size = buffer.format.nbytes
     starts = addresses(out, buffer, index)
     guards: Sequence[str | None] = [None] if mask is None else out.lanes(mask)
-    if len(set(guards)) == 1:
+    if not index.shape:
+        starts = [starts[0].plus(i * size) for i in range(lanes)]
+    if has_one_guard := len(set(guards)) == 1:
         guards = [guards[0]] * lanes
-    together = op.attrs["aligned"] and len(set(guards)) == 1
-    step = min(lanes, _WIDEST_ACCESS // size) if together else 1
-    return [
-        _Piece(
-            slice(i, i + step), starts[i] if index.shape else starts[0].plus(i * size), guards[i]
-        )
-        for i in range(0, lanes, step)
-    ]
+    step = min(lanes, _WIDEST_ACCESS // size) if op.attrs["aligned"] and has_one_guard else 1
+    return [_Piece(slice(i, i + step), starts[i], guards[i]) for i in range(0, lanes, step)]
 
 
 class _Move(NamedTuple):
@@ -144,12 +141,12 @@ def _as_stored(out: Writer, var: Var) -> Lanes:
 
 
 def _load(out: Writer, op: Op) -> Lanes:
-    buffer, _, mask, other = (*op.operands, None, None)[:4]
-    assert buffer is not None
+    buffer, _, *guard = op.operands
+    mask, other = guard or (None, None)
     format = u8 if buffer.format is i1 else buffer.format
     fallback = None if other is None else _as_stored(out, other)
     lanes: list[Lane] = []
-    for piece in _pieces(out, op, (*op.result.shape, 1)[0], mask):
+    for piece in _pieces(out, op, math.prod(op.result.shape), mask):
         count = piece.lanes.stop - piece.lanes.start
         move = _move(format, count)
         if fallback is None:

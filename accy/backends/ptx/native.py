@@ -51,9 +51,8 @@ def _since(op: Op) -> int:
     rounding = op.attrs.get("rounding", "nearest_even")
     if op.name == "convert":
         decodes = 90 if format.is_float and format.bits == 8 else 75
-        return max(
-            decodes, _encodes_since(format, op.result.format, rounding, op.attrs["saturate"])
-        )
+        encodes = _encodes_since(format, op.result.format, rounding, op.attrs["saturate"])
+        return max(decodes, encodes)
     if op.attrs.get("approx") or (format.is_narrow and rounding != "nearest_even"):
         return _NEVER
     return _SINCE.get(format, {}).get(op.name, _NEVER)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from accy.backends.ptx.writer import Lanes, Row, Writer, bank, memory_type, value_type
 from accy.ir import Format, Op, i1, u32
 
-LaneRule: TypeAlias = Callable[..., str]
+_LaneRule: TypeAlias = Callable[..., str]
 
 # A rounding mode is always written: without one, the assembler may fuse a product and a sum.
 MODES = {"nearest_even": "rn", "toward_zero": "rz", "down": "rm", "up": "rp"}
@@ -150,24 +150,24 @@ def _on_flags(out: Writer, op: Op, format: Format, *operands: str) -> str:
     return result if op.name in _COMPARISONS else as_predicate(out, result)
 
 
-def _rows(names: Iterable[str], rule: LaneRule) -> dict[str, LaneRule]:
+def _rows(names: Iterable[str], rule: _LaneRule) -> dict[str, _LaneRule]:
     return dict.fromkeys(names, rule)
 
 
-_ON_ANY: dict[str, LaneRule] = {
+_ON_ANY: dict[str, _LaneRule] = {
     **_rows(_EXTREMES, _extreme),
     **_rows(_COMPARISONS, _compare),
     "select": _select,
 }
-_ON_FLOATS: dict[str, LaneRule] = {
+_ON_FLOATS: dict[str, _LaneRule] = {
     **_ON_ANY,
     **_rows(("add", "sub", "mul", "div", "sqrt", "fma"), _rounded),
     **_rows(_WHOLE, _whole),
     "isnan": _isnan,
     "estimate": _estimate,
 }
-_LOGIC: dict[str, LaneRule] = _rows(("and", "or", "xor", "not"), _logic)
-_ON_INTEGERS: dict[str, LaneRule] = {
+_LOGIC: dict[str, _LaneRule] = _rows(("and", "or", "xor", "not"), _logic)
+_ON_INTEGERS: dict[str, _LaneRule] = {
     **_ON_ANY,
     **_LOGIC,
     **_rows(("add", "sub", "mul"), _wrapping),
@@ -178,7 +178,7 @@ _ON_INTEGERS: dict[str, LaneRule] = {
     **_rows(("popcount", "clz"), _count_bits),
     "umulhi": _high_product,
 }
-_ON_FLAGS: dict[str, LaneRule] = {**_rows(_ON_ANY, _on_flags), **_LOGIC, "select": _select}
+_ON_FLAGS: dict[str, _LaneRule] = {**_rows(_ON_ANY, _on_flags), **_LOGIC, "select": _select}
 _RULES = {"bool": _ON_FLAGS, "signed": _ON_INTEGERS, "unsigned": _ON_INTEGERS, "float": _ON_FLOATS}
 
 

@@ -26,8 +26,8 @@ def find_lanes(out: Writer) -> None:
     out.active_mask = out.warp_mask
 
 
-def ballot(out: Writer, predicate: str, members: str) -> str:
-    return out.compute("b32", "vote.sync.ballot.b32", predicate, members)
+def _ballot(out: Writer, op: Op) -> Lanes:
+    return [out.compute("b32", "vote.sync.ballot.b32", out.scalar(op.operands[0]), out.warp_mask)]
 
 
 def _shuffle(out: Writer, op: Op) -> Lanes:
@@ -58,7 +58,7 @@ def _mma(out: Writer, op: Op) -> Lanes:
 
 ROWS: dict[str, Row] = {
     "active_mask": lambda out, op: [out.active_mask],
-    "ballot": lambda out, op: [ballot(out, out.scalar(op.operands[0]), out.warp_mask)],
+    "ballot": _ballot,
     "shuffle": _shuffle,
     "warp_barrier": lambda out, op: out.emit("bar.warp.sync", out.warp_mask),
     "mma": _mma,

@@ -15,14 +15,14 @@ from typing import NamedTuple, TypeAlias
 from accy.ir import Format, GpuTarget, Op, Source, Var, bf16, f16, i1
 
 
-class Part(NamedTuple):
+class _Part(NamedTuple):
     """A narrow lane inside a 32-bit register, counted from the low end."""
 
     word: str
     position: int
 
 
-Lane: TypeAlias = str | Part
+Lane: TypeAlias = str | _Part
 Lanes: TypeAlias = Sequence[Lane]
 Row: TypeAlias = Callable[["Writer", Op], Lanes | None]
 
@@ -137,7 +137,7 @@ class Writer:
             elif bank(format) == "b16":
                 halves = [self.new("b16"), self.new("b16")]
                 self.emit("mov.b32", braces(halves), lane.word)
-                registers.update({Part(lane.word, i): half for i, half in enumerate(halves)})
+                registers.update({_Part(lane.word, i): half for i, half in enumerate(halves)})
             else:
                 bits = lane.position * format.bits, format.bits
                 registers[lane] = self.compute("b32", f"bfe.{value_type(format)}", lane.word, *bits)
@@ -152,8 +152,8 @@ class Writer:
 
     def _word(self, lanes: Lanes, format: Format) -> str:
         first = lanes[0]
-        if isinstance(first, Part) and all(
-            lane == Part(first.word, i) for i, lane in enumerate(lanes)
+        if isinstance(first, _Part) and all(
+            lane == _Part(first.word, i) for i, lane in enumerate(lanes)
         ):
             return first.word
         registers = self.unpack(lanes, format)
@@ -169,7 +169,7 @@ def parts(words: Sequence[str], format: Format) -> list[Lane]:
     """The lanes of packed registers. This undoes `Writer.pack`, and costs no instruction."""
     if format.bits >= 32:
         return list(words)
-    return [Part(word, i) for word in words for i in range(32 // format.bits)]
+    return [_Part(word, i) for word in words for i in range(32 // format.bits)]
 
 
 def braces(registers: Sequence[object]) -> str:

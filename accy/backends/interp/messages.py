@@ -1,0 +1,47 @@
+"""`assert` and `print`: the ops that talk to the user."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from accy.backends.interp.control import Wired
+from accy.backends.interp.machine import Machine, Step
+from accy.backends.interp.marks import merge
+from accy.ir import f32, f64
+
+_FLOAT_FORMATS = {f32: "%.9g", f64: "%.17g"}
+
+
+def _assert(wired: Wired) -> Step:
+    (condition,), op = wired.operands, wired.op
+
+    def step(machine: Machine) -> None:
+        who, holds = machine.who(op), machine.pick(machine.values[condition])
+        who.require_initialized(machine.pick(machine.marks[condition]), "asserts")
+        if not holds.all():
+            (lane,) = who.first(~holds)
+            raise who.fault("assertion", lane, "fails an assertion", f": {op.attrs['message']}")
+
+    return step
+
+
+def _print(wired: Wired) -> Step:
+    op = wired.op
+    slots = [*(_FLOAT_FORMATS.get(var.format, "%d") for var in op.operands), "\n"]
+    pieces = [piece.replace("%", "%%") for piece in op.attrs["pieces"]]
+    template = "".join(piece + slot for piece, slot in zip(pieces, slots, strict=True))
+
+    def step(machine: Machine) -> None:
+        who = machine.who(op)
+        marks = merge(*(machine.pick(machine.marks[each]) for each in wired.operands))
+        who.require_initialized(marks, "prints")
+        values = (machine.pick(machine.values[each]) for each in wired.operands)
+        columns = (column.tolist() for column in np.broadcast_arrays(who.lanes, *values))
+        machine.context.printed += (template % row[1:] for row in zip(*columns, strict=True))
+
+    return step
+
+
+STEPS: dict[str, Callable[[Wired], Step]] = {"assert": _assert, "print": _print}
