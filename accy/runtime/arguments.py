@@ -4,10 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from accy.ir import AccyError, Array, BufferType, Format, Type
+from accy.tensor.arrays import contiguous
+
+
+class Update(NamedTuple):
+    """The array that was passed as `name`, and what its buffer holds after the launch."""
+
+    name: str
+    array: Array
+    result: Array
+
+    @property
+    def is_change(self) -> bool:
+        return self.result.tobytes() != contiguous(self.array).tobytes()
+
+
+def about(argument: str, error: AccyError) -> AccyError:
+    """`error`, saying which argument it is about."""
+    return AccyError(error.kind, f"argument {argument}: {error.message}")
 
 
 def memory_of(arg: object, type: Type | BufferType | None) -> Hashable:
@@ -15,7 +34,7 @@ def memory_of(arg: object, type: Type | BufferType | None) -> Hashable:
     if not isinstance(arg, np.ndarray) or isinstance(type, Type):
         return None
     layout = arg.size if arg.flags.c_contiguous else (arg.shape, arg.strides)
-    return arg.ctypes.data, arg.dtype, layout, arg.flags.writeable
+    return arg.ctypes.data, arg.dtype, layout
 
 
 def wrong_format(found: Format, wanted: Format) -> str:
@@ -34,18 +53,31 @@ def as_scalar(format: Format, arg: object) -> np.generic:
     return scalar
 
 
-def write_back(results: Sequence[tuple[Array, Array]]) -> None:
-    """Update arrays that a kernel changed. Comparing first leaves read-only inputs alone."""
-    changed = [
-        (array, result.reshape(array.shape))
-        for array, result in results
-        if result.tobytes() != array.astype(result.dtype, copy=False).tobytes()
-    ]
-    if not all(array.flags.writeable for array, _ in changed):
-        raise AccyError("read_only", "the kernel wrote to a read-only array. Pass a copy of it.")
-    if any(np.shares_memory(a, b) for (a, _), (b, _) in itertools.combinations(changed, 2)):
-        raise AccyError(
-            "overlap", "the kernel wrote to two arrays that overlap. Pass their base, and offsets."
-        )
-    for array, result in changed:
-        array[...] = result
+def write_back(kernel: str, updates: Sequence[Update]) -> None:
+    """Update the arrays that `kernel` changed, all or none. Read-only inputs are left alone."""
+    changed = [each for each in updates if each.is_change]
+    for name, array, _ in changed:
+        written = f"argument {name!r} of {kernel} is written"
+        if not array.flags.writeable:
+            raise AccyError("read_only", f"{written}, but is read-only. Pass a copy of it.")
+        if _may_repeat_elements(array):
+            raise AccyError("overlap", f"{written}, but its elements overlap. Pass a copy of it.")
+    for first, second in itertools.combinations(changed, 2):
+        if np.shares_memory(first.array, second.array):
+            raise AccyError(
+                "overlap",
+                f"arguments {first.name!r} and {second.name!r} of {kernel} overlap, and both are "
+                "written. Pass their base, and offsets.",
+            )
+    for _, array, result in changed:
+        np.asarray(array)[...] = result.reshape(array.shape)
+
+
+def _may_repeat_elements(array: Array) -> bool:
+    """In any slice or transpose, a step along an axis passes all that the finer axes span."""
+    span = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < span:
+            return True
+        span += stride * (extent - 1)
+    return False

@@ -24,6 +24,7 @@ from accy.ir import WARP, AccyError, Array, CpuTarget, Format, Op, Target, as_fo
 from accy.runtime.cache import cached
 from accy.runtime.device import Buffer, Device, Dispatch, Module
 from accy.runtime.host_memory import ALIGNMENT, aligned_empty
+from accy.tensor.arrays import contiguous
 
 # More chunks even out the threads' loads; fewer keep them off the counter that hands chunks out.
 _CHUNKS_PER_THREAD = 32
@@ -155,10 +156,7 @@ class CpuDevice(Device):
 
     def wrap(self, array: Array) -> Buffer:
         """A buffer over the memory of `array`, or over a copy if a kernel could not read that."""
-        format = as_format(array.dtype)
-        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
-            return super().wrap(array)
-        return Buffer(self, format, array.size, array.reshape(-1))
+        return Buffer(self, as_format(array.dtype), array.size, contiguous(array).reshape(-1))
 
     def unwrap(self, buffer: Buffer) -> Array:
         array = self.memory(buffer)

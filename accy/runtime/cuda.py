@@ -50,6 +50,7 @@ class CudaDevice(Device):
     """Launches are queued on the default stream, so a fault surfaces at a later call."""
 
     backend = BACKEND
+    host_cost = 0
 
     def __init__(self, target: Target | None = None, ordinal: int = 0) -> None:
         self.name = f"cuda:{ordinal}" if ordinal else "cuda"

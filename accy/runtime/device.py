@@ -25,9 +25,11 @@ from accy.ir import (
 )
 from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
+from accy.ir.memory import no_room, require_free, room_for
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
-from accy.runtime.arguments import as_scalar, memory_of, write_back, wrong_format
+from accy.runtime.arguments import Update, about, as_scalar, memory_of, write_back, wrong_format
+from accy.tensor.arrays import admit, contiguous
 from accy.tensor.dlpack import GpuArray
 from accy.tile import is_tile
 
@@ -87,12 +89,17 @@ class Dispatch:
     shared_bytes: int = 0
 
 
+_HANDLES = {Buffer: "a buffer from alloc, or a NumPy array for run", Module: "a module from load"}
+
+
 class Device(ABC):
     """Allocates, copies and launches. A subclass supplies the methods with an underscore."""
 
     name: str
     target: Target
     backend: ClassVar[Backend]
+    # How many bytes of the host's memory a byte of a buffer takes.
+    host_cost: ClassVar[int] = 1
     _failed_assertion: AccyError | None = None
 
     def __repr__(self) -> str:
@@ -103,17 +110,24 @@ class Device(ABC):
         format = as_format(format)
         if not isinstance(count, numbers.Integral) or count < 0:
             raise AccyError("bad_shape", f"cannot allocate {count!r} elements")
-        return Buffer(self, format, int(count), self._alloc(format, int(count)))
+        count = int(count)
+        try:
+            require_free(count * format.nbytes * self.host_cost)
+            return Buffer(self, format, count, self._alloc(format, count))
+        except MemoryError:
+            raise out_of_memory(format, count) from None
 
     def upload(self, buffer: Buffer, array: Array) -> None:
         """Fill `buffer` from an array of its format and size, read in C order."""
         self._check(buffer)
-        array = self._admit(np.asarray(array), buffer.format)
+        array = np.asarray(admit(array))
         if array.size != buffer.count:
             raise AccyError(
-                "shape_mismatch", f"the buffer has {buffer.count} elements, the array {array.size}"
+                "shape_mismatch",
+                f"the array has {array.size} elements, but the buffer {buffer.count}. "
+                "Allocate one of the array's size.",
             )
-        self._upload(buffer, np.require(array, buffer.format.dtype, ["C", "A"]).reshape(-1))
+        self._upload(buffer, contiguous(self._admit(array, buffer.format)).reshape(-1))
 
     def clear(self, buffer: Buffer) -> None:
         """Set every bit to zero."""
@@ -124,7 +138,8 @@ class Device(ABC):
         """A fresh flat array with the contents, after all earlier launches."""
         self._check(buffer)
         self._raise_failed_assertion()
-        return self._download(buffer)
+        with room_for("a download", buffer.nbytes):
+            return self._download(buffer)
 
     def wrap(self, array: Array) -> Buffer:
         """A buffer that holds `array`. A device that works in host memory makes no copy."""
@@ -138,7 +153,7 @@ class Device(ABC):
 
     def borrow(self, array: GpuArray) -> Buffer:
         """A buffer that holds `array`. The GPU that it is on makes no copy."""
-        return self.wrap(np.ascontiguousarray(array))
+        return self.wrap(np.asarray(array))
 
     def lend(self, buffer: Buffer) -> tuple[int, int] | None:
         """The GPU's ordinal and the address, if other libraries can use `buffer` where it lies."""
@@ -210,6 +225,8 @@ class Device(ABC):
         dispatch = self.prepare(module, grid, block, args, shared_bytes)
         try:
             self._launch(dispatch)
+        except MemoryError as error:
+            raise no_room(f"a launch of {module.name}", error) from None
         except AccyError as error:
             if not (module.is_tile and error.kind == "assertion"):
                 raise
@@ -244,8 +261,7 @@ class Device(ABC):
             try:
                 checked.append(self._argument(param.type, arg))
             except AccyError as error:
-                where = f"argument {param.name!r} of {module.name}"
-                raise AccyError(error.kind, f"{where}: {error.message}") from None
+                raise about(f"{param.name!r} of {module.name}", error) from None
         checked += [np.int64(args[position].count) for position in module.measured]
         shared_bytes = own_bytes + int(shared_bytes)
         return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), shared_bytes)
@@ -282,27 +298,28 @@ class Device(ABC):
     ) -> None:
         """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
         module = kernel if isinstance(kernel, Module) else self.load(kernel, entry=entry)
-        completed = _completed(module, args)
-        keys = list(map(memory_of, completed, (param.type for param in module.params)))
-        arrays = {key: arg for key, arg in zip(keys, completed, strict=True) if key}
+        keys, arrays = _arrays_among(module, args)
         buffers: dict[Hashable, Buffer] = {}
         try:
-            for key, array in arrays.items():
-                buffers[key] = self.alloc(array.dtype, array.size)
-                self.upload(buffers[key], array)
+            for key, (name, array) in arrays.items():
+                try:
+                    buffers[key] = self.alloc(array.dtype, array.size)
+                    self.upload(buffers[key], array)
+                except AccyError as error:
+                    raise about(f"{name!r} of {module.name}", error) from None
             passed = [buffers.get(key, arg) for key, arg in zip(keys, args, strict=False)]
             self.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
             self.synchronize()
-            write_back([(array, self.download(buffers[key])) for key, array in arrays.items()])
+            with room_for(f"the results of {module.name}"):
+                updates = [Update(*arrays[key], self.download(buffers[key])) for key in arrays]
+                write_back(module.name, updates)
         finally:
             for buffer in buffers.values():
                 self.free(buffer)
 
     def _check(self, handle: Buffer | Module, kind: type[Buffer | Module] = Buffer) -> None:
         if not isinstance(handle, kind):
-            wanted = "buffer from alloc, or a NumPy array for run"
-            wanted = wanted if kind is Buffer else "module from load"
-            raise AccyError("bad_handle", f"a {type(handle).__name__} is not a {wanted}")
+            raise AccyError("bad_handle", f"a {type(handle).__name__} is not {_HANDLES[kind]}")
         if handle.device is not self:
             raise AccyError("bad_handle", "this handle is from another device")
         if isinstance(handle, Buffer) and not handle.is_live:
@@ -317,7 +334,11 @@ class Device(ABC):
         if type is not None and arg.format is not type.format:
             raise AccyError("format_mismatch", wrong_format(arg.format, type.format))
         if type is not None and type.size not in (None, arg.count):
-            raise AccyError("shape_mismatch", f"it has {arg.count} elements, not {type.size}")
+            raise AccyError(
+                "shape_mismatch",
+                f"it has {arg.count} elements, but must have {type.size}. "
+                "Pass that many, or leave the size out of k.buffer.",
+            )
         buffer: Buffer = arg
         return buffer
 
@@ -361,7 +382,21 @@ class Device(ABC):
 
 
 def out_of_memory(format: Format, count: int) -> AccyError:
-    return AccyError("out_of_memory", f"cannot allocate {count:,} elements of {format}")
+    return AccyError("out_of_memory", f"there is no room for {count:,} elements of {format}")
+
+
+def _arrays_among(
+    module: Module, args: Sequence[Any]
+) -> tuple[list[Hashable], dict[Hashable, tuple[str, Array]]]:
+    """The memory of each argument, if it has any; and a name and an array for each memory."""
+    keys: list[Hashable] = []
+    arrays: dict[Hashable, tuple[str, Array]] = {}
+    for param, arg in zip(module.params, _completed(module, args), strict=False):
+        keys.append(key := memory_of(arg, param.type))
+        # Of several views of the same elements, one that can be written stands for all.
+        if key and (key not in arrays or arg.flags.writeable):
+            arrays[key] = param.name, arg
+    return keys, arrays
 
 
 def _named(module: Module, kernel: PtxKernel) -> Module:

@@ -93,15 +93,17 @@ class Context:
         try:
             return getattr(self.driver, function)(*arguments)
         except RuntimeError:  # the bindings found no such function, or no driver at all
-            problem = f"the NVIDIA driver is too old to have {function}"
-            problem = "no NVIDIA driver is installed" if function == "cuInit" else problem
+            is_missing = function == "cuInit"
+            too_old = f"the NVIDIA driver is too old to have {function}"
+            problem = "no NVIDIA driver is installed" if is_missing else too_old
             raise AccyError("unsupported", problem) from None
 
     def _require_success(self, function: str, status: Any) -> None:
         if status != self.driver.CUresult.CUDA_SUCCESS:
             error = status.name.removeprefix("CUDA_ERROR_")
-            advice = "; the GPU cannot be used again in this process" * (error in _POISONING)
-            message = f"{function} failed with {status.name}{advice}"
+            message = f"{function} failed with {status.name}"
+            if error in _POISONING:
+                message += "; the GPU cannot be used again in this process"
             raise AccyError(_KINDS.get(error, "driver"), message)
 
     @contextmanager

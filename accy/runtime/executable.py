@@ -15,12 +15,14 @@ import numpy as np
 
 from accy.backends import Backend
 from accy.ir import AccyError, Array, GpuTarget, Math, Port, Program, Target, as_target
+from accy.ir.memory import room_for
 from accy.passes.pipeline import DEFAULT, Context, Pipeline
-from accy.passes.plan import Launch, Plan, Slot, slots_of
+from accy.passes.plan import Launch, Plan, Slot
 from accy.runtime import devices
 from accy.runtime.device import Buffer, Device, Module
 from accy.runtime.steps import Run
 from accy.runtime.transfer import as_argument, fetch, place
+from accy.tensor.arrays import contiguous
 from accy.tensor.dlpack import GpuArray
 
 if TYPE_CHECKING:
@@ -115,8 +117,17 @@ class Executable:
         return self._device
 
     @functools.cached_property
+    def _device_with_room(self) -> Device:
+        """Buffers that fit one by one may not fit together. The inputs are in memory already."""
+        device, made = self.device, self.plan.buffers[len(self.plan.inputs) :]
+        nbytes = device.host_cost * sum(slot.count * slot.format.nbytes for slot in made)
+        with room_for(f"{self.program.name} on {device.name}", nbytes):
+            return device
+
+    @functools.cached_property
     def _modules(self) -> dict[Launch, Module]:
-        return {each: self.device.load(each.lowered or each.kernel) for each in self.kernels}
+        load = self._device_with_room.load
+        return {each: load(each.lowered or each.kernel) for each in self.kernels}
 
     @functools.cached_property
     def _constants(self) -> dict[Slot, Buffer]:
@@ -144,7 +155,7 @@ class Executable:
     def __call__(self, *args: Any) -> Any:
         """Fresh NumPy results, nested as the program's are."""
         if host := self._host:
-            arrays = args if self._are_ready(args) else map(_on_host, self._arguments(args))
+            arrays = args if self._are_ready(args) else map(contiguous, self._arguments(args))
             results = host.outputs()
             host.run([*arrays, *results])
             tree = self.program.results
@@ -188,7 +199,7 @@ class Executable:
 
         arrays = self._arguments(self.program.arguments.build(inputs))
         with (
-            _owned(place(self.device, np.array(array)) for array in arrays) as placed,
+            _owned(_copied(self.device, array) for array in arrays) as placed,
             _owned(self._allocate(self.plan.outputs)) as outputs,
             self._bound(placed, outputs) as run,
         ):
@@ -227,7 +238,7 @@ class Executable:
         return [as_argument(x, port) for x, port in zip(leaves, program.inputs, strict=True)]
 
     def _allocate(self, slots: Sequence[Slot]) -> Iterator[Buffer]:
-        return (self.device.alloc(slot.format, slot.count) for slot in slots)
+        return (self._device_with_room.alloc(slot.format, slot.count) for slot in slots)
 
     @contextmanager
     def _bound(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Iterator[Run]:
@@ -252,7 +263,7 @@ class Invocation:
 
     def __init__(self, executable: Executable, arrays: Sequence[Array | GpuArray]) -> None:
         self._executable = executable
-        self._inputs = [place(executable.device, np.array(array)) for array in arrays]
+        self._inputs = [_copied(executable.device, array) for array in arrays]
         self._outputs = list(executable._allocate(executable.plan.outputs))
         self._has_run = False
         self.close = weakref.finalize(self, _free, [*self._inputs, *self._outputs])
@@ -288,22 +299,11 @@ class Invocation:
         return self._executable.program.results.build(outputs)
 
 
-def run_launch(device: Device, launch: Launch, inputs: Sequence[Array]) -> list[Array]:
-    """Run one launch's kernel alone, compiled afresh for `device`."""
-    slots = slots_of(launch)
-    with _owned(device.alloc(slot.format, slot.count) for slot in slots) as buffers:
-        run = Run(
-            device, {launch: device.load(launch.kernel)}, dict(zip(slots, buffers, strict=True))
-        )
-        for slot, array in zip(launch.reads, inputs, strict=True):
-            device.upload(run.buffers[slot], array)
-        run.launch(launch)
-        return _download(run, launch.writes, launch.graph.outputs)
-
-
-def _on_host(given: Array | GpuArray) -> Array:
+def _copied(device: Device, given: Array | GpuArray) -> Buffer:
+    """A buffer that shares no memory with `given`."""
     array = np.asarray(given)
-    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    with room_for("a copy of an argument", array.nbytes):
+        return device.wrap(np.array(array, order="C"))
 
 
 def _download(run: Run, slots: Sequence[Slot], ports: Sequence[Port]) -> list[Array]:
@@ -315,7 +315,8 @@ def _poison(run: Run, slots: Sequence[Slot]) -> None:
     """Fill with values that a kernel is unlikely to leave there: not zero, and not NaN."""
     for slot in slots:
         pattern = np.array([POISON] if slot.format.bits > 1 else [1, 0], np.uint8)
-        filled = np.tile(pattern, slot.count * slot.format.nbytes).view(slot.format.dtype)
+        with room_for("a poisoned output"):
+            filled = np.tile(pattern, slot.count * slot.format.nbytes).view(slot.format.dtype)
         run.device.upload(run.buffers[slot], filled[: slot.count])
 
 

@@ -17,6 +17,7 @@ from accy.runtime.steps import Stepper, spans
 
 # Waking another thread takes about as long as this many ops on one element each.
 _WORK_WORTH_SHARING = 2**16
+_PRODUCTS_PER_OP = 8
 # Finding an aligned address takes longer than a few split cache lines do.
 _BYTES_WORTH_ALIGNING = 2**15
 
@@ -113,11 +114,12 @@ def _bind(device: CpuDevice, launch: Launch, module: Module) -> Launcher:
 
 
 def _work(op: Op) -> float:
+    """About how many ops on one element each take as long as `op`."""
     if op.name == "custom_call":
         return math.inf
     elements = max(math.prod(var.shape) for var in (*op.results, *op.operands[:1]))
     if op.name == "dot":
-        return math.prod(op.result.shape) * op.operands[0].shape[-1] / 8
+        return math.prod(op.result.shape) * op.operands[0].shape[-1] / _PRODUCTS_PER_OP
     if op.name == "iterate":
         return float(elements * op.attrs["max_steps"] * len(op.regions[0].ops))
     return elements

@@ -9,6 +9,7 @@ from collections import deque
 import numpy as np
 
 from accy.ir import Array, Format
+from accy.ir.memory import require_free
 from accy.runtime.device import out_of_memory
 
 ALIGNMENT = 64
@@ -22,11 +23,16 @@ def aligned_empty(format: Format, count: int, alignment: int = ALIGNMENT) -> Arr
     nbytes = count * format.nbytes
     padded = nbytes + alignment
     try:
-        raw = _recycled(padded) if padded in _RECYCLED_BYTES else np.empty(padded, np.uint8)
-    except (MemoryError, ValueError):
+        raw = _recycled(padded) if padded in _RECYCLED_BYTES else _fresh(padded)
+    except MemoryError:
         raise out_of_memory(format, count) from None
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % alignment
     return raw[start : start + nbytes].view(format.dtype)
+
+
+def _fresh(nbytes: int) -> Array:
+    require_free(nbytes)
+    return np.empty(nbytes, np.uint8)
 
 
 def _recycled(nbytes: int) -> Array:
@@ -35,7 +41,7 @@ def _recycled(nbytes: int) -> Array:
         while (block := _spares.pop()).nbytes != nbytes:
             pass
     except IndexError:
-        block = np.empty(nbytes, np.uint8)
+        block = _fresh(nbytes)
     # Views refer to this array, and not to `block`, since a memoryview lies between the two.
     lease = np.frombuffer(block.data, np.uint8)
     weakref.finalize(lease, _spares.append, block).atexit = False

@@ -13,17 +13,16 @@ from accy.backends.interp.launch import Launch, run
 from accy.backends.interp.routine import prepare
 from accy.backends.interp.storage import Storage
 from accy.ir import TARGETS, AccyError, Array, Format, Target
-from accy.runtime.device import Buffer, Device, Dispatch, out_of_memory
+from accy.runtime.device import Buffer, Device, Dispatch
 
 
 class SanitizedDevice(Device):
     """A device whose buffers are `Storage`, and so know which of their bytes were written."""
 
+    host_cost = 2
+
     def _alloc(self, format: Format, count: int) -> Storage:
-        try:
-            return Storage(count * format.nbytes)
-        except (MemoryError, ValueError):
-            raise out_of_memory(format, count) from None
+        return Storage(count * format.nbytes)
 
     def _upload(self, buffer: Buffer, array: Array) -> None:
         buffer.storage.upload(array)

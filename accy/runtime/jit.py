@@ -13,6 +13,7 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Math, Shape, Tree, as_freedoms, flatten, require
 from accy.runtime import devices, transfer
+from accy.runtime.arguments import about
 from accy.runtime.device import Buffer, Device
 from accy.runtime.executable import Executable, compile
 from accy.tensor import Spec, Tensor, trace
@@ -133,11 +134,22 @@ def jit(
         if len(specs) == len(args) and not kwargs:
             return compiled_for_tensors(*specs)(args)
         leaves, arguments = flatten((args, kwargs))
-        given = [_admitted(leaf) for leaf in leaves]
+        given = _all_admitted(leaves, arguments)
         kinds = tuple(x.spec if isinstance(x, Concrete) else x for x in given)
         return compiled(arguments, kinds)([x for x in given if isinstance(x, Concrete)])
 
     return call
+
+
+def _all_admitted(leaves: Sequence[Any], arguments: Tree) -> list[Concrete | _Fixed]:
+    """`arguments` is the form of the pair `(args, kwargs)`."""
+    given = []
+    for position, leaf in enumerate(leaves):
+        try:
+            given.append(_admitted(leaf))
+        except AccyError as error:
+            raise about(".".join(map(str, arguments.paths()[position][1:])), error) from None
+    return given
 
 
 def _admitted(leaf: Any) -> Concrete | _Fixed:
@@ -146,7 +158,7 @@ def _admitted(leaf: Any) -> Concrete | _Fixed:
     if isinstance(leaf, Tensor):
         raise AccyError("foreign_value", "this value's trace is finished. Return it from there.")
     if hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__"):
-        require(not np.ndim(leaf), "bad_operand", "name an array's axes: accy.tensor(array, *axes)")
+        require(not np.ndim(leaf), "bad_operand", "name its axes: accy.tensor(array, *axes)")
         return tensor(leaf)
     if not isinstance(leaf, Hashable):
         raise AccyError("bad_operand", f"a {type(leaf).__name__} is neither a tensor nor hashable")

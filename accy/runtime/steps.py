@@ -43,9 +43,9 @@ class Stepper(ABC):
 
 def spans(copy: Copy, trip: int) -> tuple[int, int, int]:
     """How many elements a copy moves on this trip, to where, and from where."""
-    count = copy.source.count if copy.stacked is copy.to else copy.to.count
-    at, start = (trip * count * (slot is copy.stacked) for slot in (copy.to, copy.source))
-    return count, at, start
+    if copy.stacked is copy.to:
+        return copy.source.count, trip * copy.source.count, 0
+    return copy.to.count, 0, trip * copy.to.count if copy.stacked is copy.source else 0
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from accy.ir import AccyError, Array, Format, Port, Shape, as_format
+from accy.runtime.arguments import about, wrong_format
 from accy.runtime.device import Buffer, Device
-from accy.tensor.axes import numbered
-from accy.tensor.concrete import Concrete
-from accy.tensor.dlpack import GpuArray, take
+from accy.tensor.arrays import admit
+from accy.tensor.axes import Names, numbered
+from accy.tensor.concrete import Concrete, Contents
+from accy.tensor.dlpack import GpuArray
 
 
 def as_argument(x: Any, port: Port) -> Array | GpuArray:
@@ -20,27 +22,22 @@ def as_argument(x: Any, port: Port) -> Array | GpuArray:
             x = np.array(port.format.encode(x), port.format.unsigned.dtype).view(port.format.dtype)
         if isinstance(x, list | tuple | dict):
             raise AccyError("bad_operand", f"it is a {type(x).__name__}, but must be an array")
-        if isinstance(x, Concrete) and port.axis_names not in (
-            x.axis_names,
-            numbered(len(x.shape)),
-        ):
-            x = x.numpy(*port.axis_names)
-        is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
-        array = take(x) if is_foreign else np.asarray(x)
+        array = admit(_in_order(x, port.axis_names) if isinstance(x, Concrete) else x)
         format = array.format if isinstance(array, GpuArray) else as_format(array.dtype)
         _check_port(port, format, array.shape)
     except AccyError as error:
-        raise AccyError(error.kind, f"argument {port.name!r}: {error.message}") from None
+        raise about(repr(port.name), error) from None
     return array
+
+
+def _in_order(x: Concrete, axes: Names) -> Contents:
+    """Axes that have only positions take a tensor as it lies."""
+    return x.contents if axes in (x.axis_names, numbered(len(x.shape))) else x.numpy(*axes)
 
 
 def _check_port(port: Port, format: Format, shape: Shape) -> None:
     if format is not port.format:
-        raise AccyError(
-            "format_mismatch",
-            f"it is {format}, but must be {port.format}. "
-            f"Convert it: x.astype(accy.{port.format}.dtype).",
-        )
+        raise AccyError("format_mismatch", wrong_format(format, port.format))
     if shape != port.shape:
         axes = f" ({', '.join(port.axis_names)})" if port.shape else ""
         raise AccyError(
@@ -52,9 +49,7 @@ def _check_port(port: Port, format: Format, shape: Shape) -> None:
 
 def place(device: Device, array: Array | GpuArray) -> Buffer:
     """A buffer with the contents of `array`, which it shares where the device can."""
-    if isinstance(array, GpuArray):
-        return device.borrow(array)
-    return device.wrap(np.require(array, as_format(array.dtype).dtype, ["C", "A"]))
+    return device.borrow(array) if isinstance(array, GpuArray) else device.wrap(array)
 
 
 def fetch(buffer: Buffer, shape: Shape) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Format, Op, Shape, Var, as_format
 from accy.tensor import dlpack, positional
+from accy.tensor.arrays import admit, contiguous
 from accy.tensor.axes import Spec
 from accy.tensor.functions import names_for
 from accy.tensor.named import Tensor, full_order
@@ -72,7 +73,7 @@ class Concrete(Tensor):
     def numpy(self, *axes: str) -> Array:
         """The contents, with the axes in the given order. Memory is shared where it can be."""
         array = np.asarray(self.contents)
-        return np.asarray(array.transpose(full_order(self, axes)), order="C") if axes else array
+        return contiguous(array.transpose(full_order(self, axes))) if axes else array
 
     def __repr__(self) -> str:
         return f"<tensor {self.spec} {np.array2string(self.numpy(), threshold=16)}>"
@@ -104,10 +105,11 @@ class Concrete(Tensor):
 def tensor(array: Any, *axes: str) -> Concrete:
     """Name the axes of an array or of any DLPack exporter. Its memory is shared, not copied.
 
-    Python numbers, alone or in lists, become f32, i32 or i1.
+    An unaligned or byte-swapped array is copied. Python numbers, alone or in lists, become f32,
+    i32 or i1.
     """
-    if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
-        array = dlpack.take(array)
+    if hasattr(array, "__dlpack__"):
+        array = admit(array)
     if isinstance(array, dlpack.GpuArray):
         return Concrete(array, Spec(array.format, names_for(array.shape, axes), array.shape))
     contents = positional.as_array(array)

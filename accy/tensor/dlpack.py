@@ -132,10 +132,10 @@ class GpuArray:
 
 def take(exporter: Any) -> Array | GpuArray:
     """As `view`, but a GPU's memory stays there if a kernel can use it as it lies."""
-    kind, ordinal = exporter.__dlpack_device__()
-    if kind != CUDA:
-        return view(exporter)
     with _explained(exporter):
+        kind, ordinal = exporter.__dlpack_device__()
+        if kind != CUDA:
+            return view(exporter)
         capsule = exporter.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
     header = _header(capsule)
     format, shape = _FORMATS.get((header.code, header.bits)), tuple(header.shape[: header.rank])

@@ -21,10 +21,12 @@ from accy.ir import (
     Var,
     as_format,
     infer,
+    limits,
     other_axes,
     require,
 )
 from accy.ir.scalar_ops import same_type
+from accy.tensor.arrays import admit, contiguous
 from accy.tensor.axes import integers
 from accy.tracing import Value, active_trace, as_number, current_trace, natural_format
 
@@ -79,11 +81,14 @@ def repeated_number(x: Value) -> Number | None:
 
 def as_array(contents: object, format: FormatLike | None = None) -> Array:
     """An array. Python numbers, alone or in lists, are f32, i32 or i1 unless `format` is given."""
-    if hasattr(contents, "__array__"):
-        contents = np.asarray(contents)
+    if hasattr(contents, "__array__") or hasattr(contents, "__dlpack__"):
+        contents = np.asarray(admit(contents))
         own = as_format(contents.dtype)
         if format is None or as_format(format) is own:
-            return contents.astype(own.dtype, copy=False)
+            # DLPack can describe any strides of whole elements, but no other byte order.
+            is_shareable = contents.flags.aligned and contents.dtype.isnative
+            return contents if is_shareable else contiguous(contents)
+        limits.check("bytes in a constant", contents.nbytes, limits.CONSTANT_BYTES)
     items = np.array(contents, dtype=object)
     if any(isinstance(item, list | tuple) for item in items.flat):
         raise AccyError("constant_size", "the rows differ in length. Pad the short ones.")

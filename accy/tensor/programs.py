@@ -29,7 +29,7 @@ def trace(fn: Callable[..., Any], *specs: Any, math: Math = "strict") -> Program
         outputs, results = returned(fn(*arguments.build(inputs)), "the function")
         body = recording.finish(vars_of(outputs))
     program = Program(
-        name=(getattr(fn, "__name__", "").strip("<>") or "program")[: limits.NAME_LENGTH],
+        name=program_name(fn),
         body=body,
         math=as_freedoms(math),
         inputs=_ports(names, inputs),
@@ -65,6 +65,11 @@ def returned(value: object, function: str) -> tuple[list[Tensor], Tree]:
     if not leaves:
         raise AccyError("no_result", f"{function} returns nothing. End it with: return y")
     return [as_tensor(leaf) for leaf in leaves], tree
+
+
+def program_name(fn: Callable[..., Any]) -> str:
+    name = getattr(fn, "__name__", "").strip("<>") or "program"
+    return name[: limits.NAME_LENGTH]
 
 
 def output_names(results: Tree) -> list[str]:

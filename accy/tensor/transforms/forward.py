@@ -63,7 +63,7 @@ def _duals(woven: Iterable[Node], moving: Flags) -> list[Dual]:
 def _joint(region: Region, params: Flags, yields: Flags, apart: bool) -> Region:
     """`region` with a tangent after each flagged parameter and yield."""
     pairs = zip(region.params, params, strict=True)
-    types = [type_of(var) for var, moves in pairs for _ in range(1 + moves)]
+    types = [type_of(var) for var, moves in pairs for _ in range(2 if moves else 1)]
     return build(
         types, lambda xs: _woven(forward(region, _duals(xs, params), yields, apart), yields)
     )

@@ -54,9 +54,8 @@ def _scalar(op: Op, y: Node, xs: Sequence[Dual]) -> Node | None:
 
 def _linear(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
     """The op itself on the tangents. Predicates and indices, which are not floats, stay."""
-    return again(op, [x.tangent_or_zeros() if x.primal.format.is_float else x.primal for x in xs])[
-        0
-    ]
+    operands = [x.tangent_or_zeros() if x.primal.format.is_float else x.primal for x in xs]
+    return again(op, operands)[0]
 
 
 def _convert(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
@@ -109,9 +108,9 @@ def _reduce_product(op: Op, y: Node, xs: Sequence[Dual]) -> Node | None:
         value = concatenate([a * b, odd], last)
         tangent = concatenate([da * b + a * db, d_odd], last)
     terms = [reshape(tangent, y.shape) * init.primal] if x.moves else []
-    return summed(
-        terms + ([] if init.tangent is None else [reshape(value, y.shape) * init.tangent])
-    )
+    if init.tangent is not None:
+        terms.append(reshape(value, y.shape) * init.tangent)
+    return summed(terms)
 
 
 def _scatter_extreme(op: Op, y: Node, xs: Sequence[Dual]) -> Node:

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import accy
-from accy.runtime.executable import run_launch
 from tests.accy.programs import floats, product, softmax
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -103,10 +102,7 @@ def test_a_capture_holds_what_each_launch_read_and_wrote(device):
     first, second = accy.compile(program, device).capture([X]).launches
     np.testing.assert_array_equal(first.outputs[0], X @ X.T)
     np.testing.assert_array_equal(second.inputs[0], X @ X.T)
-    interpreter = accy.device("interp", target=device.target)
-    np.testing.assert_array_equal(
-        run_launch(interpreter, second.launch, second.inputs)[0], [19, 64]
-    )
+    np.testing.assert_array_equal(second.outputs[0], [19, 64])
 
 
 def test_calls_from_several_threads_do_not_share_temporaries(device):

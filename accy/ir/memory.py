@@ -1,0 +1,54 @@
+"""Refusing what does not fit in the host's memory.
+
+Linux grants more than it has, and kills the process that then uses it. So large requests are first
+held against what is free.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from accy.ir.errors import AccyError
+
+# Asking takes about as long as writing a megabyte.
+_BYTES_WORTH_ASKING = 2**26
+# A container's limit, under each version of Linux's control groups.
+_CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def require_free(nbytes: int) -> None:
+    """Raise `MemoryError`, as an allocator that kept its promises would."""
+    if nbytes >= _BYTES_WORTH_ASKING and nbytes > (free := _free_bytes()):
+        raise MemoryError(f"it needs {nbytes >> 20:,} MiB, and {free >> 20:,} MiB are free")
+
+
+def no_room(what: str, error: MemoryError) -> AccyError:
+    reason = f": {error}" if str(error) else ""
+    return AccyError("out_of_memory", f"there is no room for {what}{reason}. Use smaller shapes.")
+
+
+@contextmanager
+def room_for(what: str, nbytes: int = 0) -> Iterator[None]:
+    """Refuse at once if `nbytes` are not free, or later if the block runs out of memory."""
+    try:
+        require_free(nbytes)
+        yield
+    except MemoryError as error:
+        raise no_room(what, error) from None
+
+
+def _free_bytes() -> int:
+    sizes = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo"))
+    free = 1024 * sum(map(int, sizes)) if sizes else sys.maxsize
+    return min([free, *(int(cap) for cap in map(_read, _CAPS) if cap.isdecimal())])
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="ascii").strip()
+    except OSError:
+        return ""
