@@ -10,6 +10,7 @@ import numpy as np
 from accy.ir import AccyError, Array, Port, Program, Tree
 from accy.runtime.transfer import as_argument
 from properties import INPUT_KINDS, Launch
+from reports.arrays import restored
 
 _TELLING = ("scaled", "positive", "random", "small_integers", "positive_integers")
 
@@ -45,8 +46,6 @@ def detached(value: Any) -> Any:
 
 
 def _checked(port: Port, value: Any) -> Array:
-    format = port.format
-    if format.is_narrow and isinstance(value, np.ndarray) and value.dtype == f"V{format.nbytes}":
-        # This is how numpy.savez stores the formats that NumPy itself lacks.
-        value = value.view(format.dtype)
-    return np.array(as_argument(detached(value), port), format.dtype, order="C")
+    if isinstance(value, np.ndarray):
+        value = restored(value, port.format)
+    return np.array(as_argument(detached(value), port), port.format.dtype, order="C")

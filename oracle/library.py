@@ -15,15 +15,11 @@ from oracle.inputs import by_name, by_position, is_telling
 from oracle.judge import Trial, judge
 from oracle.judge.opaque import without_accidents
 from oracle.listening import listener
-from oracle.reducer import Budget
 from oracle.restating import as_program
-from oracle.shrinking import shrink
+from oracle.shrinking import QUICK_BUDGET, shrink
 from oracle.truth import Enclosure, evaluate
 from properties import InputSet, Launch, choose_inputs
 from reports import Report, files
-
-# For each finding. A library call should stay quick; `accy reduce` goes further.
-_BUDGET = Budget(attempts=60, seconds=2.0)
 
 
 def check(
@@ -55,7 +51,8 @@ def check(
     caller = listener()
     seed = caller.seed if seed is None else seed
     require(isinstance(seed, Integral), "bad_number", f"seed={seed!r} is not a whole number")
-    seed, ulps = int(seed), {} if ulps is None else ulps
+    seed = int(seed) % 2**64  # as the generators take it; a report holds no negative number
+    ulps = {} if ulps is None else ulps
     require(isinstance(ulps, Mapping), "bad_operand", 'ulps is by op, as in ulps={"tanh": 5}')
     if subject is None:
         on = caller.on if on is None else on
@@ -74,8 +71,17 @@ def check(
         files.claim(Path(out))
     for given in _input_sets(function, inputs, seed):
         origin = f"{function.name} on {given.kind} inputs"
-        trial = Trial(function, given.arrays, function.name, origin, (), granted, ulps, True)
-        trial = replace(trial, is_telling=is_telling(given.kind), is_strict=is_strict)
+        trial = Trial(
+            function,
+            given.arrays,
+            function.name,
+            origin,
+            allow=granted,
+            ulps=ulps,
+            must_decide=True,
+            is_telling=is_telling(given.kind),
+            is_strict=is_strict,
+        )
         report.add(judge(trial, panel))
         if any(finding.kind == "hang" for finding in report.findings):
             report.notes.append("no further inputs were tried after the hang")
@@ -85,7 +91,10 @@ def check(
     # A subject may be right to know only the inputs that it was given.
     if subject is None or inputs is None:
         executors = {each.name: each for each in panel.executors}
-        report.findings = [shrink(f, executors[f.executor], _BUDGET) for f in report.findings]
+        report.findings = [
+            shrink(finding, executors[finding.executor], QUICK_BUDGET)
+            for finding in report.findings
+        ]
     if out is not None:
         files.write(report, Path(out))
     caller.heard.append(report)

@@ -17,7 +17,7 @@ from accy.ir import AccyError, Target
 from oracle.pool import Ended, Event, Job, LocalPool, Pool
 from oracle.reducer import Budget
 from oracle.shrinking import is_reducible
-from oracle.units import FileUnit, Unit
+from oracle.units import CaseUnit, FileUnit, Unit
 from oracle.worker import Reduction, Task
 from reports import Report
 from reports.model import Standing
@@ -82,6 +82,7 @@ class Runner:
         finished = 0
         for event in self.events(tasks):
             if event is not None:
+                _raise_bad_input(*event)
                 finished += _record(report, *event)
             progress(finished)
         report.interrupted |= self.is_interrupted and self.was_cut_short
@@ -90,11 +91,10 @@ class Runner:
     def each(self, tasks: Sequence[Task]) -> list[Report | None]:
         """A report for each task, or None if the end came before its own."""
         parts = {id(task): Report(executor_names=task.on) for task in tasks}
-        finished = {
-            id(task)
-            for task, result in filter(None, self.events(tasks))
-            if _record(parts[id(task)], task, result)
-        }
+        finished = set()
+        for task, result in filter(None, self.events(tasks)):
+            if _record(parts[id(task)], task, result):
+                finished.add(id(task))
         return [parts[id(task)] if id(task) in finished else None for task in tasks]
 
     def reduce(
@@ -155,6 +155,15 @@ class Runner:
             raise KeyboardInterrupt
 
 
+def _raise_bad_input(task: Job, result: Any) -> None:
+    """What accy refuses in a user's file is no fault of the harness, as it would be in a suite."""
+    assert isinstance(task, Task)
+    if isinstance(result, Ended) and isinstance(error := result.error, AccyError):
+        match task.unit:
+            case FileUnit(source=place) | (CaseUnit() as place):
+                raise AccyError(error.kind, f"{place}: {error}")
+
+
 def _record(report: Report, task: Job, result: Any) -> bool:
     """Add a task's result to `report`. Return whether that was the end of it."""
     assert isinstance(task, Task)
@@ -162,8 +171,6 @@ def _record(report: Report, task: Job, result: Any) -> bool:
         report.add(result)
         return False
     error = result.error
-    if isinstance(error, AccyError) and isinstance(task.unit, FileUnit):
-        raise AccyError(error.kind, f"{task.unit.source}: {error}")
     if error is not None and len(report.errors) < _MOST_ERRORS:
         lines = f"{task.unit}: {error}", *getattr(error, "__notes__", ())
         report.errors = sorted([*report.errors, "\n".join(lines)])

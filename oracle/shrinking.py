@@ -16,6 +16,8 @@ from reports import Finding
 from reports.evidence import Answer
 from reports.findings import Size
 
+# For each finding of a library call or a test, which should stay quick. `accy reduce` goes further.
+QUICK_BUDGET = Budget(attempts=60, seconds=2.0)
 _DEFAULT_BUDGET = Budget()
 
 
@@ -64,7 +66,7 @@ def is_reducible(finding: Finding) -> bool:
 
     PTX is not edited. A function's results and a file's checks hold only for their own inputs.
     """
-    is_recorded = any(map(finding.settings.get, ("has_reference", "checks")))
+    is_recorded = any(map(finding.settings.get, ("reference_is_function", "checks")))
     return not (finding.kind == "hang" or isinstance(finding.program, PtxKernel) or is_recorded)
 
 
@@ -84,7 +86,8 @@ def shrink(
     def still_fails(function: Program | Launch, inputs: Sequence[Array]) -> bool:
         found = judge(_trial(finding, function, inputs), panel).findings
         same = [each for each in found if each.signature == finding.signature]
-        smallest.update(dict.fromkeys([function], *same) if same else {})
+        if same:
+            smallest[function] = same[0]
         return bool(same)
 
     trial = trial_of(finding)

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
-import runpy
-import sys
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TypeAlias
 
-from accy.interop.importing import CHARACTERS, Imported, for_checking
-from accy.ir import AccyError, Kernel, Program, limits, load, require
+from accy.interop.importing import Imported, for_checking
+from accy.ir import AccyError, Kernel, Program, load, read_text, require
+from oracle.scripts import run_script
 from properties import Launch
+from reports.reading import naming
+from reports.stored import REPORT
 
-Definition: TypeAlias = Program | Launch | Kernel
+_Definition: TypeAlias = Program | Launch | Kernel
 
 _SUFFIXES = (".py", ".accy", ".mlir")
-_NOT_SOURCES = ("pyvenv.cfg", "report.json")
+_NOT_SOURCES = ("pyvenv.cfg", REPORT)
 # The kinds of error with which a well-formed StableHLO file is refused.
 _REFUSALS = ("unsupported", "limit")
 # In one value of a StableHLO file. The reference holds several copies of each, in f64.
 _MOST_ELEMENTS = 1 << 26
-# The top-level modules that scripts were the first to import.
-_IMPORTED: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Source:
     def __str__(self) -> str:
         return f"{self.path}::{self.name}"
 
-    def load(self) -> Definition:
+    def load(self) -> _Definition:
         found = definitions(self.path)[self.name]
         return found.program if isinstance(found, Imported) else found
 
@@ -78,18 +74,18 @@ def _in_folder(folder: Path) -> tuple[list[Source], list[str]]:
     files = list(_files(folder))
     for file in files:
         try:
-            found = _checkable(select(str(file)))
+            found = _checkable(_everything(file))
         except AccyError as error:
             if not (_is_mlir(file) and error.kind in _REFUSALS):
                 raise
             refusals.append(f"refused {error}")
             continue
         sources += found
-        notes += [] if found else [f"{file} has nothing to check"]
+        if not found:
+            notes.append(f"{file} has nothing to check")
     if refusals:
-        refusals.insert(
-            0, f"{len(refusals):,} of the {len(files):,} files in {folder} were refused"
-        )
+        total = f"{len(refusals):,} of the {len(files):,} files in {folder} were refused"
+        refusals.insert(0, total)
         require(sources, "unsupported", "\n".join(refusals))
     return sources, notes + refusals
 
@@ -97,18 +93,25 @@ def _in_folder(folder: Path) -> tuple[list[Source], list[str]]:
 def select(path: str) -> list[Source]:
     """All that a file defines, kernels too, or the one that FILE::NAME names."""
     file, _, name = path.partition("::")
+    if not name or os.path.isfile(path):
+        return _everything(Path(path.removesuffix("::")))
     defined = definitions(Path(file))
-    if not name:
-        first_names = {id(value): key for key, value in reversed([*defined.items()])}
-        return [Source(Path(file), key) for key in defined if key in first_names.values()]
     if name not in defined:
         known = ", ".join(defined) or "none"
         raise AccyError("bad_file", f"{file} has no program or launch {name!r}; it has {known}")
     return [Source(Path(file), name)]
 
 
+def _everything(file: Path) -> list[Source]:
+    """What has several names counts once, by the first."""
+    names: dict[int, str] = {}
+    for name, value in definitions(file).items():
+        names.setdefault(id(value), name)
+    return [Source(file, name) for name in names.values()]
+
+
 @functools.cache
-def definitions(path: Path) -> Mapping[str, Definition | Imported]:
+def definitions(path: Path) -> Mapping[str, _Definition | Imported]:
     """The file's programs, launches and kernels by name. A script runs once in each process."""
     if not os.path.isfile(path):
         why = "it is not a file" if os.path.exists(path) else "there is no such file"
@@ -120,7 +123,9 @@ def definitions(path: Path) -> Mapping[str, Definition | Imported]:
     if path.suffix.lower() == ".accy":
         function = load(path)
         return {function.name: function}
-    return {name: value for name, value in _run(path).items() if isinstance(value, Definition)}
+    return {
+        name: value for name, value in run_script(path).items() if isinstance(value, _Definition)
+    }
 
 
 def _is_mlir(path: Path) -> bool:
@@ -128,13 +133,9 @@ def _is_mlir(path: Path) -> bool:
 
 
 def _imports(path: Path) -> dict[str, Imported]:
+    text = read_text(path)
     try:
-        limits.check(f"bytes in {path}", path.stat().st_size, CHARACTERS)
-        return for_checking(path.read_text(encoding="utf-8"), str(path))
-    except OSError as error:
-        raise AccyError("bad_file", f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise AccyError("bad_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return for_checking(text, str(path))
     except AccyError as error:
         # With debug information, the line is one of the code that the file was made from.
         where = error.source
@@ -149,9 +150,10 @@ def _require_modest(program: Program, path: Path) -> None:
     made = [(op.source, var) for op in program.body.walk() for var in op.results]
     for source, var in (*made, *((None, var) for var in program.body.params)):
         if (count := math.prod(var.shape)) > _MOST_ELEMENTS:
+            place = f"{path}:{source.line}" if source else path
             raise AccyError(
                 "limit",
-                f"{path}{f':{source.line}' if source else ''}: {var.type} is too large to judge: "
+                f"{place}: {var.type} is too large to judge: "
                 f"{count:,} elements, where the limit is {_MOST_ELEMENTS:,}",
             )
 
@@ -165,60 +167,16 @@ def _checkable(sources: Sequence[Source]) -> list[Source]:
 
 def _files(folder: Path) -> Iterator[Path]:
     """Source files at any depth, but not hidden ones, nor those of an environment or a report."""
-    for path in sorted(folder.iterdir()):
+    with naming(folder):
+        paths = sorted(folder.iterdir())
+    for path in paths:
         if path.name.startswith("."):
             continue
         if path.suffix.lower() in _SUFFIXES and path.is_file():
             yield path
-        elif path.is_dir() and not path.is_symlink():
-            is_foreign = any((path / marker).exists() for marker in _NOT_SOURCES)
-            yield from () if is_foreign else _files(path)
+        elif path.is_dir() and not (path.is_symlink() or _is_foreign(path)):
+            yield from _files(path)
 
 
-def _run(path: Path) -> dict[str, object]:
-    """A script's globals. It sees its folder and no arguments, but is not `__main__`."""
-    arguments, sys.argv = sys.argv, [str(path)]
-    try:
-        with _beside(path), contextlib.chdir("."), contextlib.redirect_stdout(sys.stderr):
-            return runpy.run_path(str(path), run_name="__accy__")
-    except (Exception, SystemExit) as error:
-        raise AccyError("bad_file", _explain(path, error)) from None
-    finally:
-        sys.argv = arguments
-
-
-@contextlib.contextmanager
-def _beside(script: Path) -> Iterator[None]:
-    """Imports come from the script's folder first, even if another script's had the same names."""
-    folder = str(script.resolve().parent)
-    for top in _IMPORTED & sys.modules.keys():
-        own = PathFinder.find_spec(top, [folder])
-        if own and own.origin not in (None, getattr(sys.modules[top], "__file__", None)):
-            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
-                del sys.modules[name]
-    before = set(sys.modules)
-    sys.path.insert(0, folder)
-    try:
-        yield
-    finally:
-        _IMPORTED.update(name for name in sys.modules.keys() - before if "." not in name)
-        # Workers inherit the path, and a select.py at its head would hide Python's own from them.
-        with contextlib.suppress(ValueError):
-            sys.path.remove(folder)
-        if folder not in sys.path:
-            sys.path.append(folder)
-
-
-def _explain(path: Path, error: BaseException) -> str:
-    if isinstance(error, AccyError) and error.source:
-        return str(error)
-    if isinstance(error, SyntaxError):
-        line = f":{error.lineno}" if error.lineno else ""
-        return f"{error.filename or path}{line}: {type(error).__name__}: {error.msg}"
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
-    place = f"{path}{lines[-1] if lines else ''}"
-    if isinstance(error, SystemExit):
-        return f'{place}: the script exits. Put that under `if __name__ == "__main__":`.'
-    label = "" if isinstance(error, AccyError) else f"{type(error).__name__}: "
-    return f"{place}: {label}{error}"
+def _is_foreign(folder: Path) -> bool:
+    return any(os.path.exists(folder / marker) for marker in _NOT_SOURCES)

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 import multiprocessing
-import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -37,10 +36,11 @@ from accy.ir import (
 from accy.tracing.value import V, apply
 from oracle.truth import evaluate, judge, true_value, ulp_error
 from properties import values
+from reports.evidence import Element
 
 __all__ = ["Sample", "Sweep", "sweep"]
 
-DEFAULT_SAMPLES = 10**6
+_DEFAULT_SAMPLES = 10**6
 _MOST_BITS = 32
 # A step is one launch and one report of progress. A block is judged at once, inside the cache.
 _STEP = 1 << 18
@@ -118,7 +118,7 @@ def sweep(
     format = as_format(format)
     bits = format.bits * SCALAR_OPS[op].arity
     is_exhaustive = samples is None and bits <= _MOST_BITS
-    total = 1 << bits if is_exhaustive else samples or DEFAULT_SAMPLES
+    total = 1 << bits if is_exhaustive else samples or _DEFAULT_SAMPLES
     job = _Job(op, format, rounding, as_freedoms(math), device, total, is_exhaustive, seed, target)
     try:
         job.program(1)
@@ -305,8 +305,4 @@ def _judged_each(job: _Job, operands: list[Array], observed: Array) -> Sweep:
 
 
 def _shown(value: np.generic) -> str:
-    if not as_format(value.dtype).is_float:
-        return str(value)
-    with np.errstate(invalid="ignore"):
-        text = float(value.astype(np.float64)).hex()
-    return re.sub(r"\.?0*p", "p", text)
+    return Element.at(np.asarray(value), ()).value

@@ -18,13 +18,14 @@ from oracle.executors import Panel
 from oracle.inputs import by_name, is_telling
 from oracle.judge import Trial
 from oracle.judge.outcomes import Guard
+from oracle.shrinking import trial_of
 from oracle.sources import Source
 from properties import INPUT_KINDS, SUITES, Launch, choose_inputs
-from reports import Report
+from reports import Finding, Report
 from reports.arrays import read_npz
 from reports.model import Cell
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 # The kind of inputs that a StableHLO file holds.
 _RECORDED = "recorded"
@@ -102,6 +103,19 @@ class FileUnit:
         return choose_inputs(function, seed=self.seed, kinds=[self.inputs])[0].arrays
 
 
+@dataclass(frozen=True)
+class CaseUnit:
+    """A saved case, whose `origin` is its folder."""
+
+    saved: Finding
+
+    def __str__(self) -> str:
+        return self.saved.origin
+
+    def trials(self) -> Iterator[Trial]:
+        yield trial_of(self.saved)
+
+
 @functools.cache
 def function_of(source: Source, math: Freedoms | None) -> Program | Launch:
     function = source.load()
@@ -120,11 +134,14 @@ def file_units(
     for source in sources:
         is_recorded = source.imported is not None and source.imported.recorded is not None
         count = cases or (1 if is_recorded else kinds)
-        units += [FileUnit(source, _RECORDED, seed, math)] * is_recorded
-        units += [
-            FileUnit(source, INPUT_KINDS[index % kinds], seed + index // kinds, math)
-            for index in range((count if function_of(source, None).inputs else 1) - is_recorded)
-        ]
+        if not function_of(source, None).inputs:
+            count = 1
+        if is_recorded:
+            units.append(FileUnit(source, _RECORDED, seed, math))
+            count -= 1
+        for index in range(count):
+            lap, kind = divmod(index, kinds)
+            units.append(FileUnit(source, INPUT_KINDS[kind], seed + lap, math))
     return units
 
 
@@ -142,6 +159,11 @@ def given_units(
     taken = {port.name for function in functions for port in function.inputs}
     notes = [f"nothing takes {name!r} from {path}" for name in arrays if name not in taken]
     return [FileUnit(source, path, math=math) for source in sources], notes
+
+
+def required_cells(suites: Iterable[str]) -> frozenset[Cell]:
+    """What a whole run of these suites must reach."""
+    return frozenset(Cell(*cell) for name in suites for cell in SUITES[name].cells)
 
 
 def suite_units(
@@ -188,7 +210,7 @@ def _enough(batches: Iterator[SuiteUnit], cases: int, most: int) -> Iterator[Sui
             yield replace(batch, first=first, limit=min(first + most, count))
 
 
-def share(units: Iterable[T], shard: tuple[int, int] | None, turn: int = 0) -> Iterator[T]:
+def share(units: Iterable[_T], shard: tuple[int, int] | None, turn: int = 0) -> Iterator[_T]:
     """What shard I of N gets when the units are dealt like cards, after `turn` cards."""
     number, count = shard or (1, 1)
     return itertools.islice(units, (number - 1 - turn) % count, None, count)

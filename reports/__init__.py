@@ -1,6 +1,7 @@
 """A run's result as data, and its terminal, HTML, JUnit and JSON forms."""
 
-from reports.files import Checkpoints, write
+from reports.checkpoints import Checkpoints
+from reports.files import write
 from reports.findings import Finding
 from reports.known import read_known
 from reports.merging import merge

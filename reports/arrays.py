@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import math
+import os
 import tokenize
 import zipfile
 import zlib
@@ -10,43 +12,68 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.format import read_array
+from numpy.lib import format as npy
 
-from accy.ir import AccyError, Array, as_format
+from accy.ir import AccyError, Array, Format, as_format, limits, require
+from reports.reading import naming
 
-_HEADER_BYTES = 32
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    MemoryError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+MOST_BYTES = 2**30  # of one file's arrays together, once inflated
+
+# NumPy writes no others, and zipfile cannot bound what the others inflate to.
+_COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+_HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_DAMAGED_ARCHIVE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError
+_DAMAGED_HEADER = ValueError, TypeError, LookupError, SyntaxError, tokenize.TokenError
 
 
 def read_npz(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not a whole .npz file. Write it with numpy.savez.")
+    """The arrays are read-only, in the machine's byte order."""
+    require(os.path.isfile(path), "bad_file", f"{path} is missing, or is not a file")
+    with naming(path), path.open("rb") as file:
+        is_whole = zipfile.is_zipfile(file)
+        require(is_whole, "bad_file", "it is not a whole .npz file. Write it with numpy.savez.")
+        try:
             with zipfile.ZipFile(file) as archive:
-                members = (name for name in archive.namelist() if name.endswith(".npy"))
-                return {name.removesuffix(".npy"): _array(archive.read(name)) for name in members}
-    except OSError as error:
-        raise AccyError("bad_file", f"cannot read {path}: {error.strerror or error}") from None
-    except _DAMAGE as error:
-        raise AccyError("bad_file", f"cannot read {path}: {error}") from None
+                return _arrays(archive)
+        except _DAMAGED_ARCHIVE as error:
+            raise AccyError("bad_file", f"it is damaged: {error}") from None
+
+
+def _arrays(archive: zipfile.ZipFile) -> dict[str, Array]:
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    limits.check("bytes of arrays", sum(member.file_size for member in members), MOST_BYTES)
+    arrays = {}
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        with naming(f"array {name!r}"):
+            require(name not in arrays, "bad_file", "it is there twice")
+            is_usual = member.compress_type in _COMPRESSIONS
+            require(is_usual, "bad_file", "it is not compressed as numpy.savez_compressed does it")
+            with archive.open(member) as stream:
+                # With no size, zipfile would inflate all that there is, whatever was declared.
+                arrays[name] = _array(stream.read(member.file_size))
+    return arrays
 
 
 def _array(stored: bytes) -> Array:
+    shape, is_fortran, dtype, start = _header(stored)
+    require(not dtype.hasobject, "bad_file", "it holds Python objects, which accy never unpickles")
+    held, claimed = len(stored) - start, math.prod(shape) * dtype.itemsize
+    message = f"its header claims {dtype} of shape {shape}, but it holds {held:,} bytes"
+    require(held == claimed, "bad_file", message)
+    array = np.frombuffer(stored, dtype, offset=start)
+    array = array.reshape(shape, order="F" if is_fortran else "C")
+    return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _header(stored: bytes) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """The shape, whether the order is Fortran's, the dtype, and where the data starts."""
     # NumPy refuses the header that it writes for f8e5m2.
-    header = stored[:_HEADER_BYTES].replace(b"{'descr': '<f1'", b"{'descr': '|V1'")
-    array: Array = read_array(io.BytesIO(header + stored[_HEADER_BYTES:]), allow_pickle=False)
-    return array
+    stream = io.BytesIO(stored[: 2**16].replace(b"{'descr': '<f1'", b"{'descr': '|V1'", 1))
+    try:
+        return *_HEADER_READERS[npy.read_magic(stream)](stream), stream.tell()
+    except _DAMAGED_HEADER:
+        raise AccyError("bad_file", "its header is damaged, or is not of plain numbers") from None
 
 
 def as_npz(arrays: Mapping[str, Array]) -> bytes:
@@ -60,3 +87,9 @@ def as_npz(arrays: Mapping[str, Array]) -> bytes:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array.view(f"V{format.nbytes}") if is_foreign else array)
     return stream.getvalue()
+
+
+def restored(array: Array, format: Format) -> Array:
+    """`array` in `format`, if it is the plain bytes that stand for that in a file."""
+    is_bytes = format.is_narrow and array.dtype == f"V{format.nbytes}"
+    return array.view(format.dtype) if is_bytes else array

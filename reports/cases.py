@@ -6,50 +6,64 @@ A case may come from anyone, so reading one runs none of it, and follows no link
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import partial
 from importlib import resources
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from accy.ir import AccyError, Array, Format, Kernel, Program, as_format, load, require
+import numpy as np
+
+from accy.ir import (
+    AccyError,
+    Array,
+    BufferType,
+    Format,
+    Kernel,
+    Program,
+    Type,
+    as_format,
+    load,
+    read_text,
+    require,
+)
 from accy.ir.foreign import PtxKernel
 from reports import records
-from reports.arrays import as_npz, read_npz
+from reports.arrays import as_npz, read_npz, restored
 from reports.findings import Finding, input_names
-from reports.records import decode, naming, plain_file
+from reports.reading import bears, is_plain, naming, plain_file
+from reports.records import decode
+from reports.settings import require_well_formed
 
-CASES, CASE, INPUTS = "cases", "case.json", "inputs.npz"
-PROGRAM, PTX, REFERENCE, REPRODUCER = (
-    "program.accy",
-    "program.ptx",
-    "reference.accy",
-    "reproduce.py",
-)
+CASES, CASE, INPUTS, REPRODUCER = "cases", "case.json", "inputs.npz", "reproduce.py"
+_PROGRAM, _PTX, _REFERENCE = "program.accy", "program.ptx", "reference.accy"
 
+# The executor of a finding in a user's function, which a case cannot hold.
 SUBJECT = "subject"
 
 # The fields that have files of their own, and those that a record spells in another way.
 _APART = ("program", "inputs", "reference", "reproducer", "also_on", "saved_signature")
+# Those that belong to a run, and not to its case.
+_OF_RUN = ("occurrences",)
 
 
 def case_folder(finding: Finding) -> PurePosixPath:
     return PurePosixPath(CASES, finding.signature)
 
 
-def as_record(finding: Finding, but: str) -> dict[str, Any]:
-    names = [each.name for each in fields(finding) if each.name not in (*_APART, but)]
+def as_record(finding: Finding, but: tuple[str, ...]) -> dict[str, Any]:
+    names = [each.name for each in fields(finding) if each.name not in (*_APART, *but)]
     return {"signature": finding.signature, **{name: getattr(finding, name) for name in names}}
 
 
-def from_record(record: Any, place: str) -> dict[str, Any]:
+def from_record(record: Any, place: str, but: tuple[str, ...]) -> dict[str, Any]:
     """The fields of a finding that `record` holds."""
-    found = records.decode_fields(Finding, record, place, but=_APART)
-    signature = decode(str, record.get("signature"), place := f"{place}.signature".lstrip("."))
-    is_plain = re.fullmatch(r"[\w-]{1,100}", signature, re.ASCII)
-    require(is_plain, "bad_file", f"{place} may hold only letters, digits and hyphens")
+    found = records.decode_fields(Finding, record, place, but=(*_APART, *but))
+    place = f"{place}.signature".removeprefix(".")
+    signature = decode(str, record.get("signature"), place)
+    is_name = re.fullmatch(r"[\w-]{1,100}", signature, re.ASCII)
+    require(is_name, "bad_file", f"{place} may hold only letters, digits and hyphens")
     return {**found, "saved_signature": signature}
 
 
@@ -58,8 +72,8 @@ def case_files(finding: Finding, folder_name: str) -> dict[str, bytes]:
     function = finding.program
     template = "subject_test" if finding.executor == SUBJECT else "replay_test"
     texts = {
-        PTX if isinstance(function, PtxKernel) else PROGRAM: function,
-        REFERENCE: finding.reference,
+        _PTX if isinstance(function, PtxKernel) else _PROGRAM: function,
+        _REFERENCE: finding.reference,
         REPRODUCER: finding.reproducer,
     }
     files = {
@@ -68,70 +82,82 @@ def case_files(finding: Finding, folder_name: str) -> dict[str, bytes]:
     files[INPUTS] = as_npz(finding.named_inputs)
     test = resources.files("reports").joinpath(f"templates/{template}.jinja")
     files[_test_name(folder_name)] = test.read_bytes()
-    record = {**as_record(finding, but="occurrences"), "files": list(files)}
+    record = {**as_record(finding, but=_OF_RUN), "files": list(files)}
     if isinstance(function, PtxKernel):  # whose text does not tell them
-        record["formats"] = [as_format(array.dtype) for array in finding.inputs]
+        record["input_formats"] = [as_format(array.dtype) for array in finding.inputs]
     return {CASE: records.as_file(record), **files}
 
 
 def read_case(folder: Path) -> Finding:
     record = records.read_file(folder / CASE)
     with naming(folder / CASE):
-        found = from_record(record, "")
-        listed = decode(list[str], record.get("files", []), "files")
-        formats = decode(list[Format], record.get("formats", []), "formats")
-    function: Program | Kernel | PtxKernel
-    if PTX in listed:
-        text = _text(folder / PTX)
-        with naming(folder / PTX):
-            function = PtxKernel.parse(text)
-        message = f"{folder / CASE}: formats must have one item for each of the kernel's parameters"
-        require(len(formats) == len(function.params), "bad_file", message)
-    else:
-        function = load(plain_file(folder / PROGRAM))
-        formats = [param.format for param in function.body.params]
-    if REFERENCE in listed:
-        found["reference"] = reference = load(plain_file(folder / REFERENCE))
-        require(isinstance(reference, Program), "bad_file", f"{folder / REFERENCE} is a kernel")
+        found = from_record(record, "", but=_OF_RUN)
+        listed = decode(list[str], record.get("files"), "files")
+    function = _ptx(folder / _PTX) if _PTX in listed else load(plain_file(folder / _PROGRAM))
+    with naming(folder / CASE):
+        require_well_formed(found.get("settings", {}), is_launch=not isinstance(function, Program))
+        types = _input_types(function, record)
+    if _REFERENCE in listed:
+        found["reference"] = reference = load(plain_file(folder / _REFERENCE))
+        require(isinstance(reference, Program), "bad_file", f"{folder / _REFERENCE} is a kernel")
     if REPRODUCER in listed:
-        found["reproducer"] = _text(folder / REPRODUCER)
-    arrays = read_npz(plain_file(folder / INPUTS))
-    with naming(folder / INPUTS):
-        inputs = tuple(map(partial(_input, arrays), input_names(function), formats))
-        for port, array in zip(getattr(function, "inputs", ()), inputs, strict=False):
-            message = f"the program takes {port}, not a shape of {list(array.shape)}"
-            require(port.shape == array.shape, "bad_file", message)
+        found["reproducer"] = read_text(plain_file(folder / REPRODUCER))
+    inputs = _inputs(folder / INPUTS, input_names(function), types)
     return Finding(**found, program=function, inputs=inputs)
 
 
 def written_files(folder: Path) -> tuple[str, list[Path]]:
     """The signature of the case in `folder`, and the files that accy wrote, case.json last."""
-    if folder.is_symlink() or not records.bears(folder / CASE, records.MARK):
+    if folder.is_symlink() or not bears(folder / CASE, records.MARK):
         return "", []
-    signature, listed = "", [PROGRAM, INPUTS, _test_name(folder.name)]
+    signature, listed = "", [_PROGRAM, INPUTS, _test_name(folder.name)]
     with suppress(AccyError):
         record = records.read_file(folder / CASE)
         signature = str(record.get("signature"))
         listed = decode(list[str], record.get("files"), "files")
-    files = [path for path in folder.iterdir() if path.name in listed and records.is_plain(path)]
+    files = [path for path in folder.iterdir() if path.name in listed and is_plain(path)]
     return signature, [*files, folder / CASE]
 
 
 def _test_name(folder_name: str) -> str:
-    """pytest cannot collect two files of one name."""
-    return f"test_{re.sub('[^A-Za-z0-9]', '_', folder_name)[:100]}.py"
+    """pytest cannot collect two files of one name. Other scripts are spelled by code point."""
+    spelled = folder_name.encode("ascii", "backslashreplace").decode()
+    return f"test_{re.sub('[^A-Za-z0-9]', '_', spelled)[:200]}.py"
 
 
-def _text(file: Path) -> str:
-    plain_file(file)
+def _ptx(file: Path) -> PtxKernel:
+    text = read_text(plain_file(file))
     with naming(file):
-        return file.read_text(encoding="utf-8-sig")
+        return PtxKernel.parse(text)
 
 
-def _input(arrays: Mapping[str, Array], name: str, format: Format) -> Array:
+def _input_types(
+    function: Program | Kernel | PtxKernel, record: Mapping[str, Any]
+) -> list[Type | BufferType]:
+    if not isinstance(function, PtxKernel):
+        return [param.type for param in function.body.params]
+    formats = decode(list[Format], record.get("input_formats"), "input_formats")
+    message = "input_formats must have one item for each of the kernel's parameters"
+    require(len(formats) == len(function.params), "bad_file", message)
+    return [BufferType(format, None) for format in formats]
+
+
+def _inputs(
+    file: Path, names: Sequence[str], types: Sequence[Type | BufferType]
+) -> tuple[Array, ...]:
+    arrays = read_npz(plain_file(file))
+    with naming(file):
+        inputs = tuple(_input(arrays, name, type) for name, type in zip(names, types, strict=True))
+        for name in arrays:
+            require(name in names, "bad_file", f"it has an array {name!r}, which nothing takes")
+    return inputs
+
+
+def _input(arrays: Mapping[str, Array], name: str, type: Type | BufferType) -> Array:
     require(name in arrays, "bad_file", f"it has no array for {name!r}")
-    array = arrays[name]
-    is_bytes = format.is_narrow and array.dtype == f"V{format.nbytes}"
-    message = f"{name!r} is {array.dtype}, and must be {format}"
-    require(is_bytes or array.dtype == format.dtype, "bad_file", message)
-    return array.view(format.dtype).copy()
+    array = restored(arrays[name], type.format)
+    is_buffer = isinstance(type, BufferType)
+    fits = type.size in (None, array.size) if is_buffer else type.shape == array.shape
+    message = f"{name!r} is {array.dtype} of shape {array.shape}, but must be {type}"
+    require(fits and array.dtype == type.format.dtype, "bad_file", message)
+    return np.array(array, order="C")

@@ -12,6 +12,7 @@ from accy.ir import Array, Format, as_format, require
 
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 _LONGEST_LISTING = 40_000
+_MOST_AXES = 64  # NumPy's own limit
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ class Spread:
     map: tuple[str, ...]
     histogram: tuple[int, ...]
     unordered: int
+
+    def __post_init__(self) -> None:
+        is_possible = len(self.shape) <= _MOST_AXES and self.total < 2**63
+        require(is_possible, "bad_shape", "no array has its shape")
 
     @property
     def count(self) -> int:

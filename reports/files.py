@@ -10,10 +10,8 @@ import os
 import secrets
 import shutil
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
@@ -25,21 +23,20 @@ from reports.findings import Finding
 from reports.junit import as_junit
 from reports.model import Report
 from reports.page import as_page
-from reports.records import bears, is_plain
+from reports.reading import bears, is_plain
 from reports.stored import REPORT, as_json
 
-PAGE, JUNIT, LAST_FINISHED = "report.html", "junit.xml", "last-finished"
+PAGE = "report.html"
+_JUNIT, _LAST_FINISHED = "junit.xml", "last-finished"
 
 _Step: TypeAlias = tuple[Path, bytes]
 
 _MARKS = {
     REPORT: records.MARK,
     PAGE: rb'<meta name="generator" content="accy">',
-    JUNIT: rb"<!-- written by accy -->",
+    _JUNIT: rb"<!-- written by accy -->",
 }
 _STAGING, _SPARE = ".accy-staging-", ".next-"
-_CHECKPOINT_SECONDS = 10
-_QUICK_SECONDS = 0.5
 
 
 def claim(folder: Path) -> None:
@@ -59,18 +56,18 @@ def write(report: Report, folder: str | Path) -> None:
     with _writing(folder), _locked(folder):
         for leftover in folder.glob(f"{_STAGING}*"):
             shutil.rmtree(leftover, ignore_errors=True)
-        views = {folder / JUNIT: as_junit(report), folder / PAGE: as_page(report)}
+        views = {folder / _JUNIT: as_junit(report), folder / PAGE: as_page(report)}
         try:
             _commit(folder, chain(_steps(report, folder), views.items()))
         except OSError:
             # The findings may fit without the forms that `accy report` can make again.
             if not _is_finished(folder):
                 _commit(folder, _steps(report, folder))
-                _remove(views, [])
+                _remove(views)
             raise
         _remove_cases(folder, but={entry.finding.signature for entry in report.entries})
         if not report.interrupted:
-            _remove_report(folder / LAST_FINISHED)
+            _remove_report(folder / _LAST_FINISHED)
 
 
 def write_case(finding: Finding, case: Path) -> None:
@@ -79,38 +76,10 @@ def write_case(finding: Finding, case: Path) -> None:
         _commit(case, _case_steps(finding, case))
 
 
-class Checkpoints:
-    """Keeps what a run has found so far in its folder, in case it is killed."""
-
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        claim(self.folder)
-        self._has_earlier = (self.folder / REPORT).exists()
-        self._signatures: set[str] = set()
-        self._ended, self._cost = time.monotonic(), 0.0
-
-    def save(self, report: Report) -> None:
-        """Write it if it has a further finding, or if it is time. Call it as often as you like."""
-        signatures = {finding.signature for finding in report.findings}
-        if self._has_earlier and not signatures:
-            return
-        started = time.monotonic()
-        if signatures != self._signatures:
-            pause = 0 if self._cost < _QUICK_SECONDS else 2 * self._cost
-        else:
-            pause = max(_CHECKPOINT_SECONDS, 50 * self._cost)
-        if started - self._ended >= pause:
-            # The disk may have room again later, and the last write says so if it has not.
-            with suppress(AccyError):
-                write(replace(report, interrupted=True, is_sample=True), self.folder)
-            self._signatures, self._ended = signatures, time.monotonic()
-            self._cost = self._ended - started
-
-
 def _steps(report: Report, folder: Path) -> Iterator[_Step]:
     """The files to put in place. After each, report.json names only cases that are whole."""
     if report.interrupted and _is_finished(folder):
-        yield from _copy(folder, folder / LAST_FINISHED)
+        yield from _copy(folder, folder / _LAST_FINISHED)
     changed = [entry.finding for entry in report.entries if not _is_saved(entry.finding, folder)]
     # A case's files cannot be replaced all at once, so meanwhile the report points at a spare.
     spares = {
@@ -119,9 +88,8 @@ def _steps(report: Report, folder: Path) -> Iterator[_Step]:
         if (folder / case_folder(finding)).exists()
     }
     for finding in changed:
-        yield from _case_steps(
-            finding, folder / spares.get(finding.signature, case_folder(finding))
-        )
+        case = spares.get(finding.signature, case_folder(finding))
+        yield from _case_steps(finding, folder / case)
     if spares:
         yield folder / REPORT, as_json(report, spares)
     for finding in changed:
@@ -137,7 +105,7 @@ def _is_saved(finding: Finding, folder: Path) -> bool:
 
 
 def _holds(file: Path, contents: bytes) -> bool:
-    return is_plain(file) and file.read_bytes() == contents
+    return is_plain(file) and file.stat().st_size == len(contents) and file.read_bytes() == contents
 
 
 def _case_steps(finding: Finding, case: Path) -> Iterator[_Step]:
@@ -172,13 +140,14 @@ def _commit(folder: Path, steps: Iterable[_Step]) -> None:
         moves: list[tuple[Path, Path]] = []
         try:
             for path, contents in steps:
-                moves.append((Path(staging, str(len(moves))), path))
-                moves[-1][0].write_bytes(contents)
+                staged = Path(staging, str(len(moves)))
+                staged.write_bytes(contents)
+                moves.append((staged, path))
             for _, path in moves:
                 made += reversed([parent for parent in path.parents if not parent.exists()])
                 path.parent.mkdir(parents=True, exist_ok=True)
         except BaseException:
-            _remove([], reversed(made))
+            _remove(folders=reversed(made))
             raise
         for staged, path in moves:
             staged.replace(path)
@@ -206,12 +175,12 @@ def _remove_cases(folder: Path, but: set[str]) -> None:
 
 def _remove_report(folder: Path) -> None:
     if not folder.is_symlink() and (files := _marked(folder)):
-        _remove(files, [])
+        _remove(files)
         _remove_cases(folder, but=set())
-        _remove([], [folder / CASES, folder])
+        _remove(folders=[folder / CASES, folder])
 
 
-def _remove(files: Iterable[Path], folders: Iterable[Path]) -> None:
+def _remove(files: Iterable[Path] = (), folders: Iterable[Path] = ()) -> None:
     for file in files:
         file.unlink(missing_ok=True)
     for folder in folders:

@@ -54,7 +54,7 @@ class Finding:
     `allowed_by` would together have allowed it. `reduced` is its case's size before and after.
 
     `reference` is a launch's, and `reproducer` a script that shows the fault without accy. Of
-    findings with one signature, the lowest `rank` is kept; it is fixed before any reducing, so
+    findings with one signature, the lowest `sort_key` is kept; it is fixed before any reducing, so
     that shards agree with a whole run. One that was read from a file keeps its `saved_signature`.
     """
 
@@ -80,7 +80,7 @@ class Finding:
     code: tuple[Listing, ...] = field(default=(), repr=False)
     reference: Program | None = None
     reproducer: str = field(default="", repr=False)
-    rank: tuple[int, ...] = ()
+    sort_key: tuple[int, ...] = ()
     saved_signature: str = ""
 
     @property
@@ -101,7 +101,7 @@ class Finding:
     @property
     def preference(self) -> tuple[tuple[int, ...], str, str]:
         """A total order on the cases of one signature."""
-        return self.rank, self.origin, self.executor
+        return self.sort_key, self.origin, self.executor
 
     @property
     def named_inputs(self) -> dict[str, Array]:

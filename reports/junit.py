@@ -7,7 +7,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from reports import wording
 from reports.model import Report, Standing
-from reports.terminal import describe, printable
+from reports.terminal import describe
+from reports.wording import printable
 
 _PROLOGUE = '<?xml version="1.0" encoding="utf-8"?>\n<!-- written by accy -->\n'
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

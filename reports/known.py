@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from pathlib import Path
 
-from accy.ir import AccyError, require
-from reports.records import naming
+from accy.ir import AccyError, limits, read_text, require
+from reports.reading import naming
 
+_MOST_BYTES = 2**22
+# tomllib takes time and memory as the square of the parts of a dotted key.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{limits.NESTING}}}")
 _FORM = 'Write each as a line [[known]], then signature = "..." and reason = "..."'
 
 
 def read_known(path: str | Path) -> dict[str, str]:
     """The reason for each signature. An entry's other keys are its author's own."""
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise AccyError("bad_file", f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise AccyError("bad_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    text = read_text(path, _MOST_BYTES)
     known: dict[str, str] = {}
     with naming(path):
+        if deep := _DEEP_KEY.search(text):
+            line = text.count("\n", 0, deep.start()) + 1
+            raise AccyError("limit", f"the key on line {line} is nested too deeply")
         tables = tomllib.loads(text)
         entries = tables.pop("known", [])
         strays = ", ".join(map(repr, tables))

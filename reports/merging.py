@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from accy.ir import AccyError, require
+from accy.ir import require
 from reports.model import Entry, Report, Shard, Standing
 from reports.records import encode
 
@@ -28,6 +28,7 @@ def merge(runs: Sequence[Report] | Mapping[str, Report]) -> Report:
     shards, missing = _shards(sharded)
     parts = sorted(runs.values(), key=lambda run: (not run.shards, run.seed, _spelled(run)))
     first = parts[0]
+    seeds = {seed for part in parts for seed in (part.seed, *part.other_seeds)}
     whole = Report(
         seed=first.seed,
         environment=_blended([part.environment for part in parts]),
@@ -37,9 +38,7 @@ def merge(runs: Sequence[Report] | Mapping[str, Report]) -> Report:
         baseline=frozenset().union(*(part.baseline for part in parts)),
         shards=shards if missing else (),
         missing_shards=missing,
-        other_seeds=tuple(
-            sorted({s for p in parts for s in (p.seed, *p.other_seeds)} - {first.seed})
-        ),
+        other_seeds=tuple(sorted(seeds - {first.seed})),
         interrupted=any(part.interrupted for part in parts),
         is_sample=any(part.is_sample for part in parts),
     )
@@ -66,14 +65,9 @@ def _shards(runs: Mapping[str, Report]) -> tuple[tuple[Shard, ...], tuple[Shard,
     holders: dict[Shard, str] = {}
     for name, run in runs.items():
         for shard in run.shards:
-            identity = _identity(run, shard)
-            for key in expected | identity:
-                if expected.get(key) != identity.get(key):
-                    raise AccyError(
-                        "bad_merge",
-                        f"{first_name} and {name} are not shards of one run: they differ in {key}, "
-                        f"which is {expected.get(key)} and {identity.get(key)}",
-                    )
+            difference = _difference(expected, _identity(run, shard))
+            message = f"{first_name} and {name} are not shards of one run: {difference}"
+            require(not difference, "bad_merge", message)
             message = f"shard {shard} is given twice, in {holders.get(shard)} and in {name}"
             require(shard not in holders, "bad_merge", message)
             holders[shard] = name
@@ -85,6 +79,13 @@ def _identity(run: Report, shard: Shard) -> dict[str, Any]:
     return {"seed": run.seed, "the number of shards": shard.of, **encode(run.request)}
 
 
+def _difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
+    for key in {**first, **second}:
+        if first.get(key) != second.get(key):
+            return f"they differ in {key}, which is {first.get(key)} and {second.get(key)}"
+    return ""
+
+
 def _blended(values: Sequence[Any]) -> Any:
     """One value for all: where they differ, the alternatives side by side."""
     if all(isinstance(value, Mapping) for value in values):
@@ -93,7 +94,13 @@ def _blended(values: Sequence[Any]) -> Any:
     plain = list(map(encode, values))
     if all(value == plain[0] for value in plain):
         return values[0]
-    return _OR.join(sorted({text for value in plain for text in str(value).split(_OR)}))
+    return _OR.join(sorted({text for value in plain for text in _as_text(value).split(_OR)}))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return "default" if value is None else str(value)
 
 
 def _earlier(entries: Iterable[Entry], whole: Report) -> list[Entry]:

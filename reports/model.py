@@ -171,7 +171,7 @@ class Report:
         """This run's findings and the baseline's others, the new ones first."""
         entries = list(self.earlier)
         for finding in self.findings:
-            reason = "it is in the baseline" * (finding.signature in self.baseline)
+            reason = "it is in the baseline" if finding.signature in self.baseline else ""
             reason = self.known.get(finding.signature, reason)
             entries.append(Entry(finding, self.status(finding), reason))
         order = list(Standing).index
@@ -187,7 +187,9 @@ class Report:
     def summary(self) -> str:
         counts = Counter(entry.status for entry in self.entries)
         new = counts.pop(Standing.NEW, 0)
-        findings = f"{f'{new:,}' if new else 'no'}{' new' * bool(counts)} finding{'s' * (new != 1)}"
+        noun = "finding" if new == 1 else "findings"
+        number = f"{new:,}" if new else "no"
+        findings = f"{number} new {noun}" if counts else f"{number} {noun}"
         others = [f"{count:,} {status.replace('_', ' ')}" for status, count in counts.items()]
         parts = [", ".join([findings, *others])] if new or counts or self.is_complete else []
         if not self.is_complete:
@@ -202,9 +204,9 @@ class Report:
         if self.errors:
             return "an internal error"
         if missing := self.missing_shards:
-            named = ", ".join(map(str, missing[:_MOST_NAMED])) + ", ..." * bool(
-                missing[_MOST_NAMED:]
-            )
+            named = ", ".join(map(str, missing[:_MOST_NAMED]))
+            if len(missing) > _MOST_NAMED:
+                named += ", ..."
             return f"shards {named} are missing" if missing[1:] else f"shard {named} is missing"
         if self.interrupted:
             return "the run was cut short"
@@ -223,7 +225,10 @@ class Report:
         totals: Counter[tuple[str, Verdict]] = Counter()
         for (_, executor, verdict), count in self.cases.items():
             totals[executor, verdict] += count
-        return {name: Tally(*(totals[name, v] for v in Verdict)) for name in self.executor_names}
+        return {
+            name: Tally(*(totals[name, verdict] for verdict in Verdict))
+            for name in self.executor_names
+        }
 
     @property
     def groups(self) -> dict[str, dict[str, Tally]]:
@@ -268,7 +273,7 @@ class Report:
         self.notes += [note for note in dict.fromkeys(part.notes) if note not in self.notes]
         self.errors += part.errors
         self.unavailable = {**part.unavailable, **self.unavailable}
-        if part.required:
+        if part.required:  # a union would copy the set for every case
             self.required |= part.required
         self.cell_reasons.update(part.cell_reasons)
         self.cases.update(part.cases)
@@ -285,7 +290,8 @@ class Report:
             return
         kept = {finding.signature: finding for finding in self.findings}
         for finding in findings:
-            finding = finding if finding.rank else replace(finding, rank=_rank(finding))
+            if not finding.sort_key:
+                finding = replace(finding, sort_key=_sort_key(finding))
             if twin := kept.get(finding.signature):
                 occurrences = twin.occurrences + finding.occurrences
                 also_on = frozenset((*twin.executors, *finding.executors))
@@ -301,7 +307,7 @@ class Report:
         }
 
 
-def _rank(finding: Finding) -> tuple[int, ...]:
+def _sort_key(finding: Finding) -> tuple[int, ...]:
     function = finding.program
     length = len(function.text) if isinstance(function, PtxKernel) else len(function.body.ops)
     elements = sum(array.size for array in finding.inputs)

@@ -14,7 +14,6 @@ from reports import wording
 from reports.cases import case_folder
 from reports.evidence import Spread
 from reports.model import Cell, Report, Standing, Tally
-from reports.terminal import printable
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -74,7 +73,7 @@ def _template() -> Template:
 
 def _legible(text: str) -> str:
     """Controls, and the marks that turn text around, are spelled out; lines and tabs stay."""
-    return re.sub(r"[^\n\t -~]+", lambda match: printable(match[0]), text)
+    return re.sub(r"[^\n\t -~]+", lambda match: wording.printable(match[0]), text)
 
 
 def _flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
@@ -119,7 +118,7 @@ def _bars(spread: Spread) -> list[_Bar]:
         _Bar(_span(power, power + step), sum(histogram[power : power + step]))
         for power in range(first, len(histogram), step)
     ]
-    return bars + [_Bar("NaN", spread.unordered)] * bool(spread.unordered)
+    return [*bars, _Bar("NaN", spread.unordered)] if spread.unordered else bars
 
 
 def _span(low: int, high: int) -> str:

@@ -1,13 +1,12 @@
-"""JSON records and the annotated classes that they stand for. An error names its file and place."""
+"""JSON records and the annotated classes that they stand for, whose fields' names are stored."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import json
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from dataclasses import MISSING
 from enum import Enum
 from pathlib import Path
 from types import NoneType, UnionType
@@ -15,16 +14,19 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from accy.ir import AccyError, Format, as_format, require
+from accy.ir import AccyError, Format, as_format, limits, read_text, require
 from reports.evidence import Element
+from reports.reading import naming, plain_file
 
-VERSION = 1
-MARK = rb'"tool":\s*"accy"'
+MARK = rb'"tool"\s*:\s*"accy"'
 
-_DEEPEST = 24
+_VERSION = 1
+# Above any count or seed, and far below what Python refuses to print.
+_MOST_BITS = 512
 _NAMES = {
     str: "a string",
     int: "a whole number",
+    float: "a number",
     bool: "true or false",
     list: "a list",
     dict: "an object",
@@ -32,42 +34,18 @@ _NAMES = {
 
 
 def as_file(record: Mapping[str, Any]) -> bytes:
-    marked = {"format": VERSION, "tool": "accy", **encode(record)}
+    marked = {"format": _VERSION, "tool": "accy", **encode(record)}
     return json.dumps(marked, indent=1).encode() + b"\n"
 
 
 def read_file(file: Path) -> dict[str, Any]:
-    plain_file(file)
+    text = read_text(plain_file(file))
     with naming(file):
-        record: dict[str, Any] = _of(dict, json.loads(file.read_bytes()), "its contents")
+        record: dict[str, Any] = _of(dict, json.loads(text), "its contents")
         version = record.get("format")
-        message = f"its format is {version!r}, and this accy reads format {VERSION}"
-        require(type(version) is int and version == VERSION, "bad_file", message)
+        message = f"its format is {version!r}, and this accy reads format {_VERSION}"
+        require(type(version) is int and version == _VERSION, "bad_file", message)
     return record
-
-
-def is_plain(file: Path) -> bool:
-    return file.is_file() and not file.is_symlink()
-
-
-def bears(file: Path, mark: bytes) -> bool:
-    """Whether the pattern `mark` is in a file, which may well be damaged."""
-    return is_plain(file) and re.search(mark, file.read_bytes()) is not None
-
-
-def plain_file(file: Path) -> Path:
-    """A link could lead out of a folder that came from someone else."""
-    require(not file.is_symlink(), "bad_file", f"{file} is a link. Put the file itself there.")
-    require(file.is_file(), "bad_file", f"{file} is missing, or is not a file")
-    return file
-
-
-@contextmanager
-def naming(place: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except (AccyError, OSError, ValueError, RecursionError) as error:
-        raise AccyError("bad_file", f"{place}: {error}") from None
 
 
 def encode(value: Any) -> Any:
@@ -92,28 +70,16 @@ def encode(value: Any) -> Any:
 
 
 def decode(kind: Any, value: Any, place: str) -> Any:
-    """`value` as the annotation `kind` has it. No integer in a record is negative."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    """`value` as the annotation `kind` has it. No number in a record is negative."""
     if kind is Any:
-        require(_is_shallow(value, _DEEPEST), "bad_file", f"{place} is nested too deeply")
+        require(_is_shallow(value, limits.NESTING), "limit", f"{place} is nested too deeply")
         return value
-    if origin is UnionType:
-        (present,) = set(arguments) - {NoneType}
-        return None if value is None else decode(present, value, place)
-    if origin in (dict, Mapping):
-        items = _of(dict, value, place).items()
-        return {key: decode(arguments[1], item, f"{place}.{key}") for key, item in items}
-    if origin is not None:
-        items = _of(list, value, place)
-        is_fixed = origin is tuple and ... not in arguments
-        kinds = arguments if is_fixed else arguments[:1] * len(items)
-        require(len(kinds) == len(items), "bad_file", f"{place} must have {len(kinds)} items")
-        places = (f"{place}[{position}]" for position in range(len(items)))
-        return origin(map(decode, kinds, items, places))
+    if get_origin(kind) is not None:
+        return _generic(get_origin(kind), get_args(kind), value, place)
+    if kind in (int, float):
+        return _number(kind, value, place)
     if kind in _NAMES:
-        is_negative = _of(kind, value, place) and kind is int and value < 0
-        require(not is_negative, "bad_file", f"{place} cannot be negative")
-        return value
+        return _of(kind, value, place)
     if kind is Element:
         format = decode(Format, _of(dict, value, place).get("format"), f"{place}.format")
         bits = _of(str, value.get("bits"), f"{place}.bits")
@@ -123,17 +89,44 @@ def decode(kind: Any, value: Any, place: str) -> Any:
         name = _of(str, value, place)
         with naming(place):
             return as_format(name) if kind is Format else kind(name)
-    return kind(**decode_fields(kind, value, place))
+    fields = decode_fields(kind, value, place)
+    with naming(place):
+        return kind(**fields)
 
 
 def decode_fields(kind: Any, value: Any, place: str, but: tuple[str, ...] = ()) -> dict[str, Any]:
     """The fields of a dataclass or named tuple. Only those with a default may be left out."""
     record = _of(dict, value, place)
     return {
-        name: decode(hint, record.get(name), re.sub(r"^\.", "", f"{place}.{name}"))
+        name: decode(hint, record.get(name), f"{place}.{name}".removeprefix("."))
         for name, hint in _hints(kind).items()
         if name not in but and (name in record or name not in _optional(kind))
     }
+
+
+def _generic(origin: Any, arguments: tuple[Any, ...], value: Any, place: str) -> Any:
+    """An optional value, a mapping or a collection."""
+    if origin is UnionType:
+        (present,) = set(arguments) - {NoneType}
+        return None if value is None else decode(present, value, place)
+    if origin in (dict, Mapping):
+        items = _of(dict, value, place).items()
+        return {key: decode(arguments[1], item, f"{place}.{key}") for key, item in items}
+    items = _of(list, value, place)
+    is_fixed = origin is tuple and ... not in arguments
+    kinds = arguments if is_fixed else arguments[:1] * len(items)
+    require(len(kinds) == len(items), "bad_file", f"{place} must have {len(kinds)} items")
+    places = (f"{place}[{position}]" for position in range(len(items)))
+    return origin(map(decode, kinds, items, places))
+
+
+def _number(kind: type, value: Any, place: str) -> Any:
+    if type(value) is int:
+        require(value.bit_length() <= _MOST_BITS, "bad_file", f"{place} is too large")
+    else:
+        _of(kind, value, place)
+    require(value >= 0, "bad_file", f"{place} must be 0 or more")
+    return value
 
 
 def _of(kind: type, value: Any, place: str) -> Any:
@@ -143,7 +136,9 @@ def _of(kind: type, value: Any, place: str) -> Any:
 
 
 def _is_shallow(value: Any, depth: int) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
     return depth > 0 and all(_is_shallow(item, depth - 1) for item in items)
 
 
@@ -158,5 +153,7 @@ def _optional(kind: Any) -> set[str]:
     if not dataclasses.is_dataclass(kind):
         return set(kind._field_defaults)
     return {
-        each.name for each in dataclasses.fields(kind) if each.default is not each.default_factory
+        each.name
+        for each in dataclasses.fields(kind)
+        if each.default is not MISSING or each.default_factory is not MISSING
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +13,8 @@ from accy.ir import require
 from reports import records
 from reports.cases import CASE, CASES, as_record, case_folder, from_record, read_case
 from reports.model import Cell, Entry, Report, Standing, Tally, Verdict
-from reports.records import decode, naming
+from reports.reading import naming
+from reports.records import decode
 
 REPORT = "report.json"
 
@@ -32,6 +34,8 @@ _RESHAPED = (
     "findings",
     "earlier",
 )
+# The fields of a finding that only its case holds. They are bulky, or of no use to a reader.
+_OF_CASE = ("settings", "code", "is_generated", "sort_key")
 
 
 class _Reason(NamedTuple):
@@ -83,7 +87,7 @@ def as_json(report: Report, moved: Mapping[str, PurePosixPath] = {}) -> bytes:
         case = str(moved.get(finding.signature, case_folder(finding)))
         standing = _Standing(status, case, reason, finding.signature in met, finding.executors)
         head = {"signature": finding.signature, **standing._asdict()}
-        findings.append(head | as_record(finding, but="code"))
+        findings.append(head | as_record(finding, but=_OF_CASE))
     return records.as_file(
         {
             "ok": report.ok,
@@ -119,21 +123,18 @@ def _counts(report: Report) -> _Counts:
 
 def read(folder: str | Path) -> Report:
     """The report in a run's folder, with every case's program and inputs."""
-    file = Path(folder) if Path(folder).is_file() else Path(folder, REPORT)
-    require(Path(folder).exists(), "bad_file", f"{folder} does not exist. Name a run's folder.")
+    require(os.path.exists(folder), "bad_file", f"{folder} does not exist. Name a run's folder.")
+    file = Path(folder) if os.path.isfile(folder) else Path(folder, REPORT)
     record = records.read_file(file)
     with naming(file):
-        report = _counted(decode(_Counts, record, ""))
-        decode(int, record.get("seed"), "seed")
-        report = replace(report, **records.decode_fields(Report, record, "", but=_RESHAPED))
-        for shard in report.shards:
-            require(1 <= shard.number <= shard.of, "bad_file", f"there is no shard {shard}")
+        report = _without_findings(record)
         listed = decode(list[dict], record.get("findings"), "findings")  # type: ignore[type-arg]
     findings = []
     for position, each in enumerate(listed):
         place = f"findings[{position}]"
         with naming(file):
-            standing, found = decode(_Standing, each, place), from_record(each, place)
+            standing = decode(_Standing, each, place)
+            found = from_record(each, place, but=_OF_CASE)
             case = _inside(file.parent, standing.case, f"{place}.case")
         finding = replace(read_case(case), **found, also_on=frozenset(standing.executors))
         if standing.met:
@@ -144,15 +145,24 @@ def read(folder: str | Path) -> Report:
     return report
 
 
+def _without_findings(record: Mapping[str, Any]) -> Report:
+    report = _counted(decode(_Counts, record, ""))
+    require("seed" in record, "bad_file", "seed must be a whole number")
+    report = replace(report, **records.decode_fields(Report, record, "", but=_RESHAPED))
+    for shard in report.shards:
+        require(1 <= shard.number <= shard.of, "bad_file", f"there is no shard {shard}")
+    return report
+
+
 def _inside(folder: Path, case: str, place: str) -> Path:
     parts = PurePosixPath(case).parts
     is_plain = len(parts) == 2 and parts[0] == CASES and parts[1] != ".." and "\\" not in case
     require(is_plain, "bad_file", f"{place} is {case!r}, which is not a folder in {CASES}/")
     for path in (folder / CASES, folder / case):
-        require(
-            not path.is_symlink(), "bad_file", f"{path} is a link. Put the folder itself there."
-        )
-    require((folder / case / CASE).exists(), "bad_file", f"{place}: {case}/{CASE} is missing")
+        message = f"{path} is a link. Put the folder itself there."
+        require(not path.is_symlink(), "bad_file", message)
+    is_there = os.path.lexists(folder / case / CASE)
+    require(is_there, "bad_file", f"{place}: {case}/{CASE} is missing")
     return folder / case
 
 

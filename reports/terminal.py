@@ -12,7 +12,7 @@ from reports import wording
 from reports.cases import case_folder
 from reports.findings import Finding
 from reports.model import Cell, Entry, Report, Standing, Tally
-from reports.wording import MARKS, ValueRow
+from reports.wording import MARKS, ValueRow, printable
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 10
@@ -41,13 +41,6 @@ def render(report: Report, folder: PurePath | None = None) -> Text:
     return Text("\n\n").join(text for text in texts if text)
 
 
-def printable(text: str) -> str:
-    """`text` on one line, with its control characters spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def describe(finding: Finding, folder: PurePath | None) -> Iterator[Text]:
     wrong = finding.mismatch
     extent = f"    {wording.extent(wrong)}" if wrong else ""
@@ -65,7 +58,7 @@ def describe(finding: Finding, folder: PurePath | None) -> Iterator[Text]:
 
 def _brief(entry: Entry) -> Text:
     finding, status, reason = entry
-    remark = f"{'not rerun: ' * (status is Standing.NOT_RERUN)}{reason}"
+    remark = f"not rerun: {reason}" if status is Standing.NOT_RERUN else reason
     words = filter(None, (wording.title(finding), f"[{finding.signature}]", remark))
     return _line("  ".join(words), *_LABELS[status])
 

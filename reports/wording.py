@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -15,6 +18,8 @@ from reports.model import Report, Tally, Verdict
 
 # From worst to best: where cells are shown together, the worst one's mark stands for them.
 MARKS = {"F": "failed", "_": "empty", "s": "skipped", "?": "inconclusive", "+": "passed"}
+# Persian and Indic words are spelled with these, though Python does not count them as printable.
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
 
 
 class ValueRow(NamedTuple):
@@ -24,6 +29,26 @@ class ValueRow(NamedTuple):
     place: str
     element: Element | None
     remark: str = ""
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with its control characters spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(char if _is_harmless(char) else repr(char)[1:-1] for char in text)
+
+
+def _is_harmless(char: str) -> bool:
+    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
+
+
+def shell_word(path: PurePath) -> str:
+    """`path` as a shell reads it back, in printable characters."""
+    text = f"./{path}" if str(path).startswith("-") else str(path)
+    if printable(text) == text:
+        return shlex.quote(text)
+    escaped = re.sub(rb"[^\w ./-]", lambda byte: b"\\%03o" % ord(byte[0]), os.fsencode(text))
+    return f"$'{escaped.decode()}'"
 
 
 def listing(names: Sequence[str]) -> str:
@@ -36,7 +61,11 @@ def some(names: Sequence[str]) -> str:
 
 
 def many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {_plural(noun, count)}"
+
+
+def _plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
 
 
 def verdict(report: Report) -> str:
@@ -49,10 +78,10 @@ def verdict(report: Report) -> str:
 def scope(report: Report) -> str:
     """Which run this is."""
     seeds = list(map(str, (report.seed, *report.other_seeds)))
-    words = f"seed{'s' * (len(seeds) > 1)} {listing(seeds)}"
+    words = f"{_plural('seed', len(seeds))} {listing(seeds)}"
     if shards := report.shards:
         numbers = listing([str(shard.number) for shard in shards])
-        words += f", shard{'s' * (len(shards) > 1)} {numbers} of {shards[0].of}"
+        words += f", {_plural('shard', len(shards))} {numbers} of {shards[0].of}"
     return words
 
 
@@ -66,17 +95,18 @@ def extent(wrong: Mismatch | Spread) -> str:
 
 def value_rows(wrong: Mismatch, agreeing: Sequence[str]) -> Iterator[ValueRow]:
     for each in wrong.operands:
-        remark = "and others" * each.among_others
+        remark = "and others" if each.among_others else ""
         yield ValueRow("input", _place(each.name, each.index), each.element, remark)
     place = _place(wrong.output, wrong.index)
-    agree = f"{listing(agreeing)} agree{'s' * (len(agreeing) == 1)}" if agreeing else ""
+    verb = "agrees" if len(agreeing) == 1 else "agree"
+    agree = f"{listing(agreeing)} {verb}" if agreeing else ""
     lo, hi = wrong.expected or (None, None)
     yield ValueRow("expected", place, lo, agree)
     if hi != lo:
         yield ValueRow("", "up to", hi)
     if wrong.expected and wrong.may_be_nan:
         yield ValueRow("", "or", None)
-    unit = " ULP" * wrong.observed.format.is_float
+    unit = " ULP" if wrong.observed.format.is_float else ""
     distance = "" if wrong.ulps is None else f"{wrong.ulps:,}{unit} away"
     yield ValueRow("observed", place, wrong.observed, distance)
 
@@ -89,12 +119,13 @@ def facts(finding: Finding) -> Iterator[tuple[str, str]]:
     """Labelled lines on where the fault lies, and where its case came from."""
     if finding.agreeing and not finding.mismatch:
         yield "right on", listing(finding.agreeing)
-    is_native = finding.stage in ("cpu back end", "ptx back end")
-    is_vouched = is_native and finding.mismatch is not None
-    yield "stage", finding.stage + " (the kernel is right on the interpreter)" * is_vouched
+    if finding.stage in ("cpu back end", "ptx back end") and finding.mismatch:
+        yield "stage", f"{finding.stage} (the kernel is right on the interpreter)"
+    else:
+        yield "stage", finding.stage
     if freedoms := finding.allowed_by:
-        named = f"freedom{'s' * (len(freedoms) > 1)} {listing(freedoms)}"
-        yield "allowed", f"by the {named}, which it was not granted"
+        allowance = f"{listing(freedoms)} would have allowed this result, whatever its cause"
+        yield _plural("freedom", len(freedoms)), allowance
     repeats = f", and {finding.occurrences - 1:,} more" if finding.occurrences > 1 else ""
     yield "found in", finding.origin + repeats
     if finding.reduced and finding.reduced[0] != finding.reduced[1]:
@@ -109,8 +140,7 @@ class Command(NamedTuple):
     path: PurePath
 
     def __str__(self) -> str:
-        path = str(self.path)
-        return f"{self.program} {shlex.quote('./' * path.startswith('-') + path)}"
+        return f"{self.program} {shell_word(self.path)}"
 
 
 def commands(finding: Finding, case: PurePath) -> Iterator[Command]:
@@ -121,7 +151,7 @@ def commands(finding: Finding, case: PurePath) -> Iterator[Command]:
 
 
 def counts(tally: Tally) -> str:
-    words = [f"{n:,} {verdict}" for verdict, n in zip(Verdict, tally, strict=True) if n]
+    words = [f"{count:,} {name}" for name, count in zip(Verdict, tally, strict=True) if count]
     return ", ".join(words) or "nothing ran"
 
 
@@ -133,7 +163,8 @@ def mark(tally: Tally) -> str:
 def reasons(report: Report) -> Iterator[str]:
     """Why cases were skipped or inconclusive, and which differ by design."""
     by_design = {
-        (name, f"differs by design: {why}"): n for (name, why), n in report.by_design.items()
+        (executor, f"differs by design: {why}"): count
+        for (executor, why), count in report.by_design.items()
     }
     executors: dict[tuple[str, int], list[str]] = {}
     for (executor, why), count in sorted((report.reasons + Counter(by_design)).items()):

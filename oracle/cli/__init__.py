@@ -42,6 +42,7 @@ def _report(error: Exception) -> Status:
 
 def _say(message: str) -> None:
     from oracle.cli.screen import write
-    from reports.terminal import printable
+    from reports.wording import printable
 
-    write(f"accy: {printable(message.replace(chr(10), ' '))}\n", sys.stderr)
+    line = printable(message.replace("\n", " "))
+    write(f"accy: {line}\n", sys.stderr)

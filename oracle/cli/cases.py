@@ -1,67 +1,86 @@
-"""A saved case, checked for all that running it relies on."""
+"""A saved case: whether it can run, where it does, and what its replay shows."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import get_args
 
-from accy.ir import SCALAR_OPS, AccyError, Program, as_freedoms, as_target, require
+from accy.interop.checks import TOLERANCES, Check
+from accy.ir import AccyError, Constant, Program, Target, as_target, limits, require
+from oracle.judge import REFERENCE
 from oracle.shrinking import trial_of
 from properties.transforms import Name
-from reports import Finding, cases
-from reports.records import decode, encode, naming
+from reports import Finding, Report
+from reports.cases import CASE, CASES, read_case
+from reports.model import Verdict
+from reports.reading import naming
 from reports.stored import REPORT
 
-
-class _Transform(NamedTuple):
-    name: str
-    fixed: list[str]
-    size: int
-
-
-class _Settings(NamedTuple):
-    target: str | None = None
-    allow: tuple[str, ...] = ()
-    ulps: dict[str, Any] | None = None
-    transform: _Transform | None = None
-    has_reference: bool = False
-    strict: bool = False
-
-
-class _Shape(NamedTuple):
-    grid: list[int]
-    block: list[int]
-    shared_bytes: int
-    outputs: list[int]
+_MOST_MEMBERS = 256  # of a transform's batch
 
 
 def open_case(path: Path) -> Finding:
     """The finding saved in a case's folder, which `path` is or is a file of."""
-    folder = path.parent if path.is_file() and (path.parent / cases.CASE).exists() else path
-    if (folder / REPORT).is_file() and not (folder / cases.CASE).exists():
-        raise AccyError("bad_file", f"{folder} is a report. Name a folder in {folder / 'cases'}.")
-    require(folder.is_dir(), "bad_file", f"{folder} is not a case's folder")
-    finding = cases.read_case(folder)
-    with naming(folder / cases.CASE):
+    is_inside = os.path.isfile(path) and os.path.exists(path.parent / CASE)
+    folder = path.parent if is_inside else path
+    if os.path.isfile(folder / REPORT) and not os.path.exists(folder / CASE):
+        raise AccyError("bad_file", f"{folder} is a report. Name a folder in {folder / CASES}.")
+    require(os.path.isdir(folder), "bad_file", f"{folder} is not a case's folder")
+    finding = read_case(folder)
+    with naming(folder / CASE):
         require_runnable(finding)
     return replace(finding, origin=str(folder))
 
 
-def require_runnable(finding: Finding) -> None:
-    settings: _Settings = decode(_Settings, encode(finding.settings), "settings")
-    if settings.target is not None:
-        as_target(settings.target)
-    as_freedoms(settings.allow)
-    for op, ulps in (settings.ulps or {}).items():
-        is_valid = op.partition(" ")[0] in SCALAR_OPS and type(ulps) in (int, float) and ulps >= 0
-        require(is_valid, "bad_file", f"{op!r} cannot have {ulps!r} ulps")
-    if transform := settings.transform:
-        is_valid = transform.name in get_args(Name)
-        require(is_valid, "bad_file", f"{transform.name!r} is not a transform")
-    if not isinstance(finding.program, Program):
-        decode(_Shape, encode(finding.settings), "settings")
+def require_runnable(saved: Finding) -> None:
+    """Reading a case checks the form of its settings. This checks what they mean."""
+    own_target(saved)
     try:
-        trial_of(finding)
-    except (TypeError, LookupError) as error:
-        raise AccyError("bad_file", f"its settings are damaged: {error!r}") from None
+        trial = trial_of(saved)
+    except (TypeError, LookupError, ValueError) as error:
+        raise AccyError("bad_file", f"its settings are damaged: {error}") from None
+    for transform in (derivation.transform for derivation in trial.derivations):
+        is_known = transform.name in get_args(Name)
+        require(is_known, "bad_file", f"{transform.name!r} is not a transform")
+        require(transform.size, "bad_file", "its transform's batch is empty")
+        limits.check("members in its transform's batch", transform.size, _MOST_MEMBERS)
+    for check in trial.checks:
+        fits = isinstance(saved.program, Program) and _fits(check, saved.program)
+        require(fits, "bad_file", f"{check.name} at {check.place} does not fit its program")
+
+
+def _fits(check: Check, program: Program) -> bool:
+    types = dict(enumerate(var.type for var in program.body.yields))
+    if check.name not in TOLERANCES or check.output not in types:
+        return False
+    type, expected = types[check.output], check.expected
+    if not isinstance(expected, Constant):
+        return types.get(expected) == type
+    is_whole = expected.is_uniform or len(expected.data) == type.size * type.format.nbytes
+    return is_whole and expected.type == type
+
+
+def own_executor(saved: Finding) -> str:
+    """A transform's case needs none, but a run must have one."""
+    return "interp" if saved.executor == REFERENCE else saved.executor
+
+
+def own_target(saved: Finding) -> Target | None:
+    name = saved.settings.get("target")
+    return None if name is None else as_target(name)
+
+
+def lacks_reference(saved: Finding) -> bool:
+    return bool(saved.settings.get("reference_is_function")) and saved.reference is None
+
+
+def is_fixed(saved: Finding, replayed: Report) -> bool:
+    """The checks that failed now hold. The case may be inconclusive even so, as it always was."""
+    if replayed.findings or replayed.errors or replayed.interrupted or replayed.unavailable:
+        return False
+    if saved.executor == REFERENCE:
+        return replayed.transforms[Verdict.PASSED] > 0
+    tally = replayed.executors.get(saved.executor)
+    return tally is not None and tally.passed + tally.inconclusive > 0

@@ -11,10 +11,9 @@ from accy.ir import Freedoms, as_freedoms, require
 from oracle import sources
 from oracle.cli.conduct import Work, conduct
 from oracle.cli.options import Options, Status
-from oracle.units import FileUnit, Unit, file_units, given_units, share, suite_units
+from oracle.units import FileUnit, Unit, file_units, given_units, required_cells, share, suite_units
 from properties import SUITES
 from reports import Report, wording
-from reports.model import Cell
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def run(request: Request, options: Options) -> Status:
     work = Work(
         # Counting out --cases generates them, which is better done while workers are busy.
         units if suites and is_sample else list(units),
-        required=frozenset(Cell(*cell) for name in suites for cell in SUITES[name].cells),
+        required=required_cells(suites),
         notes=notes,
         is_sample=is_sample,
         amend=lambda report: _note_unchecked(given, report),

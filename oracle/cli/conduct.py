@@ -12,8 +12,8 @@ from typing import Any
 import reports
 from accy.ir import AccyError, Target, as_target
 from oracle import cluster
+from oracle.cli.baseline import compare
 from oracle.cli.options import TIMEOUT, Options, Status, cores
-from oracle.cli.replay import compare
 from oracle.cli.report import publish
 from oracle.cli.screen import progress_bar
 from oracle.environment import new_report

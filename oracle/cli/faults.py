@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from accy.ir import require
 from oracle.cli.options import Status
+from oracle.cli.screen import say
 from oracle.hunting import Hunt, hunt_all
 from properties.faults import FAULTS, PlantedFault
-from reports.terminal import printable
 
 _NAME_WIDTH = max(map(len, FAULTS))
 
@@ -33,19 +33,20 @@ def choose(patterns: Sequence[str] | None) -> list[PlantedFault]:
 
 def describe(faults: Sequence[PlantedFault]) -> Status:
     for fault in faults:
-        print(_row(fault.name, fault.stage, fault.kind))
+        say(_row(fault.name, fault.stage, fault.kind))
     return Status.OK
 
 
 def run(faults: Sequence[PlantedFault], seed: int, budget: float, jobs: int) -> Status:
-    print(_row("fault", "stage", f"{'':8}{'case':>7}{'seconds':>9}{'ops':>5}  blamed on"))
+    say(_row("fault", "stage", f"{'':8}{'case':>7}{'seconds':>9}{'ops':>5}  blamed on"))
     hunts = []
     for hunt in hunt_all(faults, seed=seed, budget=budget, jobs=jobs):
-        print(_row(hunt.fault.name, hunt.fault.stage, _result(hunt)), flush=True)
+        say(_row(hunt.fault.name, hunt.fault.stage, _result(hunt)))
         hunts.append(hunt)
     if len(hunts) < len(faults):
-        print(f"interrupted, with {len(faults) - len(hunts)} faults left")
-    print("", *_totals(hunts, seed), sep="\n")
+        say(f"interrupted, with {len(faults) - len(hunts)} faults left")
+    for line in ("", *_totals(hunts, seed)):
+        say(line)
     if any(hunt.error for hunt in hunts):
         return Status.INTERNAL_ERROR
     if not all(hunt.catch for hunt in hunts):
@@ -59,7 +60,7 @@ def _row(name: str, stage: str, rest: str) -> str:
 
 def _result(hunt: Hunt) -> str:
     if hunt.error:
-        return f"ERROR   {printable(hunt.error)}"
+        return f"ERROR   {hunt.error}"
     effort = f"{hunt.cases:7,}{hunt.seconds:9.1f}"
     if not (catch := hunt.catch):
         return f"ESCAPED {effort}{'':5}  it changed {hunt.changed:,} of those cases"

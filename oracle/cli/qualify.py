@@ -21,17 +21,18 @@ from accy.runtime.driver import Gpu
 from oracle.cli.conduct import Work, conduct
 from oracle.cli.lifetime import lifetime
 from oracle.cli.options import Options, Status, cores
+from oracle.cli.screen import say
 from oracle.environment import versions
 from oracle.executors import Panel
 from oracle.qualify import comparison, tours
 from oracle.qualify.answers import Answers
 from oracle.qualify.cubins import CubinsUnit
 from oracle.qualify.forms import all_forms, left_to_suites
-from oracle.units import Unit, share, suite_units
+from oracle.units import Unit, required_cells, share, suite_units
 from oracle.worker import is_gpu
 from properties import SUITES
 from reports import Report
-from reports.model import Cell, Tally
+from reports.model import Tally
 
 # In seconds. A case takes a GPU far less, and each hang costs this much of the budget.
 _TIMEOUT = 30
@@ -71,9 +72,9 @@ def run(options: Options, parts: Sequence[str] | None, answers: Path | None) -> 
     if forms:
         origin = {**gpu.facts(), **versions(), "commit": _commit()}
         Answers(origin, gpu.is_real, target.name, forms).save(answers)
-        print(f"{answers} has {len(forms):,} answers from {gpu}")
+        say(f"{answers} has {len(forms):,} answers from {gpu}")
     else:
-        print(f"{answers} was not written: the run ended before the GPU answered any form")
+        say(f"{answers} was not written: the run ended before the GPU answered any form")
     return status
 
 
@@ -108,7 +109,9 @@ def _require_room(answers: Path) -> None:
 def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path | None) -> Work:
     seed, shard, is_timed = options.seed, options.shard, options.budget is not None
     suites = [name for name in SUITES if name in parts]
-    first: list[Unit] = [*tours.tours(suites, seed), *[CubinsUnit(seed)] * ("kernels" in suites)]
+    first: list[Unit] = list(tours.tours(suites, seed))
+    if "kernels" in suites:
+        first.append(CubinsUnit(seed))
     forms = comparison.form_units(seed, answers) if _FORMS in parts else []
     batches = suite_units(suites, seed=seed, endless=is_timed, shard=shard)
     in_turn = itertools.chain.from_iterable(itertools.zip_longest(share(forms, shard), batches))
@@ -126,8 +129,7 @@ def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path
 
     return Work(
         units if is_timed else list(units),
-        required=frozenset(Cell(*cell) for name in suites for cell in SUITES[name].cells)
-        | tours.required(suites),
+        required=required_cells(suites) | tours.required(suites),
         is_sample=is_timed,
         amend=amend,
         request={"command": "qualify", "suites": sorted(parts), "timed": is_timed},

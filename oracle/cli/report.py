@@ -8,8 +8,8 @@ from pathlib import Path
 
 import reports
 from accy.ir import AccyError, require
+from oracle.cli.baseline import compare
 from oracle.cli.options import Status, cores
-from oracle.cli.replay import compare
 from oracle.cli.screen import show
 from oracle.runner import Runner
 from reports import Report, files
@@ -29,10 +29,9 @@ class Request:
 def run(request: Request, out: Path) -> Status:
     runs: dict[str, Report] = {}
     for position, folder in enumerate(request.folders):
-        run = reports.read(folder)
+        runs[str(folder)] = reports.read(folder)
         twins = [other for other in request.folders[:position] if other.samefile(folder)]
         require(not twins, "bad_merge", f"{folder} is given twice")
-        runs[str(folder)] = run
     report = reports.merge(runs)
     if request.known is not None:
         report.known = reports.read_known(request.known)

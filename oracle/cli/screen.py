@@ -13,12 +13,18 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
+from reports.wording import printable
+
 
 def show(text: Text) -> None:
     console = Console()
     with console.capture() as captured:
         console.print(text, soft_wrap=True)
     write(captured.get(), sys.stdout)
+
+
+def say(line: str) -> None:
+    write(f"{printable(line)}\n", sys.stdout)
 
 
 def write(text: str, stream: TextIO) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import cast
 
+from rich.text import Text
+
 from accy.ir import Rounding
 from accy.runtime.devices import device_names
 from oracle.cli.options import Status
-from oracle.cli.screen import progress_bar
+from oracle.cli.screen import progress_bar, show
 from oracle.executors import require_known
 from oracle.sweep import sweep
 
@@ -38,5 +40,5 @@ def run(
             processes=jobs,
             progress=update,
         )
-    print(result)
+    show(Text(str(result)))
     return Status.OK if result.ok else Status.FINDINGS

@@ -10,16 +10,14 @@ from oracle.environment import new_report
 from oracle.executors import Panel
 from oracle.listening import listener
 from oracle.pool import Pool
-from oracle.reducer import Budget
 from oracle.runner import Runner
+from oracle.shrinking import QUICK_BUDGET
 from oracle.units import SuiteUnit
 from properties import SUITES
 from reports import Report
 
 # A suite with a coverage matrix always runs whole.
 _QUICK_BATCHES = 3
-# One fault may fail every batch. `accy reduce` goes further.
-_BUDGET = Budget(attempts=60, seconds=2.0)
 
 _panel = functools.cache(Panel.of)
 
@@ -44,7 +42,7 @@ class Batch:
         report = new_report(_panel(caller.on), self.unit.seed)
         try:
             runner.check([self.unit], report, None, lambda done: None)
-            runner.reduce(report, None, _BUDGET, lambda done: None)
+            runner.reduce(report, None, QUICK_BUDGET, lambda done: None)
         except BaseException:  # or the next test would get what is left of this one's results
             self.pool.cancel()
             raise

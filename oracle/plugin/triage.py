@@ -13,8 +13,9 @@ import reports
 from accy.ir import AccyError
 from properties import SUITES
 from reports import Report, records
+from reports.files import PAGE
 from reports.stored import REPORT
-from reports.terminal import printable
+from reports.wording import printable
 
 # Parts are summed whenever there are this many, to bound the memory of a long run.
 _MOST_PARTS = 100
@@ -71,7 +72,7 @@ class Triage:
             reports.write(report, self._folder)
         except AccyError as error:
             return printable(f"{report.summary}; {error}")
-        return printable(f"{report.summary}; see {self._folder / 'report.html'}")
+        return printable(f"{report.summary}; see {self._folder / PAGE}")
 
     def _is_welcome(self, report: Report) -> bool:
         with suppress(AccyError):

@@ -11,17 +11,31 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from accy.ir import TARGETS, WARP, AccyError, Array, GpuTarget, require
+from accy.ir import TARGETS, WARP, AccyError, Array, GpuTarget, limits, require
 from fakegpu import EmulatedDevice
 from oracle.qualify.forms import all_forms
 from oracle.qualify.leeway import differences
+from reports.reading import naming
+from reports.records import decode
 
 KEPT_LANES = 3 * WARP
 _FORMAT = 1
-_MOST_BYTES = 1 << 26
+_MOST_BYTES = 1 << 26  # before inflating, and after
+_XZ_MEMORY = 1 << 27  # twice what `xz -9` needs
+
+
+class _Saved(NamedTuple):
+    """Forms share tables of `operands`. Each has the number of its table, and its results."""
+
+    origin: dict[str, str]
+    is_real_gpu: bool
+    target: str
+    operands: list[str]
+    forms: dict[str, tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -36,41 +50,37 @@ class Answers:
     def save(self, path: Path) -> None:
         tables: dict[str, int] = {}
         forms = {
-            opcode: [tables.setdefault(_text(operands), len(tables)), _text(results)]
+            opcode: (tables.setdefault(_text(operands), len(tables)), _text(results))
             for opcode, (operands, results) in sorted(self.forms.items())
         }
-        saved = {"format": _FORMAT, **vars(self), "operands": list(tables), "forms": forms}
+        saved = _Saved(dict(self.origin), self.is_real_gpu, self.target, list(tables), forms)
+        text = json.dumps({"format": _FORMAT, **saved._asdict()})
         try:
             # A failed write must not cost an earlier GPU's answers.
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 staged = Path(folder, path.name)
-                staged.write_bytes(lzma.compress(json.dumps(saved).encode(), preset=2))
+                staged.write_bytes(lzma.compress(text.encode(), preset=2))
                 staged.replace(path)
         except OSError as error:
             raise AccyError("bad_file", f"cannot write {path}: {error.strerror}") from None
 
     @staticmethod
     def read(path: Path) -> Answers:
-        try:
-            with lzma.open(path) as file:
-                text = file.read(_MOST_BYTES + 1)
-            require(len(text) <= _MOST_BYTES, "bad_file", f"{path} is over {_MOST_BYTES:,} bytes")
-            saved = json.loads(text)
-            problem = f"{path} has format {saved['format']!r}, and this accy reads {_FORMAT}"
-            require(saved["format"] == _FORMAT, "bad_file", problem)
-            forms = {
-                opcode: (_array(saved["operands"][table]), _array(results))
-                for opcode, (table, results) in saved["forms"].items()
-            }
-            require(forms, "bad_file", f"{path} has no answers")
-            target = saved["target"]
-            is_known = isinstance(TARGETS.get(target), GpuTarget)
-            require(is_known, "bad_file", f"{path} is for {target!r}, which is not a known GPU")
-            return Answers(dict(saved["origin"]), saved["is_real_gpu"] is True, target, forms)
-        except (OSError, EOFError, lzma.LZMAError) as error:
-            raise AccyError("bad_file", f"cannot read {path}: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise AccyError("bad_file", f"{path} is not from accy qualify --answers") from None
+        with naming(path):
+            record = json.loads(_inflated(path))
+            version = decode(dict, record, "its contents").get("format")
+            problem = f"its format is {version!r}, and this accy reads format {_FORMAT}"
+            require(version == _FORMAT, "bad_file", problem)
+            saved: _Saved = decode(_Saved, record, "")
+            require(saved.forms, "bad_file", "it has no answers")
+            is_known = isinstance(TARGETS.get(saved.target), GpuTarget)
+            require(is_known, "bad_file", f"it is for {saved.target!r}, which is not a known GPU")
+            tables = [_array(text, f"operands[{n}]") for n, text in enumerate(saved.operands)]
+            forms = {}
+            for opcode, (table, results) in saved.forms.items():
+                require(table < len(tables), "bad_file", f"forms.{opcode} has no table of operands")
+                forms[opcode] = tables[table], _array(results, f"forms.{opcode}")
+        return Answers(saved.origin, saved.is_real_gpu, saved.target, forms)
 
     def disagreements(self) -> list[str]:
         """The opcodes that today's emulator answers otherwise, or no longer has."""
@@ -87,9 +97,23 @@ class Answers:
         return wrong
 
 
+def _inflated(path: Path) -> bytes:
+    require(path.is_file(), "bad_file", "it is missing, or is not a file")
+    limits.check("bytes", path.stat().st_size, _MOST_BYTES)
+    inflater = lzma.LZMADecompressor(memlimit=_XZ_MEMORY)
+    try:
+        text = inflater.decompress(path.read_bytes(), _MOST_BYTES + 1)
+    except lzma.LZMAError as error:
+        raise AccyError("bad_file", f"it is damaged, or is not xz: {error}") from None
+    require(len(text) <= _MOST_BYTES, "limit", f"it inflates to over {_MOST_BYTES:,} bytes")
+    require(inflater.eof, "bad_file", "it is cut short")
+    return text
+
+
 def _text(array: Array) -> str:
     return array[:KEPT_LANES].astype("<u8").tobytes().hex()
 
 
-def _array(text: str) -> Array:
-    return np.frombuffer(bytes.fromhex(text), "<u8").reshape(KEPT_LANES, -1)
+def _array(text: str, place: str) -> Array:
+    with naming(place):
+        return np.frombuffer(bytes.fromhex(text), "<u8").reshape(KEPT_LANES, -1)

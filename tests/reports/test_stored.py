@@ -49,7 +49,8 @@ def test_ptx_text_keeps_the_formats_of_its_inputs(tmp_path):
     params = tuple(PtxParam(format.name, None) for format in formats)
     kernel = PtxKernel("f", ".entry f() { ret; }", "f", params)
     inputs = tuple(np.ones((2,) * format.is_float, format.dtype) for format in formats)
-    write(report(flushed(program=kernel, inputs=inputs)), tmp_path)
+    settings = {"grid": [1], "block": [1], "shared_bytes": 0, "outputs": [0]}
+    write(report(flushed(program=kernel, inputs=inputs, settings=settings)), tmp_path)
     (finding,) = read(tmp_path).findings
     assert finding.program == kernel
     assert [(x.dtype, x.tolist()) for x in finding.inputs] == [
@@ -133,5 +134,5 @@ def test_inputs_of_another_shape_are_refused(folder):
     with pytest.raises(accy.AccyError, match=r"inputs\.npz: it has no array for 'file'"):
         read(folder)
     write(report(flushed(inputs=(np.ones(3, np.float32),))), folder)
-    with pytest.raises(accy.AccyError, match=r"inputs\.npz: .* not a shape of \[3\]"):
+    with pytest.raises(accy.AccyError, match=r"inputs\.npz: .* of shape \(3,\), but must be"):
         read(folder)

@@ -21,7 +21,7 @@ from oracle.cli.options import (
     seconds,
 )
 
-GpuTargetOption = Annotated[
+_GpuTargetOption = Annotated[
     str | None, Option("--target", metavar="NAME", help="sm_75, sm_80 or sm_90.")
 ]
 
@@ -42,7 +42,7 @@ def qualify(
         Path | None,
         Option(metavar="FILE.json.xz", help="Save the GPU's answer to each instruction form."),
     ] = None,
-    target: GpuTargetOption = None,
+    target: _GpuTargetOption = None,
     seed: SeedOption = 0,
     timeout: Annotated[
         float | None,
@@ -72,7 +72,7 @@ def emulate(
     is_module: Annotated[
         bool, Option("-m", help="SCRIPT is a module, as in: -m oracle check --on cuda")
     ] = False,
-    target: GpuTargetOption = None,
+    target: _GpuTargetOption = None,
     gpus: Annotated[int, Option(min=0, max=64, metavar="N", help="How many GPUs there are.")] = 1,
     inject: Annotated[
         list[str] | None,

@@ -1,5 +1,6 @@
 """The arguments of `accy show`, `accy sweep` and `accy doctor`."""
 
+import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from typer import Argument, Option
 from oracle.cli.options import JobsOption, MathOption, SeedOption, TargetOption, cores
 
 
-class Stage(StrEnum):
+class _Stage(StrEnum):
     GRAPH = "graph"
     PLAN = "plan"
     TILE = "tile"
@@ -20,15 +21,18 @@ class Stage(StrEnum):
 
 
 def show(
-    path: Annotated[str, Argument(metavar="PATH", help="A .py or .accy file, or FILE::NAME.")],
-    stage: Annotated[Stage, Option(help="What to print.")] = Stage.GRAPH,
+    path: Annotated[
+        str, Argument(metavar="PATH", help="A .py, .accy or .mlir file, or FILE::NAME.")
+    ],
+    stage: Annotated[_Stage, Option(help="What to print.")] = _Stage.GRAPH,
     freedoms: MathOption = None,
     target: TargetOption = None,
 ) -> None:
     """Print a program or kernel at one stage of compiling."""
+    from oracle.cli.screen import write
     from oracle.cli.show import text
 
-    print(text(path, stage, freedoms, target).rstrip("\n"))
+    write(text(path, stage, freedoms, target).rstrip("\n") + "\n", sys.stdout)
 
 
 def sweep(

@@ -19,15 +19,15 @@ from oracle.cli.options import (
     seconds,
 )
 
-CaseArgument = Annotated[Path, Argument(metavar="CASE", help="A folder in a report's cases/.")]
-CaseOnOption = Annotated[
+_CaseArgument = Annotated[Path, Argument(metavar="CASE", help="A folder in a report's cases/.")]
+_CaseOnOption = Annotated[
     list[str] | None, Option("--on", metavar="NAMES", help="Executors. Default: the case's own.")
 ]
 
 
 def replay(
-    case: CaseArgument,
-    on: CaseOnOption = None,
+    case: _CaseArgument,
+    on: _CaseOnOption = None,
     target: TargetOption = None,
     timeout: TimeoutOption = None,
 ) -> None:
@@ -38,8 +38,8 @@ def replay(
 
 
 def reduce(
-    case: CaseArgument,
-    on: CaseOnOption = None,
+    case: _CaseArgument,
+    on: _CaseOnOption = None,
     target: TargetOption = None,
     timeout: TimeoutOption = None,
     budget: Annotated[
