@@ -64,9 +64,8 @@ def _least_subnormal(format: Format) -> float:
 
 def _widen(x: Value) -> Value:
     format = x.format
-    maker = x.trace.producers.get(x.var)
-    if maker and maker.name == "constant" and maker.attrs["value"].is_uniform:
-        number = float(maker.attrs["value"].array.flat[0])
+    if (known := x.trace.constant(x.var)) and known.is_uniform:
+        number = float(known.array.flat[0])
         return x.full(math.nan if math.isnan(number) else number, f32)  # a NaN may be signalling
     if format is bf16:
         return (bits(x).astype(u32) << 16).bitcast(f32)

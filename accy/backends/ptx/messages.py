@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 from accy.backends.ptx.symbols import identifier
 from accy.backends.ptx.writer import Row, Writer, braces, value_type
-from accy.ir import AccyError, Op, Source, Var, f32, f64
+from accy.ir import AccyError, Op, Source, Var, f32, f64, limits
 
 _PROTOTYPES = {
     "vprintf": ".extern .func (.param .b32 status) vprintf(.param .b64 text, .param .b64 values);",
     "__assertfail": ".extern .func __assertfail(.param .b64 message, .param .b64 file, "
     ".param .b32 line, .param .b64 function, .param .b64 character_size);",
 }
-_MOST_PRINTED = 32
 _FLOAT_FORMATS = {f32: "%.9g", f64: "%.17g"}
 
 
@@ -61,8 +60,9 @@ def _eight_bytes(out: Writer, var: Var) -> str:
 
 
 def _print(out: Writer, op: Op) -> None:
-    if len(op.operands) > _MOST_PRINTED:
-        raise AccyError("unsupported", f"a GPU prints at most {_MOST_PRINTED} values in a line")
+    if len(op.operands) > limits.PRINTED_VALUES:
+        message = f"a GPU prints at most {limits.PRINTED_VALUES} values in a line"
+        raise AccyError("unsupported", message)
     symbol = identifier("printed", f"local{len(out.declarations)}")
     out.declarations.append(f".local .align 8 .b64 {symbol}[{max(1, len(op.operands))}];")
     values = out.compute("b64", "mov.u64", symbol)

@@ -131,9 +131,10 @@ def test_each_thread_has_megabytes_of_scratch():
 
 
 def test_scratch_that_cannot_be_had_is_an_error():
-    @k.define(grid=1, block=1)
+    @k.define(grid=1, block=1024)
     def kernel():
-        k.scratch(i64, 2**57)[0] = 1
+        k.scratch(i64, 2**40)[0] = 1
+        k.barrier()  # so that every thread needs its own at once
 
     with pytest.raises(accy.AccyError) as caught:
         accy.device("cpu").run(kernel)

@@ -177,5 +177,6 @@ def test_what_was_never_written_is_marked_so():
 
 
 def test_too_much_memory_is_refused():
-    with pytest.raises(accy.AccyError, match="cannot allocate"):
+    with pytest.raises(accy.AccyError) as caught:
         accy.device("interp").alloc(f32, 2**60)
+    assert caught.value.kind == "out_of_memory"

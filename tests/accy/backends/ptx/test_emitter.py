@@ -8,7 +8,8 @@ from accy import kernel as k
 from accy.backends.ptx import BACKEND, assemble
 from accy.backends.ptx.control import ROWS
 from accy.expand import expand
-from accy.ir import FORMATS, OPS, SCALAR_OPS, TARGETS, bf16, f16, f32, f64, i32, u8, u32
+from accy.expand.rules import PLAIN
+from accy.ir import FORMATS, OPS, TARGETS, bf16, f16, f32, f64, i32, u8, u32
 from accy.passes.lowering import lower
 from accy.tracing.lengths import pass_lengths
 from properties import SUITES
@@ -33,10 +34,9 @@ def assemble_all(kernels, target):
 
 
 def test_every_kernel_op_has_a_row_or_is_always_expanded():
-    always_expanded = {"copysign", "fma_pairs", "length", "round", "tf32_round"}
-    always_expanded |= {name for name, row in SCALAR_OPS.items() if row.elementary}
     kernel_ops = {name for name, row in OPS.items() if "kernel" in row.dialects}
-    assert ROWS.keys() == kernel_ops - always_expanded
+    assert ROWS.keys() <= kernel_ops
+    assert kernel_ops - ROWS.keys() - PLAIN.keys() == {"fma_pairs", "length"}
 
 
 def test_an_op_that_was_not_expanded_is_refused_with_its_line():
