@@ -4,12 +4,11 @@ from oracle.truth.duals import differentiate, gradient
 from oracle.truth.elementary import true_value, ulp_error
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.evaluation import evaluate
-from oracle.truth.verdicts import Judgement, Verdict, is_conclusive, judge, ulp_distance, width
+from oracle.truth.verdicts import Judgement, is_conclusive, judge, ulp_distance, width
 
 __all__ = [
     "Enclosure",
     "Judgement",
-    "Verdict",
     "differentiate",
     "evaluate",
     "gradient",

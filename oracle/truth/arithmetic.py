@@ -115,7 +115,8 @@ def _fma(a: Array, b: Array, c: Array, format: Format, rounding: Rounding) -> Ar
     # Scaling back has rounded these a second time.
     twice = (np.abs(result) <= _TINY) & (scaled != 0) & ~exact_product & ~is_negligible
     for i in np.flatnonzero(twice):
-        result[i] = scalar.apply("fma", f64, *(float(x[i]) for x in (a, b, c)), rounding=rounding)
+        operands = float(a[i]), float(b[i]), float(c[i])
+        result[i] = scalar.apply("fma", f64, *operands, rounding=rounding)
     return result
 
 

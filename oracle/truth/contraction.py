@@ -38,9 +38,7 @@ def contract(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Val
             allowed = result.enclosure
             for term, addend in ((first, last), (last, first)):
                 if term.product:
-                    fused = elementwise.apply(
-                        "fma", op.attrs, latitude, *term.product, addend.enclosure
-                    )
-                    allowed = hull(allowed, fused)
+                    fused = *term.product, addend.enclosure
+                    allowed = hull(allowed, elementwise.apply("fma", op.attrs, latitude, *fused))
             return replace(result, enclosure=allowed)
     return result

@@ -78,6 +78,20 @@ def _infinite_products(a: Span, b: Span) -> tuple[Array, ...]:
     )
 
 
+def _on_tensor_cores(
+    a_size: Array, b_size: Array, total: Array, count: Array, format: Format
+) -> tuple[Array, Array]:
+    """The roundings that a sum of `count` products is worth, and what to add to their `total`.
+
+    Each product may lose 2^-24 of the largest in its block, and each block three more such units,
+    from its accumulator and its sum. A subnormal factor counts as the least normal.
+    """
+    sizes = [np.where(x > 0, np.maximum(x, least_normal(format)), 0) for x in (a_size, b_size)]
+    raised = np.maximum(sizes[0] @ sizes[1] - total, 0)
+    blocks = np.minimum(count, -(-a_size.shape[-1] // _BLOCK))
+    return np.where((count == 1) & (raised == 0), 0, count + 3 * blocks), raised
+
+
 def _finite_bounds(
     a: Span, b: Span, format: Format, to: Format, latitude: Latitude, truncates: bool
 ) -> tuple[Array, Array, Array, Array]:
@@ -94,15 +108,11 @@ def _finite_bounds(
     # The products of one sign add up to no more than these.
     losses, gains = (total - middle + radius) / 2, (total + middle + radius) / 2
 
-    # Rounding all the products costs no more than two additions do.
-    steps, raised = np.where(count > 1, count, 0), np.zeros_like(total)
     if truncates:
-        # Each product may lose 2^-24 of the largest in its block, and each block three more such
-        # units, from its accumulator and its sum. A subnormal factor counts as the least normal.
-        sizes = [np.where(x > 0, np.maximum(x, least_normal(format)), 0) for x in (a_size, b_size)]
-        raised = np.maximum(sizes[0] @ sizes[1] - total, 0)
-        blocks = np.minimum(count, -(-a.lo.shape[-1] // _BLOCK))
-        steps = np.where((count == 1) & (raised == 0), 0, count + 3 * blocks)
+        steps, raised = _on_tensor_cores(a_size, b_size, total, count, format)
+    else:
+        # Rounding all the products costs no more than two additions do.
+        steps, raised = np.where(count > 1, count, 0), np.zeros_like(total)
     exact = sums.fits(total + raised, unit, to.fraction_bits + 1) & ~underflows
     may_lose = underflows & ((count > 1) | (truncates & (total < least_normal(to))))
     lost = np.where(may_lose, count * total.dtype.type(tiny), 0)

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from accy.ir import SCALAR_OPS, AccyError, Array, Op, Program, Region, Var, as_format, require
+from accy.ir import SCALAR_OPS, AccyError, Array, Op, Port, Program, Region, Var, as_format, require
 from accy.ir.graph_ops import identity
 from oracle.truth import elementwise, groups, movement, regions, tensors
 from oracle.truth.enclosure import Enclosure, masked
@@ -97,9 +97,9 @@ def _is_ordinary(x: Array) -> Array:
 
 def _convert(op: Op, x: Dual) -> Dual:
     result = _without_slope(op, x)
-    clamped = op.attrs["saturate"] and x.is_float and np.abs(x.value) > op.result.format.max
     if not result.is_float:
         return result
+    clamped = op.attrs["saturate"] and x.is_float and np.abs(x.value) > op.result.format.max
     return Dual(result.value, np.where(clamped, 0.0, x.tangent), x.error)
 
 
@@ -143,10 +143,10 @@ def _combine(
     if name == "add":
         rounded = replace(terms, error=terms.error_after(terms.value.size))
         result = _moved(partial(grouping.fold, np.add), rounded)
+    elif name == "mul":
+        result = _product(grouping, terms)
     else:
-        result = (
-            _product(grouping, terms) if name == "mul" else _extreme(name, grouping, terms, counted)
-        )
+        result = _extreme(name, grouping, terms, counted)
     return _moved(lambda x: x.reshape(op.result.shape), result)
 
 
@@ -154,9 +154,8 @@ def _reduce(op: Op, x: Dual, init: Dual) -> Dual:
     grouping = groups.for_reduce(x.value.shape, op.attrs["axes"])
     # An init that is only the op's identity takes no share in a tie.
     shares = (init.value != identity(op.attrs["op"], op.result.format)) | (init.tangent != 0)
-    return _combine(
-        op, grouping, x, init, counted=grouping.terms(np.ones(x.value.shape, bool), shares)
-    )
+    counted = grouping.terms(np.ones(x.value.shape, bool), shares)
+    return _combine(op, grouping, x, init, counted=counted)
 
 
 def _scatter(op: Op, x: Dual, updates: Dual, *indices: Dual) -> Dual:
@@ -167,15 +166,13 @@ def _scatter(op: Op, x: Dual, updates: Dual, *indices: Dual) -> Dual:
 
 
 def _gather(op: Op, table: Dual, *indices: Dual) -> Dual:
-    return _moved(
-        lambda x: movement.gather(x, [ids.value for ids in indices], op.attrs["axes"]), table
-    )
+    ids = [each.value for each in indices]
+    return _moved(lambda x: movement.gather(x, ids, op.attrs["axes"]), table)
 
 
 def _dot(op: Op, a: Dual, b: Dual) -> Dual:
-    pairs = [
-        pair for pair in ((a.tangent, b.value), (a.value, b.tangent)) if all(map(np.any, pair))
-    ]
+    product_rule = (a.tangent, b.value), (a.value, b.tangent)
+    pairs = [(x, y) for x, y in product_rule if x.any() and y.any()]
     terms = a.value.shape[-1] + 2
     error = a.error_after(terms) @ np.abs(b.value) + np.abs(a.value) @ b.error_after(terms)
     tangent = sum((x @ y for x, y in pairs), np.zeros(op.result.shape))
@@ -192,11 +189,8 @@ def _custom_call(op: Op, *operands: Dual) -> list[Dual]:
         shifted = [x.value + offset * step * x.tangent if x.is_float else x.value for x in operands]
         results = tensors.call_reference(op, [np.asarray(x) for x in shifted])
         if results is None:
-            raise AccyError(
-                "no_reference",
-                f"{op.attrs['target']!r} was registered with no reference",
-                op.source,
-            )
+            problem = f"{op.attrs['target']!r} was registered with no reference"
+            raise AccyError("no_reference", problem, op.source)
         return results
 
     # The operands' own errors are taken to pass through it as their tangents do.
@@ -278,6 +272,15 @@ def _run(region: Region, arguments: Sequence[Dual]) -> list[Dual]:
     return regions.run(region, arguments, lambda op, *operands: RULES[op.name](op, *operands))
 
 
+def _argument(port: Port, primal: Array, tangent: Array | None) -> Dual:
+    x = Dual.fixed(primal)
+    if tangent is None or not x.is_float:
+        return x
+    shape = np.shape(tangent)
+    require(shape == port.shape, "shape_mismatch", f"the tangent of {port} has shape {shape}")
+    return replace(x, tangent=np.asarray(tangent).astype(np.float64))
+
+
 def run_duals(
     program: Program, primals: Sequence[Array], tangents: Sequence[Array | None]
 ) -> list[Dual]:
@@ -285,19 +288,7 @@ def run_duals(
     regions.check_inputs(program, primals)
     regions.check_count(program, tangents)
     with np.errstate(all="ignore"):
-        arguments = []
-        for port, x, tangent in zip(
-            program.inputs, map(Dual.fixed, primals), tangents, strict=True
-        ):
-            if tangent is not None and x.is_float:
-                x = replace(x, tangent=np.asarray(tangent).astype(np.float64))
-                require(
-                    x.tangent.shape == port.shape,
-                    "shape_mismatch",
-                    f"the tangent of {port} has shape {x.tangent.shape}",
-                )
-            arguments.append(x)
-        return _run(program.body, arguments)
+        return _run(program.body, list(map(_argument, program.inputs, primals, tangents)))
 
 
 def differentiate(

@@ -85,7 +85,7 @@ def _side(name: str, operands: list[Array], near: Array) -> Array:
     return side
 
 
-def locate(name: str, format: Format, *operands: Array) -> Array:
+def _locate(name: str, format: Format, *operands: Array) -> Array:
     """`true_value`, for operands of `format` that may already have been widened."""
     wide = wide_dtype(format)
     operands = tuple(x.astype(wide, copy=False) for x in operands)
@@ -107,8 +107,9 @@ def neighbours(name: str, format: Format, *operands: Array) -> tuple[Array, Arra
     if format is f64 and not HAS_EXTENDED:
         rows = zip(*(x.tolist() for x in operands), strict=True)
         pairs = np.array([scalar_elementary.faithful(name, f64, *row) for row in rows])
-        return pairs.reshape(-1, 2)[:, 0], pairs.reshape(-1, 2)[:, 1]
-    value = locate(name, format, *operands)
+        below, above = pairs.reshape(-1, 2).T
+        return below, above
+    value = _locate(name, format, *operands)
     if format is f64:
         return round_to(value, f64, "down"), round_to(value, f64, "up")
     return value, value
@@ -127,7 +128,7 @@ def true_value(name: str, *operands: Array) -> Array:
         HAS_EXTENDED or format is not f64, "unsupported", "this host has no float wider than f64"
     )
     with np.errstate(all="ignore"):
-        return locate(name, format, *operands)
+        return _locate(name, format, *operands)
 
 
 def ulp_error(observed: Array, truth: Array) -> Array:
@@ -153,7 +154,6 @@ def ulp_error(observed: Array, truth: Array) -> Array:
         if (beyond := size > format.max).any():
             overflowed = wide == truth * np.inf if format.has_infinity else np.isnan(wide)
             at_limit = (wide == np.copysign(format.max, truth)) & (size < np.inf)
-            error = np.where(
-                beyond, np.where(overflowed | at_limit, 0, np.maximum(error, 1)), error
-            )
+            past_the_range = np.where(overflowed | at_limit, 0, np.maximum(error, 1))
+            error = np.where(beyond, past_the_range, error)
         return error

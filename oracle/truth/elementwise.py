@@ -11,7 +11,7 @@ import numpy as np
 from accy.ir import APPROX_BOUNDS, SCALAR_OPS, Array, Format, Rounding, f32, f64, i1
 from oracle.truth import floats, integers, ordering
 from oracle.truth.arithmetic import ROUNDED, from_integer
-from oracle.truth.enclosure import Enclosure, choose
+from oracle.truth.enclosure import Enclosure
 from oracle.truth.estimates import ESTIMATES, is_ordinary
 from oracle.truth.latitude import Latitude
 from oracle.truth.rounding import least_normal
@@ -20,7 +20,7 @@ from oracle.truth.spans import Span
 # Long before this argument, `exp` is settled at zero or infinity, and its error grows no more.
 _GROWTH_LIMIT = 2.0**10
 
-KEEP_BITS: dict[str, Callable[..., Enclosure]] = {
+_KEEP_BITS: dict[str, Callable[..., Enclosure]] = {
     "neg": ordering.negate,
     "abs": ordering.magnitude,
     "copysign": ordering.copysign,
@@ -43,10 +43,8 @@ def _with_underflow(name: str, rounded: Span, *operands: Span) -> Span:
     if not ((rounded.lo == tiny) | (rounded.hi == -tiny)).any():
         return rounded
     inward = floats.span(name, f64, "toward_zero", *operands)
-    positive, negative = (
-        (rounded.lo == tiny) & (inward.lo < tiny),
-        (rounded.hi == -tiny) & (inward.hi > -tiny),
-    )
+    positive = (rounded.lo == tiny) & (inward.lo < tiny)
+    negative = (rounded.hi == -tiny) & (inward.hi > -tiny)
     return rounded.including(positive, 0.0, 0.0).including(negative, -0.0, -0.0)
 
 
@@ -79,9 +77,8 @@ def _result(
 def reciprocal(x: Enclosure, latitude: Latitude) -> Enclosure:
     one = np.ones(x.shape)
     numerator = Span(one, one, np.zeros(x.shape, bool))
-    return _result(
-        "div", x.format, "nearest_even", latitude, numerator, latitude.read(x)
-    ).enclosure(x.format)
+    quotient = _result("div", x.format, "nearest_even", latitude, numerator, latitude.read(x))
+    return quotient.enclosure(x.format)
 
 
 def _compute(name: str, rounding: Rounding, latitude: Latitude, *operands: Enclosure) -> Enclosure:
@@ -89,9 +86,8 @@ def _compute(name: str, rounding: Rounding, latitude: Latitude, *operands: Enclo
     result = _result(name, format, rounding, latitude, *spans)
     if name == "div" and rounding == "nearest_even" and "reciprocal" in latitude:
         inverse = latitude.read(reciprocal(operands[1], latitude))
-        result = result.hull(
-            _result("mul", format, rounding, latitude, spans[0], inverse, like="div")
-        )
+        product = _result("mul", format, rounding, latitude, spans[0], inverse, like="div")
+        result = result.hull(product)
     return result.enclosure(format)
 
 
@@ -132,12 +128,7 @@ def convert(
     if not to.is_float:
         if x.format.is_float:
             return _float_to_integer(latitude.read(x), to)
-        at_points, varies = Enclosure.of(x.lo.astype(to.dtype)), x.lo != x.hi
-        return (
-            choose(varies, integers.wrapped(x.lo, x.hi, to), at_points)
-            if varies.any()
-            else at_points
-        )
+        return integers.convert(x, to)
     if x.format.is_float:
         exact = latitude.read(x)
     else:
@@ -156,8 +147,8 @@ def apply(
         return ordering.bitcast(operands[0], attrs["to"])
     if name == "convert":
         return convert(operands[0], latitude, **attrs)
-    if name in KEEP_BITS and operands[0].format.is_float:
-        return KEEP_BITS[name](*operands)
+    if name in _KEEP_BITS and operands[0].format.is_float:
+        return _KEEP_BITS[name](*operands)
     if SCALAR_OPS[name].predicate:
         return ordering.compare(name, *(as_compared(x, latitude) for x in operands))
     if name in ordering.EXTREMES:
@@ -165,6 +156,5 @@ def apply(
     if not operands[0].format.is_float:
         return integers.apply(name, *operands)
     spent = [freedom for freedom in ("approx", "flush") if attrs.get(freedom)]
-    return _compute(
-        name, attrs.get("rounding", "nearest_even"), latitude.granting(*spent), *operands
-    )
+    rounding = attrs.get("rounding", "nearest_even")
+    return _compute(name, rounding, latitude.granting(*spent), *operands)

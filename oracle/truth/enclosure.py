@@ -38,6 +38,11 @@ def is_nan(values: Array) -> Array:
     return np.asarray(magnitude > bits_of(extremes(format)[1]))
 
 
+def are_alike(a: Array, b: Array) -> Array:
+    """Where they have the same bits, or are both NaN."""
+    return np.asarray((bits_of(a) == bits_of(b)) | (is_nan(a) & is_nan(b)))
+
+
 def extremes(format: Format) -> tuple[Array, Array]:
     """The lowest and the highest value, which are the infinities if there are any."""
     lowest, highest = (-np.inf, np.inf) if format.has_infinity else (format.min, format.max)
@@ -99,6 +104,9 @@ class Enclosure:
     def map(self, move: Callable[[Array], Array]) -> Enclosure:
         """The enclosure of `move(x)`, for a function that only rearranges elements."""
         return rearrange(move, self)
+
+    def reshape(self, shape: Shape) -> Enclosure:
+        return self.map(lambda x: x.reshape(shape))
 
     def compact(self) -> Enclosure:
         """The same, with one array for both ends if they are equal."""

@@ -48,19 +48,16 @@ def _half_turns() -> Array:
     for field in range(256):
         unit = Fraction(2) ** (max(field, 1) - 150)
         rest = unit * inverse % 2
-        parts = (
-            rest - rest % Fraction(1, 2**27),
-            rest % Fraction(1, 2**27),
-            rest % Fraction(1, 2**55),
-        )
-        columns.append([float(part / unit) for part in (parts[0], parts[1] - parts[2], parts[2])])
+        low, lowest = rest % Fraction(1, 2**27), rest % Fraction(1, 2**55)
+        columns.append([float(part / unit) for part in (rest - low, low - lowest, lowest)])
     return np.array(columns).T.copy()
 
 
 def _sine(x: Array, half_turns: float) -> Array:
     """sin(|x| + π·half_turns). The C library takes ten times as long over a large argument."""
     x = np.abs(x)
-    first, second, third = _lookup(_half_turns(), (x.astype(np.float32).view(np.int32) >> 23) & 255)
+    exponent_field = (x.astype(np.float32).view(np.int32) >> 23) & 255
+    first, second, third = _lookup(_half_turns(), exponent_field)
     turns = x * first + half_turns
     whole = np.rint(turns)
     sine = np.sin(np.pi * ((turns - whole) + x * second + x * third))

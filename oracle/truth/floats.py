@@ -128,9 +128,7 @@ def span(name: str, format: Format, rounding: Rounding, *operands: Span) -> Span
     def at(*corner: Array) -> tuple[Array, Array]:
         if name in ESTIMATES:
             return neighbours(name, format, *corner)
-        value = (
-            ROUNDED[name](*corner, format, rounding) if name in ROUNDED else EXACT[name](*corner)
-        )
+        value = EXACT[name](*corner) if name in EXACT else ROUNDED[name](*corner, format, rounding)
         return value, value
 
     result = _corners(name, at, operands)

@@ -40,7 +40,7 @@ def _leading_zeros(x: Array) -> Array:
     return np.asarray(np.bitwise_count(~smeared))
 
 
-POINTS: dict[str, Callable[..., Array]] = {
+_POINTS: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -69,6 +69,11 @@ def wrapped(lo: Array, hi: Array, format: Format) -> Enclosure:
     return Enclosure.between(low.astype(format.dtype), high.astype(format.dtype)).or_unknown(torn)
 
 
+def convert(x: Enclosure, to: Format) -> Enclosure:
+    at_points, varies = Enclosure.of(x.lo.astype(to.dtype)), x.lo != x.hi
+    return choose(varies, wrapped(x.lo, x.hi, to), at_points) if varies.any() else at_points
+
+
 def _unbounded_corners(name: str, format: Format, *operands: Enclosure) -> Enclosure:
     rule = np.frompyfunc(scalar.ON_INTEGERS[name], 1 + len(operands), 1)
     stops = [[x.lo.astype(object), x.hi.astype(object)] for x in operands]
@@ -87,7 +92,8 @@ def _remainder(a: Enclosure, b: Enclosure) -> Enclosure:
 def _over_intervals(name: str, format: Format, *operands: Enclosure) -> Enclosure:
     a, b = operands[0], operands[-1]
     if format is i1:
-        corners = [POINTS[name](*at) for at in itertools.product(*((x.lo, x.hi) for x in operands))]
+        stops = itertools.product(*((x.lo, x.hi) for x in operands))
+        corners = list(itertools.starmap(_POINTS[name], stops))
         return Enclosure.between(reduce(np.minimum, corners), reduce(np.maximum, corners))
     zero = np.zeros_like(a.lo)
     match name:
@@ -112,7 +118,7 @@ def _over_intervals(name: str, format: Format, *operands: Enclosure) -> Enclosur
 
 def apply(name: str, *operands: Enclosure) -> Enclosure:
     format = operands[0].format
-    at_points = Enclosure.of(POINTS[name](*(x.lo for x in operands)).astype(format.dtype))
+    at_points = Enclosure.of(_POINTS[name](*(x.lo for x in operands)).astype(format.dtype))
     varies = reduce(np.logical_or, (x.lo != x.hi for x in operands))
     if not varies.any():
         return at_points

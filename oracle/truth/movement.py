@@ -10,7 +10,7 @@ from accy.ir import Array, Shape, Type, other_axes
 from accy.ir.graph_ops import Axes
 
 
-def _broadcast(x: Array, *, shape: Shape, axes: Axes) -> Array:
+def broadcast(x: Array, *, shape: Shape, axes: Axes) -> Array:
     ordered = x.transpose(sorted(range(x.ndim), key=axes.__getitem__))
     return np.broadcast_to(np.expand_dims(ordered, other_axes(len(shape), axes)), shape)
 
@@ -33,7 +33,7 @@ def _pad(x: Array, fill: Array, *, low: Axes, high: Axes, interior: Axes) -> Arr
 
 MOVES: dict[str, Callable[..., Array]] = {
     "stop_gradient": lambda x: x,
-    "broadcast": _broadcast,
+    "broadcast": broadcast,
     "reshape": lambda x, *, shape: x.reshape(shape),
     "transpose": lambda x, *, order: x.transpose(order),
     "slice": _slice,
@@ -43,7 +43,7 @@ MOVES: dict[str, Callable[..., Array]] = {
 
 
 def positions(type: Type, axis: int) -> Array:
-    return _broadcast(np.arange(type.shape[axis], dtype=np.int64), shape=type.shape, axes=(axis,))
+    return broadcast(np.arange(type.shape[axis], dtype=np.int64), shape=type.shape, axes=(axis,))
 
 
 def clamp(ids: Array, extent: int) -> Array:

@@ -31,7 +31,7 @@ def isnan(x: Enclosure) -> Enclosure:
 
 
 def compare(name: str, first: Enclosure, second: Enclosure) -> Enclosure:
-    if name.startswith("u"):
+    if name.startswith("u"):  # as in `ult`, which reads both as unsigned
         name = name[1:]
         first, second = (bitcast(x, x.format.unsigned) for x in (first, second))
     if name in ("gt", "ge"):

@@ -92,8 +92,7 @@ class _Widener:
             return
         if op.name == "reduce" and self._starts_from_identity(op):
             operands[1] = Var(Type(f64))
-            value = Constant.full(Type(f64), identity(op.attrs["op"], f64))
-            self.ops.append(Op("constant", (), (operands[1],), {"value": value}))
+            self.ops.append(Op("constant", (), (operands[1],), {"value": _identity(op, f64)}))
         attrs = {name: _PLAIN.get(name, value) for name, value in op.attrs.items()}
         results = self._define(op.results)
         if "to" in attrs:
@@ -106,6 +105,8 @@ class _Widener:
     def _starts_from_identity(self, op: Op) -> bool:
         """In a format with no infinity, the identity of an extreme is a number, but no element."""
         init, format = self.constants.get(op.operands[1]), op.result.format
-        return format.is_float and init == Constant.full(
-            Type(format), identity(op.attrs["op"], format)
-        )
+        return format.is_float and init == _identity(op, format)
+
+
+def _identity(reduce: Op, format: Format) -> Constant:
+    return Constant.full(Type(format), identity(reduce.attrs["op"], format))

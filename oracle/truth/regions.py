@@ -22,10 +22,9 @@ def run(region: Region, arguments: Sequence[V], apply: Callable[..., V | Sequenc
     last_use = {var: op for op in region.ops for var in op.operands}
     kept = set(region.yields)
     for op in region.ops:
-        results = apply(op, *(values[var] for var in op.operands))
-        values.update(
-            zip(op.results, results if isinstance(results, Sequence) else [results], strict=True)
-        )
+        found = apply(op, *(values[var] for var in op.operands))
+        results = found if isinstance(found, Sequence) else [found]
+        values.update(zip(op.results, results, strict=True))
         for var in set(op.operands) - kept:
             if last_use[var] is op:
                 del values[var]

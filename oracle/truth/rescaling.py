@@ -79,11 +79,10 @@ def rescale(op: Op, latitude: Latitude, result: Value, *operands: Value) -> Valu
         return result
     if op.name == "sub":
         return replace(result, shifted_by_maximum_of=last.maximum_of)
+    is_weighted = first.weight or (last.weight and op.name == "mul")
     if op.name == "exp" and first.shifted_by_maximum_of and not format.is_narrow:
         weight = _online(Span.of(result.enclosure), first, format, latitude)
-    elif op.name in ("mul", "div", "convert") and (
-        first.weight or (last.weight and op.name == "mul")
-    ):
+    elif op.name in ("mul", "div", "convert") and is_weighted:
         weight = _scaled(op, latitude, *operands)
     elif op.name in ("convert", "maximum", "fmax"):
         return replace(

@@ -9,8 +9,8 @@ import numpy as np
 from accy.ir import Array, Format, Rounding, f32, f64
 
 # Where this is no wider than f64, whatever needs its extra bits goes to the scalar tier.
-EXTENDED = np.dtype(np.longdouble)
-HAS_EXTENDED = np.finfo(EXTENDED).nmant > 60
+_EXTENDED = np.dtype(np.longdouble)
+HAS_EXTENDED = np.finfo(_EXTENDED).nmant > 60
 
 _EXPONENT_FIELD = np.uint64(0x7FF << 52)
 _TO_INTEGER = {"nearest_even": np.rint, "toward_zero": np.trunc, "down": np.floor, "up": np.ceil}
@@ -18,7 +18,7 @@ _TO_INTEGER = {"nearest_even": np.rint, "toward_zero": np.trunc, "down": np.floo
 
 def wide_dtype(format: Format) -> np.dtype[np.floating]:
     """The type in which to compute a result of `format`."""
-    return EXTENDED if format is f64 else np.dtype(np.float64)
+    return _EXTENDED if format is f64 else np.dtype(np.float64)
 
 
 def unit_roundoff(format: Format) -> float:

@@ -130,7 +130,7 @@ ROUNDED: dict[str, Callable[..., Fraction | float]] = {
     "fma": lambda a, b, c, rounding: _sum(_product(a, b), _exact(c), rounding),
 }
 
-ON_ANY: dict[str, Callable[..., Number]] = {
+_ON_ANY: dict[str, Callable[..., Number]] = {
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     "fmin": _extreme(min, ignore_nan=True),
     "fmax": _extreme(max, ignore_nan=True),
@@ -190,8 +190,8 @@ def wrap(x: Any, format: Format) -> Any:
 
 def apply(name: str, format: Format, *operands: Any, rounding: Rounding = "nearest_even") -> Any:
     """The one result of an op that is not elementary, on operands of `format`."""
-    if name in ON_ANY:
-        return ON_ANY[name](*operands)
+    if name in _ON_ANY:
+        return _ON_ANY[name](*operands)
     if not format.is_float:
         return wrap(ON_INTEGERS[name](format.bits, *map(int, operands)), format)
     if name in ROUNDED:

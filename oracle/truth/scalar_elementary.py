@@ -66,7 +66,10 @@ def _unary(name: str, x: float) -> Fraction | float:
     if math.isnan(x):
         return nan
     if x == 0 or math.isinf(x):
-        return _SPECIAL[name][(x > -inf) + (not is_negative(x)) + (x == inf)]
+        at_minus_infinity, at_minus_zero, at_zero, at_infinity = _SPECIAL[name]
+        if x == 0:
+            return at_minus_zero if is_negative(x) else at_zero
+        return at_minus_infinity if x < 0 else at_infinity
     pole = {"log": 0, "log2": 0, "rsqrt": 0, "log1p": -1}.get(name, -inf)
     if x <= pole:
         return -inf if x == pole else nan

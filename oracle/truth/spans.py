@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -16,16 +15,16 @@ def _on_ties(a: Array, b: Array, picked: Array, merge: np.ufunc) -> Array:
     return np.where(a == b, merge(a.view(np.uint64), b.view(np.uint64)).view(np.float64), picked)
 
 
-def least(*values: Array) -> Array:
+def _least(a: Array, b: Array) -> Array:
     """Ignoring NaN, and with −0 below +0."""
-    return reduce(lambda a, b: _on_ties(a, b, np.fmin(a, b), np.bitwise_or), values)
+    return _on_ties(a, b, np.fmin(a, b), np.bitwise_or)
 
 
-def greatest(*values: Array) -> Array:
-    return reduce(lambda a, b: _on_ties(a, b, np.fmax(a, b), np.bitwise_and), values)
+def _greatest(a: Array, b: Array) -> Array:
+    return _on_ties(a, b, np.fmax(a, b), np.bitwise_and)
 
 
-def widen(values: Array) -> Array:
+def _widen(values: Array) -> Array:
     """In f64, with every NaN quiet: C's `fmin` does not ignore a signalling one."""
     return np.asarray(values.astype(np.float64) * 1.0)
 
@@ -40,8 +39,8 @@ class Span:
 
     @staticmethod
     def of(enclosure: Enclosure) -> Span:
-        lo = widen(enclosure.lo)
-        hi = lo if enclosure.lo is enclosure.hi else widen(enclosure.hi)
+        lo = _widen(enclosure.lo)
+        hi = lo if enclosure.lo is enclosure.hi else _widen(enclosure.hi)
         return Span(lo, hi, enclosure.may_be_nan)
 
     @property
@@ -64,19 +63,18 @@ class Span:
 
     def nearest_to(self, value: float) -> Array:
         """Its member that is nearest to `value`."""
-        return least(greatest(self.lo, np.where(np.isnan(self.lo), np.nan, value)), self.hi)
+        return _least(_greatest(self.lo, np.where(np.isnan(self.lo), np.nan, value)), self.hi)
 
     def hull(self, other: Span) -> Span:
         nan = self.may_be_nan | other.may_be_nan
-        return Span(least(self.lo, other.lo), greatest(self.hi, other.hi), nan)
+        return Span(_least(self.lo, other.lo), _greatest(self.hi, other.hi), nan)
 
     def including(self, where: Array, lo: Array | float, hi: Array | float) -> Span:
         """This, and also all from `lo` to `hi` where it is told."""
         if not where.any():
             return self
-        return self.hull(
-            Span(np.where(where, lo, np.nan), np.where(where, hi, np.nan), where & False)
-        )
+        lo, hi = np.where(where, lo, np.nan), np.where(where, hi, np.nan)
+        return self.hull(Span(lo, hi, np.zeros_like(where)))
 
     def or_nan(self, where: Array) -> Span:
         return Span(self.lo, self.hi, self.may_be_nan | where)
@@ -101,9 +99,8 @@ class Span:
         return Span(lo, hi, self.may_be_nan)
 
     def outward(self, format: Format) -> Span:
-        return Span(
-            round_to(self.lo, format, "down"), round_to(self.hi, format, "up"), self.may_be_nan
-        )
+        lo, hi = round_to(self.lo, format, "down"), round_to(self.hi, format, "up")
+        return Span(lo, hi, self.may_be_nan)
 
     def within_ulps(self, format: Format, ulps: float) -> Span:
         """The values of `format` that are at most `ulps` from a member. It may hold none."""
@@ -112,16 +109,11 @@ class Span:
             ulps * spacing(np.minimum(2 * np.abs(end), self.magnitude), format)
             for end in (self.lo, self.hi)
         )
-        lo, hi = self.lo - below, self.hi + above
-        lo = np.where(lo < -format.max, -np.inf, round_to(np.minimum(lo, format.max), format, "up"))
-        hi = np.where(
-            hi > format.max, np.inf, round_to(np.maximum(hi, -format.max), format, "down")
-        )
-        return Span(
-            np.where(np.isinf(self.lo), self.lo, lo),
-            np.where(np.isinf(self.hi), self.hi, hi),
-            self.may_be_nan,
-        )
+        lo, hi, most = self.lo - below, self.hi + above, format.max
+        lo = np.where(lo < -most, -np.inf, round_to(np.minimum(lo, most), format, "up"))
+        hi = np.where(hi > most, np.inf, round_to(np.maximum(hi, -most), format, "down"))
+        lo, hi = np.where(np.isinf(self.lo), self.lo, lo), np.where(np.isinf(self.hi), self.hi, hi)
+        return Span(lo, hi, self.may_be_nan)
 
     def enclosure(self, format: Format) -> Enclosure:
         """Once its ends are rounded. A format that has no infinity gets NaN instead."""

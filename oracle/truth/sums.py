@@ -25,7 +25,7 @@ from oracle.truth.spans import Span
 _SLACK = 1 + 2.0**-10
 
 
-def compounded(steps: Array, format: Format) -> Array:
+def _compounded(steps: Array, format: Format) -> Array:
     """The relative error of so many roundings in a row."""
     return np.asarray(np.expm1(np.minimum(steps * unit_roundoff(format) * _SLACK, 700)))
 
@@ -37,7 +37,7 @@ def rounding_error(
 
     No exact partial sum is beyond `peak`, the greater of what the two signs' terms add up to.
     """
-    error = compounded(steps, format) * peak
+    error = _compounded(steps, format) * peak
     if format.is_narrow and not latitude.keeps_wide(format):
         # Jeannerod and Rump (2013): in one format, the errors of a sum do not compound.
         error = np.minimum(error, steps * unit_roundoff(format) * _SLACK * total)
@@ -128,7 +128,10 @@ def add(
     return finish(name, lo, hi, nan, format, latitude)
 
 
-def multiply(name: str, terms: Span, fold: Fold, format: Format, latitude: Latitude) -> Span:
+def _magnitudes(
+    terms: Span, fold: Fold, format: Format, latitude: Latitude
+) -> tuple[Array, Array, Array, Array]:
+    """Both bounds on a product's magnitude, and where some order may reach zero, and infinity."""
     wide = wide_dtype(format)
     small, large = terms.least_magnitude.astype(wide), terms.magnitude.astype(wide)
     count = fold(np.add, ((small != 1) | (large != 1)).astype(np.int64))
@@ -139,10 +142,11 @@ def multiply(name: str, terms: Span, fold: Fold, format: Format, latitude: Latit
     # A product is exact if that of its factors' odd parts is.
     odd = np.where(terms.varies, 2.0**60, large / quantum(terms.magnitude))
     digits = product(odd)
-    relative = compounded(np.maximum(count - 2, 0), format) + count * np.finfo(wide).eps
+    relative = _compounded(np.maximum(count - 2, 0), format) + count * np.finfo(wide).eps
     exact_here = (count <= 2) & (digits < 2.0 ** np.finfo(wide).nmant)
     relative = np.where((digits < 2.0 ** (format.fraction_bits + 1)) | exact_here, 0, relative)
 
+    # No partial product is greater than that of the factors above 1, nor less than of those below.
     peak = product(np.maximum(large, 1)) * (1 + relative)
     trough = product(np.minimum(small, 1)) * (1 - relative)
     overflow, underflow = peak > format.max, trough < least_normal(format)
@@ -150,9 +154,8 @@ def multiply(name: str, terms: Span, fold: Fold, format: Format, latitude: Latit
     # With two factors, the last rounding is the only one.
     overflow, underflow = overflow & (count > 2), underflow & (count > 2)
     hi = peak * product(np.minimum(large, 1)) + np.where(underflow, count * lost * peak, 0)
-    lo = np.where(
-        underflow, 0, trough * np.minimum(product(np.maximum(small, 1)), np.finfo(wide).max)
-    )
+    growth = np.minimum(product(np.maximum(small, 1)), np.finfo(wide).max)
+    lo = np.where(underflow, 0, trough * growth)
 
     can_vanish = underflow | fold(np.maximum, small == 0)
     can_blow_up = overflow | fold(np.maximum, large == np.inf)
@@ -160,7 +163,11 @@ def multiply(name: str, terms: Span, fold: Fold, format: Format, latitude: Latit
     lo = np.where(fold(np.maximum, small == np.inf), np.inf, lo)
     hi = np.where(fold(np.maximum, large == 0), 0, hi)
     lo = np.where(fold(np.maximum, np.isnan(small)) | (lo > hi), np.nan, lo)
+    return lo, hi, can_vanish, can_blow_up
 
+
+def multiply(name: str, terms: Span, fold: Fold, format: Format, latitude: Latitude) -> Span:
+    lo, hi, can_vanish, can_blow_up = _magnitudes(terms, fold, format, latitude)
     negative = fold(np.not_equal, np.signbit(terms.lo))
     either = fold(np.maximum, np.signbit(terms.lo) != np.signbit(terms.hi))
     lowest = np.where(np.isnan(lo), np.nan, np.where(negative | either, -hi, lo))

@@ -64,7 +64,7 @@ def _constant(op: Op, latitude: Latitude) -> Value:
 def _iota(op: Op, latitude: Latitude) -> Value:
     positions = Enclosure.of(movement.positions(**op.attrs).ravel())
     converted = elementwise.convert(positions, latitude, to=op.result.format)
-    return Value(converted.map(lambda x: x.reshape(op.result.shape)))
+    return Value(converted.reshape(op.result.shape))
 
 
 def _gather(op: Op, latitude: Latitude, table: Value, *indices: Value) -> Value:
@@ -78,9 +78,7 @@ def _gather(op: Op, latitude: Latitude, table: Value, *indices: Value) -> Value:
     undecided = np.asarray(np.any(varies, axis=0))
     if not undecided.any():
         return picked
-    spread = movement.MOVES["broadcast"](
-        undecided, shape=op.result.shape, axes=range(undecided.ndim)
-    )
+    spread = movement.broadcast(undecided, shape=op.result.shape, axes=tuple(range(undecided.ndim)))
     return Value(picked.enclosure.or_unknown(spread))
 
 
@@ -91,14 +89,9 @@ def _unrounded(x: Value, latitude: Latitude) -> Enclosure:
     if x.product:
         left, right = (latitude.read(factor.map(np.ravel)) for factor in x.product)
         product = floats.span("mul", format, "down", left, right)
-        product = (
-            product.hull(floats.span("mul", format, "up", left, right))
-            if format is f64
-            else product
-        )
-        span = span.hull(
-            Span.of(product.enclosure(f64).map(lambda a: a.reshape(x.enclosure.shape)))
-        )
+        if format is f64:  # any narrower product is exact
+            product = product.hull(floats.span("mul", format, "up", left, right))
+        span = span.hull(Span.of(product.enclosure(f64).reshape(x.enclosure.shape)))
     return span.enclosure(f64)
 
 
@@ -120,20 +113,18 @@ def _combine(
 ) -> Enclosure:
     format, fold, terms = op.result.format, grouping.fold, moved(grouping.terms, *operands)
     if combiner in ordering.EXTREMES:
-        result = ordering.extreme(
-            combiner, elementwise.as_compared(terms.enclosure, latitude), fold
-        )
+        compared = elementwise.as_compared(terms.enclosure, latitude)
+        result = ordering.extreme(combiner, compared, fold)
     elif not format.is_float:
         result = _combine_integers(combiner, terms.enclosure, fold)
     elif combiner == "mul":
-        result = sums.multiply(
-            op.name, latitude.read(terms.enclosure), fold, format, latitude
-        ).enclosure(format)
+        span = latitude.read(terms.enclosure)
+        result = sums.multiply(op.name, span, fold, format, latitude).enclosure(format)
     else:
         rounded = not (terms.product or terms.weight)
         span = Span.of(_unrounded(terms, latitude))
         result = sums.add(op.name, span, fold, format, latitude, rounded=rounded).enclosure(format)
-    return result.compact().map(lambda x: x.reshape(op.result.shape))
+    return result.compact().reshape(op.result.shape)
 
 
 def _reduce(op: Op, latitude: Latitude, x: Value, init: Value) -> Value:
@@ -169,10 +160,9 @@ def _scatter(op: Op, latitude: Latitude, x: Value, updates: Value, *indices: Val
     else:
         # Float atomics may flush subnormals.
         latitude = latitude.granting("flush") if combiner == "add" else latitude
-        combined = _combine(
-            op, combiner, groups.for_scatter(math.prod(shape), places), latitude, x, updates
-        )
-        updated = np.isin(np.arange(math.prod(shape)), places).reshape(shape)
+        size = math.prod(shape)
+        combined = _combine(op, combiner, groups.for_scatter(size, places), latitude, x, updates)
+        updated = np.isin(np.arange(size), places).reshape(shape)
         result = moved(masked(updated), Value(combined), x)
     return Value(result.enclosure.or_unknown(_within_reach(op, ids)), result.factors)
 
@@ -199,16 +189,11 @@ def call_reference(op: Op, operands: Sequence[Array]) -> list[Array] | None:
     if reference is None:
         return None
     returned = reference(*(x.copy() for x in operands))
-    results = [
-        np.asarray(x) for x in (returned if isinstance(returned, tuple | list) else [returned])
-    ]
+    results = list(map(np.asarray, returned if isinstance(returned, tuple | list) else [returned]))
     found, expected = [x.shape for x in results], [var.shape for var in op.results]
     if found != expected:
-        raise AccyError(
-            "shape_mismatch",
-            f"the reference of {target!r} gave shapes {found}, not {expected}",
-            op.source,
-        )
+        problem = f"the reference of {target!r} gave shapes {found}, not {expected}"
+        raise AccyError("shape_mismatch", problem, op.source)
     return results
 
 
@@ -219,7 +204,7 @@ def _as_result(exact: Array, format: Format) -> Enclosure:
         result = Span.of(Enclosure.of(flat.astype(np.float64))).outward(format).enclosure(format)
     else:
         result = Enclosure.of(flat.astype(format.dtype))
-    return result.compact().map(lambda x: x.reshape(exact.shape))
+    return result.compact().reshape(exact.shape)
 
 
 def _custom_call(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:

@@ -28,11 +28,8 @@ class Value:
     @property
     def product(self) -> tuple[Enclosure, Enclosure] | None:
         """Its factors, unless a `bitcast` has left it in another format than theirs."""
-        return (
-            self.factors
-            if self.factors and self.factors[0].format is self.enclosure.format
-            else None
-        )
+        is_intact = self.factors and self.factors[0].format is self.enclosure.format
+        return self.factors if is_intact else None
 
     def as_product(self) -> tuple[Enclosure, Enclosure]:
         x = self.enclosure

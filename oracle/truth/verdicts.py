@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
 
 import numpy as np
 
 from accy.ir import AccyError, Array
 from oracle.truth.enclosure import Enclosure, bits_of, extremes, is_nan, ordinal
 
-CONCLUSIVE_ULPS = 4
-CONCLUSIVE_FRACTION = 2.0**-8
-
-
-class Verdict(Enum):
-    PASS = "pass"
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
+_CONCLUSIVE_ULPS = 4
+_CONCLUSIVE_FRACTION = 2.0**-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +21,6 @@ class Judgement:
     passed: Array
     inconclusive: Array
     distance: Array
-
-    @property
-    def verdict(self) -> Verdict:
-        """That of the worst element."""
-        if self.failed.any():
-            return Verdict.FAIL
-        return Verdict.INCONCLUSIVE if self.inconclusive.any() else Verdict.PASS
 
 
 def _excess(a: Array, b: Array) -> Array:
@@ -66,7 +52,7 @@ def is_conclusive(enclosure: Enclosure) -> Array:
         # Only magnitudes that are certain count, or one wide element would excuse all the others.
         certain = np.maximum(lo, -hi)
         scale = np.max(certain, where=np.isfinite(lo) & np.isfinite(hi), initial=0.0)
-        narrow = (width(enclosure) <= CONCLUSIVE_ULPS) | (hi - lo <= CONCLUSIVE_FRACTION * scale)
+        narrow = (width(enclosure) <= _CONCLUSIVE_ULPS) | (hi - lo <= _CONCLUSIVE_FRACTION * scale)
         lowest, highest = extremes(enclosure.format)
         return np.asarray(narrow & ~((enclosure.lo == lowest) & (enclosure.hi == highest)))
 

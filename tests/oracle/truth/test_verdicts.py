@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from accy.ir import AccyError, f32, i1
-from oracle.truth import Enclosure, Verdict, judge, ulp_distance
+from oracle.truth import Enclosure, judge, ulp_distance
 
 
 def floats(*values):
@@ -35,16 +35,13 @@ def test_a_wide_or_infinite_element_excuses_no_other():
 
 @pytest.mark.parametrize("format", [i1, f32], ids=str)
 def test_what_cannot_fail_is_inconclusive(format):
-    assert (
-        judge(Enclosure.unknown(format, ()), np.ones((), format.dtype)).verdict
-        is Verdict.INCONCLUSIVE
-    )
+    assert judge(Enclosure.unknown(format, ()), np.ones((), format.dtype)).inconclusive
 
 
 def test_distances_are_steps_of_the_format():
     found = judge(Enclosure.of(floats(1, 0, np.nan, 1)), floats(1 + 2.0**-20, -0.0, 1, 1))
     assert found.distance.tolist() == [8, 1, np.inf, 0]
-    assert found.verdict is Verdict.FAIL
+    assert found.failed.tolist() == [True, True, True, False]
     assert ulp_distance(np.array([-128], np.int8), np.array([127], np.int8)) == 255
     assert ulp_distance(np.array(2**63 - 1), np.array(2**63 - 2)) == 1
 
