@@ -70,7 +70,8 @@ def _one_special(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
     if filled := [position for position, slot in enumerate(slots) if slot.count]:
         position = filled[rng.integers(len(filled))]
         format, count = slots[position].format, slots[position].count
-        kinds = [values.nans(rng, format, 4), values.specials(format)[-4:], values.specials(format)]
+        specials = values.specials(format)
+        kinds = [values.nans(rng, format, 4), specials[-4:], specials]
         place = rng.choice([0, count - 1, *rng.integers(count, size=2)])
         arrays[position][place] = rng.choice(kinds[rng.integers(len(kinds))])
     return arrays
@@ -78,15 +79,15 @@ def _one_special(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
 
 def _crossed_edges(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
     """Every combination of edges across the inputs where there is room, and else a sample."""
+
+    def filled_up(column: Array, slot: _Slot) -> Array:
+        return np.concatenate([column, values.at_edges(rng, slot.format, slot.count - column.size)])
+
     room = min((slot.count for slot in slots), default=0)
     for table in (values.edges, values.specials):
         columns = [table(slot.format) for slot in slots]
         if math.prod(column.size for column in columns) <= room:
-            pairs = zip(values.cross(columns), slots, strict=True)
-            return [
-                np.concatenate([column, rng.choice(values.edges(s.format), s.count - column.size)])
-                for column, s in pairs
-            ]
+            return list(map(filled_up, values.cross(columns), slots))
     return [rng.choice(values.specials(slot.format), slot.count) for slot in slots]
 
 
@@ -146,7 +147,6 @@ def _indices(rng: Generator, slot: _Slot, strays: bool) -> Array:
     inside = values.cast(format, rng.integers(0, min(limit, int(format.max) + 1), slot.count))
     if not strays:
         return inside
-    outside = np.concatenate(
-        [values.cast(format, [-1, limit, limit + 1]), values.edges(format)[:7]]
-    )
+    just_outside = values.cast(format, [-1, limit, limit + 1])
+    outside = np.concatenate([just_outside, values.edges(format)[:7]])
     return np.where(rng.random(slot.count) < 0.125, rng.choice(outside, slot.count), inside)

@@ -14,6 +14,7 @@ from accy.ir import (
     AccyError,
     Array,
     BufferType,
+    Constant,
     Format,
     Freedoms,
     Kernel,
@@ -29,6 +30,7 @@ from accy.ir import (
 from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
 from accy.runtime.device import Device
+from accy.tensor.arrays import admit
 from accy.tracing import as_number, step
 
 
@@ -131,10 +133,7 @@ class Launch:
         given: list[Any] = list(self.args)
         for position, array in zip(self.input_positions, inputs, strict=True):
             given[position] = array
-        return [
-            np.array(arg, order="C") if isinstance(type, BufferType) else _scalar(arg)
-            for type, arg in zip(self.types, given, strict=True)
-        ]
+        return list(map(_fresh, self.types, given))
 
     def run(self, device: Device, inputs: Sequence[Array] = ()) -> list[Array]:
         """What the outputs hold after one launch on `device`."""
@@ -145,7 +144,25 @@ class Launch:
         return [args[position] for position in self.outputs]
 
 
-def _scalar(arg: Any) -> Any:
+def as_arrays(launch: Launch, arguments: Sequence[Any]) -> tuple[Array, ...]:
+    """Its `arguments` as a saved case holds them, where a scalar too is an array."""
+    return tuple(map(_as_array, launch.types, arguments))
+
+
+def settings_of(launch: Launch) -> dict[str, Any]:
+    """What a saved case holds of it, beside the kernel and the arguments."""
+    return {name: getattr(launch, name) for name in ("grid", "block", "shared_bytes", "outputs")}
+
+
+def _as_array(type: Type | BufferType, arg: Any) -> Array:
+    if getattr(arg, "dtype", None) == type.format.dtype:
+        return np.asarray(arg)
+    return Constant.full(Type(type.format), as_number(arg)).array.copy()
+
+
+def _fresh(type: Type | BufferType, arg: Any) -> Any:
+    if isinstance(type, BufferType):
+        return np.array(arg, type.format.dtype, order="C")
     return arg[()] if isinstance(arg, np.ndarray) else arg
 
 
@@ -174,6 +191,7 @@ def _checked(kernel: Kernel | PtxKernel, args: Sequence[Argument]) -> tuple[Argu
             "bad_arity",
             f"{kernel.name} takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
         )
+    args = [np.asarray(admit(arg)) if isinstance(arg, np.ndarray) else arg for arg in args]
     if isinstance(kernel, PtxKernel):
         return tuple(kernel.typed(args))
     for name, param, arg in zip(names, kernel.body.params, args, strict=True):
@@ -188,9 +206,8 @@ def _checked(kernel: Kernel | PtxKernel, args: Sequence[Argument]) -> tuple[Argu
 def _check_argument(wanted: Type | BufferType, arg: Argument) -> None:
     if isinstance(arg, np.ndarray | Spec):
         found = Type(as_format(arg.dtype) if isinstance(arg, np.ndarray) else arg.format, arg.shape)
-        fits = (
-            wanted.size in (None, found.size) if isinstance(wanted, BufferType) else not arg.shape
-        )
+        is_buffer = isinstance(wanted, BufferType)
+        fits = wanted.size in (None, found.size) if is_buffer else not found.shape
         complaint = f"it is {found}, but must be {wanted}"
         require(found.format is wanted.format, "format_mismatch", complaint)
         require(fits, "shape_mismatch", complaint)

@@ -100,9 +100,8 @@ def _jvp(derivation: Derivation, function: _Function) -> tuple[_Function, list[P
 
     def pushed(*xs: Any) -> list[Any]:
         given = dict(zip(varying, xs[len(inputs) :], strict=True))
-        ys, tangents = accy.jvp(
-            function, xs[: len(inputs)], tuple(map(given.get, range(len(inputs))))
-        )
+        directions = tuple(map(given.get, range(len(inputs))))
+        ys, tangents = accy.jvp(function, xs[: len(inputs)], directions)
         return [*ys, *(tangents[position] for position in derivation.float_outputs)]
 
     return pushed, [*inputs, *(inputs[position] for position in varying)]

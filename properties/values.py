@@ -65,18 +65,9 @@ def cross(columns: Sequence[Array]) -> list[Array]:
 def specials(format: Format) -> Array:
     """The few values that most faults need: zeros, ones, range ends, infinities and NaNs."""
     if not format.is_float:
-        numbers = (
-            0,
-            1,
-            -1,
-            2,
-            format.min,
-            format.min + 1,
-            format.max,
-            format.bits - 1,
-            format.bits,
-        )
-        return _distinct(format, [int(number) for number in numbers])
+        least, most = int(format.min), int(format.max)
+        shifts = format.bits - 1, format.bits
+        return _distinct(format, [0, 1, -1, 2, least, least + 1, most, *shifts])
     normal, sign = 1 << format.fraction_bits, 1 << (format.bits - 1)
     largest = format.encode(format.max)
     magnitudes = [0, 1, normal - 1, normal, format.encode(1), largest, largest + 1, sign - 1]
@@ -176,9 +167,8 @@ def huge(rng: Generator, format: Format, count: int) -> Array:
     if format.is_float:
         return _in_binades(rng, format, count, 2 * format.bias - 2, 2 * format.bias + 1)
     ends = _distinct(format, [int(format.max), int(format.signed.max)])
-    return _with_signs(
-        rng, format, nudged(format, rng.choice(ends, count), -rng.integers(0, 9, count))
-    )
+    near_ends = nudged(format, rng.choice(ends, count), -rng.integers(0, 9, count))
+    return _with_signs(rng, format, near_ends)
 
 
 def tiny(rng: Generator, format: Format, count: int) -> Array:
@@ -212,7 +202,7 @@ def midpoints(rng: Generator, format: Format, count: int) -> Array:
         leading = np.uint64(1) << length.astype(np.uint64)
     half = np.uint64(1) << np.clip(length - digits - 1, 0, length - 1).astype(np.uint64)
     fraction = _words(rng, count) >> (64 - length).astype(np.uint64)
-    ties = from_bits(format, leading | fraction & ~(half - np.uint64(1)) | half)
+    ties = from_bits(format, leading | (fraction & ~(half - np.uint64(1))) | half)
     return _with_signs(rng, format, nudged(format, ties, rng.integers(-1, 2, count)))
 
 
@@ -220,9 +210,8 @@ def short(rng: Generator, format: Format, count: int) -> Array:
     """Few digits, so that sums and products land on ties; for integers, shift amounts."""
     if not format.is_float:
         near_width = format.bits * rng.integers(-1, 3, count) + rng.integers(-2, 3, count)
-        return cast(
-            format, np.where(rng.random(count) < 0.5, near_width, rng.integers(0, 66, count))
-        )
+        amounts = np.where(rng.random(count) < 0.5, near_width, rng.integers(0, 66, count))
+        return cast(format, amounts)
     digits = rng.integers(1, format.fraction_bits // 2 + 4, count)
     scale = rng.choice([0, 0, 1, 3, -format.fraction_bits, -format.fraction_bits - 1], count)
     magnitudes = np.ldexp(rng.integers(1 << (digits - 1), 1 << digits), scale + 1 - digits)

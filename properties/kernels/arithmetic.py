@@ -14,7 +14,7 @@ from properties.choices import T
 from properties.kernels.writer import Statement, Writer, without_nan
 
 
-class Supply(Protocol):
+class _Supply(Protocol):
     """What the statements that serve thread kernels and tile kernels alike ask of a writer."""
 
     def chance(self, probability: float) -> bool: ...
@@ -27,7 +27,7 @@ class Supply(Protocol):
     def keep(self, *made: Any) -> None: ...
 
 
-def scalar_op(writer: Supply) -> None:
+def scalar_op(writer: _Supply) -> None:
     type = writer.type()
     rows = [row for row in SCALAR_OPS.values() if type.format in row.formats]
     # An elementary function expands to hundreds of ops, and the ops suite has covered it.
@@ -42,7 +42,7 @@ def scalar_op(writer: Supply) -> None:
     writer.keep(operands[0].emit(row.name, *operands, **options))
 
 
-def convert(writer: Supply) -> None:
+def convert(writer: _Supply) -> None:
     to = writer.format()
     options: dict[str, Any] = {}
     if to.is_float and writer.chance(0.3):
@@ -50,19 +50,19 @@ def convert(writer: Supply) -> None:
     writer.keep(writer.value(writer.type()).astype(to, **options))
 
 
-def bitcast(writer: Supply) -> None:
+def bitcast(writer: _Supply) -> None:
     value = without_nan(writer.value(writer.type()))
     alike = [format for format in FORMATS.values() if format.bits == value.format.bits]
     writer.keep(value.bitcast(writer.pick(alike)))
 
 
-def select(writer: Supply) -> None:
+def select(writer: _Supply) -> None:
     type = writer.type()
     flag = writer.flag(writer.pick((type.shape, ())))
     writer.keep(accy.select(flag, writer.value(type), writer.value(type)))
 
 
-def vector_op(writer: Writer) -> None:
+def _vector_op(writer: Writer) -> None:
     format, lanes = writer.format(), writer.recipe.lanes or 2
     scalar, vector, lane = Type(format), Type(format, (lanes,)), writer.between(0, lanes - 1)
     match writer.pick(("splat", "pack", "extract", "insert", "permute")):
@@ -82,7 +82,7 @@ def vector_op(writer: Writer) -> None:
     writer.keep(made)
 
 
-def identify(writer: Writer) -> None:
+def _identify(writer: Writer) -> None:
     writer.keep(emit(writer.pick(ID_OPS), axis=writer.pick("xyz")))
 
 
@@ -91,6 +91,6 @@ STATEMENTS = (
     Statement(convert, 2),
     Statement(bitcast, 0.7),
     Statement(select, 1),
-    Statement(vector_op, 1.5),
-    Statement(identify, 0.5),
+    Statement(_vector_op, 1.5),
+    Statement(_identify, 0.5),
 )

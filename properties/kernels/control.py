@@ -30,13 +30,13 @@ def _next_carries(writer: Writer, carried: Sequence[k.Value]) -> list[k.Value]:
     ]
 
 
-def when(writer: Writer) -> None:
+def _when(writer: Writer) -> None:
     team = writer.team()
     with k.when(writer.flag(team=team)), writer.region(team):
         writer.statements(writer.between(1, 4))
 
 
-def cond(writer: Writer) -> None:
+def _cond(writer: Writer) -> None:
     team, types = writer.team(), _types(writer, 0)
 
     def branch() -> list[k.Value]:
@@ -69,7 +69,7 @@ def _bounds(writer: Writer, format: Format, team: Team) -> list[k.Value]:
     return [lower, inside(reach), accy.select(writer.flag(team=team), step, odd)]
 
 
-def for_loop(writer: Writer) -> None:
+def _for_loop(writer: Writer) -> None:
     team = writer.team()
     lower, upper, step = _bounds(writer, writer.pick(INTEGERS), team)
 
@@ -83,7 +83,7 @@ def for_loop(writer: Writer) -> None:
     writer.keep(*k.for_loop(lower, upper, step, init, trip))
 
 
-def while_loop(writer: Writer) -> None:
+def _while_loop(writer: Writer) -> None:
     team = writer.team()
 
     def test(carried: list[k.Value]) -> k.Value:
@@ -106,14 +106,14 @@ def while_loop(writer: Writer) -> None:
     writer.keep(*k.while_loop(test, trip, [fuel, *map(writer.value, _types(writer, 1))]))
 
 
-def assertion(writer: Writer) -> None:
+def _assertion(writer: Writer) -> None:
     assert_(writer.below(3) < 3, "a remainder is less than its divisor")
 
 
 STATEMENTS = (
-    Statement(when, 1.5, nests=True),
-    Statement(cond, 2, nests=True),
-    Statement(for_loop, 2.5, nests=True),
-    Statement(while_loop, 1.2, nests=True),
-    Statement(assertion, 0.2),
+    Statement(_when, 1.5, nests=True),
+    Statement(_cond, 2, nests=True),
+    Statement(_for_loop, 2.5, nests=True),
+    Statement(_while_loop, 1.2, nests=True),
+    Statement(_assertion, 0.2),
 )

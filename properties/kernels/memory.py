@@ -59,11 +59,11 @@ def read(writer: Writer, window: Window) -> None:
     writer.keep(window.buffer.load(index, mask=mask, other=other, lanes=lanes, aligned=aligned))
 
 
-def load(writer: Writer) -> None:
+def _load(writer: Writer) -> None:
     read(writer, writer.recent(writer.scope.windows))
 
 
-def store(writer: Writer) -> None:
+def _store(writer: Writer) -> None:
     window = writer.recent([each for each in writer.scope.windows if each.is_writable])
     shape = _shape(writer, window)
     index, aligned = _index(writer, window, shape)
@@ -74,7 +74,7 @@ def store(writer: Writer) -> None:
         read(writer, window)
 
 
-def private_memory(writer: Writer) -> None:
+def _private_memory(writer: Writer) -> None:
     """Elements of the thread's own, in scratch, shared or module memory."""
     format, recipe = writer.format(), writer.recipe
     base: k.Value | int
@@ -91,18 +91,18 @@ def private_memory(writer: Writer) -> None:
     buffer.store(base, writer.value(Type(format, (recipe.cells,))))
     window = Window(buffer, recipe.cells, base, is_writable=True)
     writer.scope.windows.append(window)
-    store(writer)
+    _store(writer)
     read(writer, window)
 
 
-def constant_table(writer: Writer) -> None:
+def _constant_table(writer: Writer) -> None:
     contents, align = writer.contents(writer.format(), TABLE_SIZE), writer.pick((16, 64, 256))
     table = k.module_global(f"table{writer.between(0, 2**32)}", contents, align=align)
     writer.scope.windows.append(Window(table, TABLE_SIZE))
     read(writer, writer.scope.windows[-1])
 
 
-def own_atomic(writer: Writer) -> None:
+def _own_atomic(writer: Writer) -> None:
     """An atomic that no other thread contends for, so that its result is decided."""
     windows = [
         each
@@ -127,20 +127,20 @@ def contribute(writer: Writer, tally: Tally) -> None:
     k.atomic(tally.kind, tally.buffer, writer.below(tally.size), value)
 
 
-def contended_atomic(writer: Writer) -> None:
+def _contended_atomic(writer: Writer) -> None:
     contribute(writer, writer.recent(writer.scope.tallies))
 
 
-def fence(writer: Writer) -> None:
+def _fence(writer: Writer) -> None:
     k.fence(writer.pick(typing.get_args(Scope)))
 
 
 STATEMENTS = (
-    Statement(load, 3),
-    Statement(store, 3),
-    Statement(private_memory, 0.8),
-    Statement(constant_table, 0.4),
-    Statement(own_atomic, 1),
-    Statement(contended_atomic, 1),
-    Statement(fence, 0.2),
+    Statement(_load, 3),
+    Statement(_store, 3),
+    Statement(_private_memory, 0.8),
+    Statement(_constant_table, 0.4),
+    Statement(_own_atomic, 1),
+    Statement(_contended_atomic, 1),
+    Statement(_fence, 0.2),
 )

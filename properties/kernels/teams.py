@@ -17,23 +17,23 @@ from properties.kernels.writer import Statement, Tally, Team, Window, Writer
 _TALLY_SIZE = 3
 
 
-def active_mask(writer: Writer) -> None:
+def _active_mask(writer: Writer) -> None:
     writer.keep(k.active_mask())
 
 
-def vote(writer: Writer) -> None:
+def _vote(writer: Writer) -> None:
     result = writer.pick((k.ballot, k.ballot, k.warp_any, k.warp_all))(writer.flag())
     writer.keep(result)
     writer.scope.agreed.append((Team.WARP, result.astype(u32)))
 
 
-def shuffle(writer: Writer) -> None:
+def _shuffle(writer: Writer) -> None:
     amount = writer.value(Type(u32)) if writer.chance(0.5) else writer.between(0, WARP + 2)
     mode = writer.pick(typing.get_args(ShuffleMode))
     writer.keep(k.shuffle(mode, writer.value(Type(writer.format())), amount))
 
 
-def reduce_or_scan(writer: Writer) -> None:
+def _reduce_or_scan(writer: Writer) -> None:
     format = writer.pick([each for each in (*writer.recipe.formats, f32) if not each.is_narrow])
     op = writer.pick([op for op in COMBINERS if format in SCALAR_OPS[op].formats])
     value = writer.value(Type(format))
@@ -55,7 +55,7 @@ def _publish(writer: Writer, window: Window, team: Team) -> None:
         barrier()
 
 
-def block_exchange(writer: Writer) -> None:
+def _block_exchange(writer: Writer) -> None:
     format, threads, cells = writer.format(), writer.recipe.threads, writer.recipe.cells
     size = max(threads, cells)
     stage = writer.shared(format, size, align=format.nbytes)
@@ -65,7 +65,7 @@ def block_exchange(writer: Writer) -> None:
     _publish(writer, Window(stage, size, is_aligned=False), Team.BLOCK)
 
 
-def warp_exchange(writer: Writer) -> None:
+def _warp_exchange(writer: Writer) -> None:
     format, threads = writer.format(), writer.recipe.threads
     stage = writer.shared(format, -(-threads // WARP) * WARP)
     base = writer.rank // WARP * WARP
@@ -75,7 +75,7 @@ def warp_exchange(writer: Writer) -> None:
     _publish(writer, Window(stage, WARP, base), Team.WARP)
 
 
-def shared_tally(writer: Writer) -> None:
+def _shared_tally(writer: Writer) -> None:
     format = writer.pick(memory.ATOMIC_FORMATS)
     buffer = writer.shared(format, _TALLY_SIZE, align=format.nbytes)
     tally = Tally(buffer, _TALLY_SIZE, writer.pick(memory.commuting_kinds(format)))
@@ -92,7 +92,7 @@ def shared_tally(writer: Writer) -> None:
         k.barrier()
 
 
-def copy_async(writer: Writer) -> None:
+def _copy_async(writer: Writer) -> None:
     """Two groups of copies: a thread reads its part of the first, and the block the second."""
     tables = [each for each in writer.scope.windows if each.size == memory.TABLE_SIZE]
     source = writer.pick([each.buffer for each in tables if each.buffer.space == "global"])
@@ -119,7 +119,7 @@ def _fragment(writer: Writer, format: Format, lanes: int, bits: int) -> k.Value:
     return (whole.astype(f32) * 2.0**-7).astype(format)
 
 
-def mma(writer: Writer) -> None:
+def _mma(writer: Writer) -> None:
     threads, format = writer.recipe.threads, writer.pick((f16, bf16, f32))
     total = writer.pick((f16, f32)) if format is f16 else f32
     bits = 11 if total is f16 else 16
@@ -136,7 +136,7 @@ def mma(writer: Writer) -> None:
 # with the interpreter even where every order gives the same. So these two check themselves.
 
 
-def count_off(writer: Writer) -> None:
+def _count_off(writer: Writer) -> None:
     """A few threads each add 1, with an atomic add or by compare-and-swap."""
     counter = k.shared(writer.pick(memory.ATOMIC_FORMATS), 1)
     contenders = min(writer.recipe.threads, writer.between(2, 5))
@@ -173,14 +173,14 @@ def hand_off(writer: Writer, published: k.Buffer, arrivals: k.Buffer) -> None:
 
 
 STATEMENTS = (
-    Statement(active_mask, 1),
-    Statement(vote, 1, Team.WARP),
-    Statement(shuffle, 1.5, Team.WARP),
-    Statement(reduce_or_scan, 0.5, Team.WARP),
-    Statement(warp_exchange, 0.8, Team.WARP),
-    Statement(block_exchange, 2, Team.BLOCK),
-    Statement(shared_tally, 0.7, Team.BLOCK),
-    Statement(count_off, 0.5, Team.BLOCK),
-    Statement(copy_async, 0.4),
-    Statement(mma, 0.3, Team.WARP),
+    Statement(_active_mask, 1),
+    Statement(_vote, 1, Team.WARP),
+    Statement(_shuffle, 1.5, Team.WARP),
+    Statement(_reduce_or_scan, 0.5, Team.WARP),
+    Statement(_warp_exchange, 0.8, Team.WARP),
+    Statement(_block_exchange, 2, Team.BLOCK),
+    Statement(_shared_tally, 0.7, Team.BLOCK),
+    Statement(_count_off, 0.5, Team.BLOCK),
+    Statement(_copy_async, 0.4),
+    Statement(_mma, 0.3, Team.WARP),
 )

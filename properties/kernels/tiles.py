@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import accy
 from accy import tile as t
-from accy.ir import COMBINERS, INTEGERS, SCALAR_OPS, Format, Shape, Type, Var, i32, u32
+from accy.ir import COMBINERS, INTEGERS, SCALAR_OPS, Format, Program, Shape, Type, Var, i32, u32
 from accy.ir.tile_ops import ACCUMULATORS
 from properties import values
 from properties.choices import Chooser, mostly
@@ -40,21 +40,19 @@ class TileRecipe:
     cell: int
     formats: tuple[Format, ...]
     size: int
-    statements: tuple[tuple[Callable[[TileWriter], None], float], ...]
+    statements: tuple[tuple[Callable[[_TileWriter], None], float], ...]
     seed: int
 
 
-class TileWriter(Chooser):
+class _TileWriter(Chooser):
     """Adds random statements to the tile kernel that is being traced."""
 
     def __init__(self, recipe: TileRecipe, digests: t.Pointer, *memory: Any) -> None:
         super().__init__(recipe.seed)
         self.recipe = recipe
-        count = len(recipe.formats)
-        self.own: dict[Format, t.Cells] = dict(zip(recipe.formats, memory[:count], strict=True))
-        self.tables: dict[Format, t.Pointer] = dict(
-            zip(recipe.formats, memory[count:], strict=True)
-        )
+        formats, count = recipe.formats, len(recipe.formats)
+        self.own: dict[Format, t.Cells] = dict(zip(formats, memory[:count], strict=True))
+        self.tables: dict[Format, t.Pointer] = dict(zip(formats, memory[count:], strict=True))
         x, y, z = (t.block_id(axis) for axis in ("x", "y", "z"))
         self.rank = (z * t.grid_size("y") + y) * t.grid_size("x") + x
         self.values: list[t.Tile] = []
@@ -63,8 +61,8 @@ class TileWriter(Chooser):
         self._depth, self._room = 0, recipe.size
 
     def statements(self, count: int) -> None:
-        nests = (_branch, _counted_loop, _open_loop) if self._depth >= _MOST_DEPTH else ()
-        allowed = [each for each in self.recipe.statements if each[0] not in nests]
+        barred = (_branch, _counted_loop, _open_loop) if self._depth >= _MOST_DEPTH else ()
+        allowed = [each for each in self.recipe.statements if each[0] not in barred]
         for _ in range(count):
             if self._room > 0:
                 self._room -= 1
@@ -102,7 +100,7 @@ class TileWriter(Chooser):
             return self.recent(self.values).shape
         bits = (size or self.pick((1, 4, 32, self.recipe.cell, self.recipe.cell))).bit_length() - 1
         cuts = sorted(self.between(0, bits) for _ in range(self.between(0, 2)))
-        shape = tuple(1 << b - a for a, b in zip((0, *cuts), (*cuts, bits), strict=True))
+        shape = tuple(1 << (b - a) for a, b in zip((0, *cuts), (*cuts, bits), strict=True))
         return () if not bits and self.chance(0.7) else shape
 
     def type(self) -> Type:
@@ -119,9 +117,8 @@ class TileWriter(Chooser):
         if type.size <= 128 and self.chance(0.15):
             return t.constant(self.array(self.pick((values.ordinary, values.at_edges)), type))
         format = type.format if type.format in self.tables else self.format()
-        return (
-            (self.tables[format] + self.below(_TABLE_SIZE, type.shape)).load().astype(type.format)
-        )
+        places = self.tables[format] + self.below(_TABLE_SIZE, type.shape)
+        return places.load().astype(type.format)
 
     def below(self, limit: int, shape: Shape = ()) -> t.Tile:
         """Scattered i32 values from 0 to `limit - 1`."""
@@ -146,7 +143,7 @@ class TileWriter(Chooser):
         return {gpu: self.between(1, 10) for gpu in gpus} if self.chance(0.2) else None
 
 
-def _rearrange(writer: TileWriter) -> None:
+def _rearrange(writer: _TileWriter) -> None:
     x = writer.array_tile()
     rank, has_room = len(x.shape), 2 * x.type.size <= _LARGEST
     match writer.pick(("permute", "extract", *("cat", "broadcast") * has_room)):
@@ -164,25 +161,24 @@ def _rearrange(writer: TileWriter) -> None:
             made = t.cat(x, writer.value(x.type), writer.between(0, rank - 1))
         case _:
             at = writer.between(0, rank)
-            made = x.reshape(*x.shape[:at], 1, *x.shape[at:]).broadcast(
-                *x.shape[:at], 2, *x.shape[at:]
-            )
+            before, after = x.shape[:at], x.shape[at:]
+            made = x.reshape(*before, 1, *after).broadcast(*before, 2, *after)
     writer.keep(made)
 
 
-def _reduce(writer: TileWriter) -> None:
+def _reduce(writer: _TileWriter) -> None:
     x = writer.array_tile()
     axes = writer.shuffled(range(len(x.shape)))[: writer.between(1, 2)]
     writer.keep(x.reduce(writer.combiner(x.format), axes, keepdims=writer.chance(0.3)))
 
 
-def _scan(writer: TileWriter) -> None:
+def _scan(writer: _TileWriter) -> None:
     x = writer.array_tile()
     axis = writer.between(0, len(x.shape) - 1)
     writer.keep(x.scan(writer.combiner(x.format), axis, reverse=writer.chance(0.4)))
 
 
-def _product(writer: TileWriter) -> None:
+def _product(writer: _TileWriter) -> None:
     format = writer.pick([f for f in writer.recipe.formats if f in ACCUMULATORS] or [accy.f16])
     rows, depth, columns = (writer.pick((1, 2, 8, 16)) for _ in range(3))
     batch = (2,) * writer.chance(0.2)
@@ -191,7 +187,7 @@ def _product(writer: TileWriter) -> None:
     writer.keep(t.matmul(a, b, start) if writer.chance(0.5) else a @ b)
 
 
-def _own_cell(writer: TileWriter) -> None:
+def _own_cell(writer: _TileWriter) -> None:
     format, shape = writer.format(), (writer.recipe.cell,)
     options: dict[str, Any] = {"latency": writer.hints()}
     if writer.chance(0.4):
@@ -203,7 +199,7 @@ def _own_cell(writer: TileWriter) -> None:
         writer.keep(writer.own[format].load(writer.rank, other=value, **options))
 
 
-def _through_scratch(writer: TileWriter) -> None:
+def _through_scratch(writer: _TileWriter) -> None:
     """Elements change threads on the way, so the order of the accesses matters."""
     x = writer.value(writer.type())
     size = x.type.size
@@ -215,7 +211,7 @@ def _through_scratch(writer: TileWriter) -> None:
     writer.keep((start + writer.below(size, writer.shape())).load())
 
 
-def _from_global(writer: TileWriter) -> None:
+def _from_global(writer: _TileWriter) -> None:
     size, shape = writer.pick((1, 5, 8, 130)), writer.shape()
     contents = writer.array(values.full_precision, Type(writer.format(), (size,)))
     table = t.module_global(f"table_{writer.between(0, 2**32)}", contents)
@@ -223,11 +219,11 @@ def _from_global(writer: TileWriter) -> None:
     writer.keep((table + places).load(mask=places < size, other=1, latency=writer.hints()))
 
 
-def _check(writer: TileWriter) -> None:
+def _check(writer: _TileWriter) -> None:
     t.assert_(writer.below(5, writer.shape()) < 5, "a remainder is too large")
 
 
-def _branch(writer: TileWriter) -> None:
+def _branch(writer: _TileWriter) -> None:
     types = [writer.type() for _ in range(writer.between(0, 2))]
 
     def side() -> list[t.Tile]:
@@ -237,12 +233,12 @@ def _branch(writer: TileWriter) -> None:
     writer.keep(*t.cond(writer.flag(), side, side))
 
 
-def _carries(writer: TileWriter) -> list[t.Tile]:
+def _carries(writer: _TileWriter) -> list[t.Tile]:
     type = writer.type()
     return [writer.value(writer.pick((type, writer.type()))) for _ in range(writer.between(0, 2))]
 
 
-def _counted_loop(writer: TileWriter) -> None:
+def _counted_loop(writer: _TileWriter) -> None:
     format, step = writer.pick(INTEGERS), writer.between(1, 3)
     lower = writer.pick((0, int(format.max) - 7, int(format.min)))
     upper = writer.below(8).astype(format) + lower
@@ -255,7 +251,7 @@ def _counted_loop(writer: TileWriter) -> None:
     writer.keep(*t.for_loop(lower, upper, stride, _carries(writer), body))
 
 
-def _open_loop(writer: TileWriter) -> None:
+def _open_loop(writer: _TileWriter) -> None:
     def body(state: tuple[t.Tile, list[t.Tile]]) -> tuple[t.Tile, list[t.Tile]]:
         fuel, carries = state
         t.break_if(fuel <= 0, state)
@@ -294,7 +290,7 @@ def launch(recipe: TileRecipe) -> Launch:
     scalar = Type(chooser.pick(recipe.formats))
 
     def body(digest: t.Pointer, scalar: t.Tile, *memory: Any) -> None:
-        writer = TileWriter(recipe, digest, *memory)
+        writer = _TileWriter(recipe, digest, *memory)
         writer.keep(scalar)
         writer.statements(recipe.size)
         writer.digest(writer.values)
@@ -307,9 +303,9 @@ def launch(recipe: TileRecipe) -> Launch:
     return Launch(kernel, grid=recipe.grid, args=args, outputs=[0, *range(2, 2 + len(own))])
 
 
-def is_repeatable(case: object) -> bool:
+def is_repeatable(function: Program | Launch) -> bool:
     """Whether it is a launch of a tile kernel that leaves no order of roundings open."""
-    kernel = getattr(case, "kernel", None)
+    kernel = function.kernel if isinstance(function, Launch) else None
     return t.is_tile(kernel) and not any(
         (op.name == "matmul" or op.attrs.get("op") in ("add", "mul")) and op.result.format.is_float
         for op in kernel.traced.body.walk()

@@ -17,7 +17,7 @@ from properties.launches import Launch
 from properties.ops import operands
 from properties.ops.variants import Variant
 
-LENGTHS = (1, 2, 3, *(width + step for width in (8, 16, 32, 64, 256) for step in (-1, 0, 1)))
+_LENGTHS = (1, 2, 3, *(width + step for width in (8, 16, 32, 64, 256) for step in (-1, 0, 1)))
 _SAMPLES = 8192
 _EDGE_SAMPLES = 65_536  # room for every pair of edges
 _ELEMENTARY_SAMPLES = 2048
@@ -104,14 +104,14 @@ def inputs(rng: Generator, group: Group) -> Case:
 
 def tails(rng: Generator, group: Group) -> Case:
     """Every operand is a short input, of a length around some vector's or warp's."""
-    length = int(rng.choice(LENGTHS))
+    length = int(rng.choice(_LENGTHS))
     sets = operands.input_sets("mixed", operands.sample(rng, group.formats, 2 * length), length)
     return group.case(_program(group, _types(group, length)), sets)
 
 
 def constants(rng: Generator, group: Group) -> Case:
     """Every operand is a constant, so that the op is folded."""
-    columns = operands.sample(rng, group.formats, int(rng.choice(LENGTHS[-3:])))
+    columns = operands.sample(rng, group.formats, int(rng.choice(_LENGTHS[-3:])))
 
     def choose(trace: Trace, use: Use, params: list[Var]) -> list[Var]:
         return [trace.emit("constant", value=Constant.of(column))[0] for column in columns]
@@ -121,7 +121,7 @@ def constants(rng: Generator, group: Group) -> Case:
 
 def one_constant(rng: Generator, group: Group) -> Case:
     """One operand is a constant, or a repeat of another, which invites a rewrite."""
-    length = int(rng.choice(LENGTHS[-3:]))
+    length = int(rng.choice(_LENGTHS[-3:]))
 
     def choose(trace: Trace, use: Use, params: list[Var]) -> list[Var]:
         position, number = len(params) - 1, use.constant

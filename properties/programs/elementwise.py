@@ -22,7 +22,7 @@ def _other_operand(grower: Grower, x: Node) -> Operand:
     return grower.pick(inviting(x.format)) if grower.chance(0.12) else grower.partner(x)
 
 
-def scalar_op(grower: Grower, x: Node) -> Node:
+def _scalar_op(grower: Grower, x: Node) -> Node:
     rows = [row for row in SCALAR_OPS.values() if x.format in row.formats and not row.kernel_only]
     row = grower.weighted(rows, list(map(_weight, rows)))
     if row.name in FOR_POSITIVES and grower.chance(0.9):
@@ -33,7 +33,7 @@ def scalar_op(grower: Grower, x: Node) -> Node:
     return apply(row.name, *grower.shuffled(operands), **options)
 
 
-def convert(grower: Grower, x: Node) -> Node:
+def _convert(grower: Grower, x: Node) -> Node:
     to = grower.format()
     if to.is_float and grower.chance(0.15):
         return x.astype(to, rounding=grower.pick(ROUNDINGS), saturate=grower.chance(0.5))
@@ -58,8 +58,8 @@ def stop_gradient(grower: Grower, x: Node) -> Node:
 
 
 STEPS = (
-    Step(scalar_op, 10),
-    Step(convert, 2),
+    Step(_scalar_op, 10),
+    Step(_convert, 2),
     Step(bitcast, 0.15),
     Step(select, 1),
     Step(stop_gradient, 0.1),

@@ -15,7 +15,7 @@ from properties import values
 from properties.choices import Chooser
 from properties.transforms import Name
 
-MOST_RANK = 5
+_MOST_RANK = 5
 _MOST_DEPTH = 2
 _MOST_CONSTANT_ELEMENTS = 256
 
@@ -100,7 +100,7 @@ class Grower(Chooser):
     def fits(self, shape: Shape) -> bool:
         """Whether `shape` is small enough, even with its empty axes reduced away."""
         size = math.prod(max(extent, 1) for extent in shape)
-        return len(shape) <= MOST_RANK and size <= self.most_elements
+        return len(shape) <= _MOST_RANK and size <= self.most_elements
 
     def format(self) -> Format:
         return self.pick(self.recipe.formats)

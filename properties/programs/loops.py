@@ -38,17 +38,21 @@ def _last(grower: Grower, results: Sequence[Node]) -> Node:
     return last
 
 
-def scan(grower: Grower, x: Node) -> Node | None:
+def scan(grower: Grower, x: Node) -> Node:
     is_sliced = x.rank > 0 and x.shape[0] <= 2 * _MOST_TRIPS and grower.chance(0.8)
-    if not is_sliced:
+    return _over_rows(grower, x) if is_sliced else _repeated(grower, x)
 
-        def trip(carried: list[Node]) -> list[Node]:
-            with grower.body(carried):
-                return _next_carries(grower, carried)
 
-        length = grower.between(0, _MOST_TRIPS)
-        return _last(grower, grower.builder.scan(trip, _carries(grower, x), length=length))
+def _repeated(grower: Grower, x: Node) -> Node:
+    def trip(carried: list[Node]) -> list[Node]:
+        with grower.body(carried):
+            return _next_carries(grower, carried)
 
+    length = grower.between(0, _MOST_TRIPS)
+    return _last(grower, grower.builder.scan(trip, _carries(grower, x), length=length))
+
+
+def _over_rows(grower: Grower, x: Node) -> Node:
     def step(carried: list[Node], row: Node) -> tuple[list[Node], Node]:
         with grower.body([*carried, row, accy.maximum(carried[0], row)]):
             return _next_carries(grower, carried), _result(grower, row.type)
@@ -66,6 +70,9 @@ def rotate(grower: Grower, x: Node) -> Node:
     def turned(carried: list[Node]) -> list[Node]:
         return [*carried[1:], carried[0]]
 
+    def turned_until_two(carried: list[Node]) -> tuple[list[Node], Node]:
+        return turned(carried), carried[0] if x.format is i1 else carried[0] != 2
+
     if form == "scan":
         results = grower.builder.scan(turned, init, length=trips)
     elif form == "while":
@@ -75,14 +82,7 @@ def rotate(grower: Grower, x: Node) -> Node:
             [grower.builder.full(i32, trips), *init],
         )[1:]
     else:
-        results = grower.builder.iterate(
-            lambda carried: (
-                turned(carried),
-                carried[0] != 2 if x.format is not i1 else carried[0],
-            ),
-            init,
-            max_steps=trips,
-        )
+        results = grower.builder.iterate(turned_until_two, init, max_steps=trips)
     return _last(grower, results)
 
 

@@ -40,7 +40,7 @@ _OF_FLOATS: tuple[Callable[[Node], Node], ...] = (
 )
 
 
-def identity(grower: Grower, x: Node) -> Node | None:
+def _identity(grower: Grower, x: Node) -> Node | None:
     """What is true of real numbers, but not of the format's."""
     if x.format is i1:
         return None
@@ -52,7 +52,7 @@ def identities(x: Node) -> list[Node]:
     return [lure(x) for lure in _OF_NUMBERS]
 
 
-def with_constant(grower: Grower, x: Node) -> Node | None:
+def _with_constant(grower: Grower, x: Node) -> Node | None:
     if x.format is i1:
         return None
     name = grower.pick(("add", "sub", "mul", "mul", "div", "div", "rem", "minimum", "maximum"))
@@ -60,7 +60,7 @@ def with_constant(grower: Grower, x: Node) -> Node | None:
     return apply(name, *(operands if grower.chance(0.8) else operands[::-1]))
 
 
-def cast_chain(grower: Grower, x: Node) -> Node:
+def _cast_chain(grower: Grower, x: Node) -> Node:
     """Through a narrower format and back, or on to a third."""
     narrower = [each for each in FORMATS.values() if 1 < each.bits < x.format.bits]
     alike = [each for each in narrower if each.is_float == x.format.is_float]
@@ -68,7 +68,7 @@ def cast_chain(grower: Grower, x: Node) -> Node:
     return x.astype(through).astype(x.format if grower.chance(0.7) else grower.format())
 
 
-def product_then_sum(grower: Grower, x: Node) -> Node | None:
+def _product_then_sum(grower: Grower, x: Node) -> Node | None:
     """Fusing it skips a rounding; keeping it wider skips an overflow or a wrap."""
     if x.format is i1:
         return None
@@ -82,14 +82,14 @@ def product_then_sum(grower: Grower, x: Node) -> Node | None:
     return apply(grower.pick(("add", "sub")), *grower.shuffled([x * factor, grower.tensor(x.type)]))
 
 
-def identity_matrix(grower: Grower, x: Node) -> Node | None:
+def _identity_matrix(grower: Grower, x: Node) -> Node | None:
     if not x.rank or x.format is i1 or x.shape[-1] > _MOST_IDENTITY_SIDE:
         return None
     eye = grower.builder.constant(np.eye(x.shape[-1]).astype(x.format.dtype))
     return grower.builder.dot_general(x, eye, ((x.rank - 1,), (0,)))
 
 
-def near_twins(grower: Grower, x: Node) -> Node:
+def _near_twins(grower: Grower, x: Node) -> Node:
     """Two ops that differ only in an attribute, in the order of operands, or in a zero's sign."""
     other = grower.partner(x)
     pairs: list[Callable[[], tuple[Node, Node]]] = [lambda: (x < other, other < x)]
@@ -110,10 +110,10 @@ def near_twins(grower: Grower, x: Node) -> Node:
 
 
 STEPS = (
-    Step(identity, 1.2),
-    Step(with_constant, 1),
-    Step(cast_chain, 0.8),
-    Step(product_then_sum, 1),
-    Step(identity_matrix, 0.15),
-    Step(near_twins, 0.4),
+    Step(_identity, 1.2),
+    Step(_with_constant, 1),
+    Step(_cast_chain, 0.8),
+    Step(_product_then_sum, 1),
+    Step(_identity_matrix, 0.15),
+    Step(_near_twins, 0.4),
 )

@@ -81,12 +81,12 @@ def _selection(grower: Grower, x: Node) -> tuple[list[Node], tuple[int, ...], Sh
     return [_indices(grower, shape, x.shape[axis]) for axis in axes], axes, selected
 
 
-def gather(grower: Grower, x: Node) -> Node | None:
+def _gather(grower: Grower, x: Node) -> Node | None:
     selection = _selection(grower, x) if x.type.size else None
     return selection and grower.builder.gather(x, *selection[:2])
 
 
-def scatter(grower: Grower, x: Node) -> Node | None:
+def _scatter(grower: Grower, x: Node) -> Node | None:
     if not (selection := _selection(grower, x)):
         return None
     indices, axes, shape = selection
@@ -114,7 +114,7 @@ STEPS = (
     Step(reverse, 0.6),
     Step(pad, 0.7),
     Step(concatenate, 0.8),
-    Step(gather, 1),
-    Step(scatter, 0.8),
+    Step(_gather, 1),
+    Step(_scatter, 0.8),
     Step(dynamic_window, 0.3),
 )

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeAlias
 
 import accy
-from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32
+from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32, other_axes
 from accy.ir.graph_ops import Combiner, identity
 from accy.tensor.positional import Node
 from properties.inputs import INPUT_KINDS
@@ -17,8 +17,8 @@ from properties.programs import lures, movement, sums
 from properties.programs.grower import Grower
 from properties.transforms import Name
 
-Kinds: TypeAlias = tuple[tuple[str, ...], ...]
-Chains: TypeAlias = tuple[tuple[Name, ...], ...]
+_Kinds: TypeAlias = tuple[tuple[str, ...], ...]
+_Chains: TypeAlias = tuple[tuple[Name, ...], ...]
 
 _SCALED, _EXACT, _SPECIAL = ("scaled",), ("small_integers",), ("one_special", "edges")
 _OTHER = tuple(kind for kind in INPUT_KINDS if kind not in _SCALED + _EXACT + _SPECIAL)
@@ -39,9 +39,9 @@ class Opening:
 
     start: Callable[[Grower], Node]
     most_steps: int
-    kinds: Kinds = _EVERY_SORT
+    kinds: _Kinds = _EVERY_SORT
     freedoms: tuple[str, ...] = ("strict",)
-    transforms: Chains = ((),)
+    transforms: _Chains = ((),)
     fixed_share: float = 0.3  # of the inputs, which a transform leaves alone
 
 
@@ -65,11 +65,11 @@ def _either_way(grower: Grower, rows: int, length: int) -> tuple[Shape, int]:
     return ((rows, length), 1) if grower.chance(0.65) else ((length, rows), 0)
 
 
-def any_tensor(grower: Grower) -> Node:
+def _any_tensor(grower: Grower) -> Node:
     return _input(grower, *grower.shape(grower.pick((0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4))))
 
 
-def wide(grower: Grower) -> Node:
+def _wide(grower: Grower) -> Node:
     """Enough elements for several blocks, and for vectors on a GPU."""
     rows, size = grower.pick((1, 1, 2, 3, 8, 33, 64)), _around(grower, 4100, 4200, 4608)
     x = _input(grower, *_either_way(grower, rows, -(-size // rows))[0])
@@ -77,7 +77,7 @@ def wide(grower: Grower) -> Node:
     return x
 
 
-def crossed(grower: Grower) -> Node:
+def _crossed(grower: Grower) -> Node:
     """A transpose with sides long enough to be turned in tiles."""
     sides = [_around(grower, 17, 32, 32, 64, 128), _around(grower, 17, 32, 48)]
     x = _input(grower, *grower.pick(((), (), (2,))), *grower.shuffled(sides))
@@ -86,7 +86,7 @@ def crossed(grower: Grower) -> Node:
     return accy.maximum(turned, grower.source(turned.type)) if grower.chance(0.6) else turned
 
 
-def long_rows(grower: Grower, lengths: Shape) -> Node:
+def _long_rows(grower: Grower, lengths: Shape) -> Node:
     """Rows that take several warps or, at the longest, are reduced in pieces."""
     length = _around(grower, *lengths)
     rows = grower.pick((1, 1, 2) if length > 4000 else (1, 2, 3, 5, 9))
@@ -98,11 +98,11 @@ def long_rows(grower: Grower, lengths: Shape) -> Node:
     init = 5 if grower.chance(0.3) else identity(op, x.format)
     reduced = grower.builder.reduce(sums.tamed(x, op, (axis,)), op, init, (axis,))
     if length < 5000 and grower.chance(0.3):
-        return x - grower.spread(grower.keep(reduced), shape, range(x.rank)[1 - axis :][: rows > 1])
+        return x - grower.spread(grower.keep(reduced), shape, other_axes(x.rank, [axis]))
     return reduced
 
 
-def extremes(grower: Grower, lengths: Shape) -> Node:
+def _extremes(grower: Grower, lengths: Shape) -> Node:
     """The ends of long rows: with one NaN among many numbers, and with nothing but infinities.
 
     Beside them is a count, which is exact at any length, from an `init` that must enter once.
@@ -120,14 +120,14 @@ def extremes(grower: Grower, lengths: Shape) -> Node:
     return builder.reduce(rows, second, identity(second, format), (axis,))
 
 
-def long_scan(grower: Grower, lengths: Shape) -> Node:
+def _long_scan(grower: Grower, lengths: Shape) -> Node:
     """Running sums over several warps or, at the longest, over blocks that look back."""
     length = _around(grower, *lengths)
     shape, axis = _either_way(grower, grower.pick((1, 1, 2) if length > 8000 else (1, 3)), length)
     return grower.builder.cumsum(_input(grower, *shape, format=_number(grower)), axis)
 
 
-def product(grower: Grower) -> Node:
+def _product(grower: Grower) -> Node:
     """A product of more than one tile, or of more steps than there are stages of copies."""
     format = grower.pick((f32, f32, f16, bf16, _number(grower)))
     sides = (4, 8, 16), (8, 16, 32), (32, 64, 64, 128)
@@ -138,7 +138,7 @@ def product(grower: Grower) -> Node:
     return grower.builder.dot_general(a, b, ((a_axis,), (b_axis,)))
 
 
-def attention(grower: Grower, lengths: Shape) -> Node:
+def _attention(grower: Grower, lengths: Shape) -> Node:
     """In its usual spellings, with rows that fit shared memory or go a chunk at a time."""
     builder, format = grower.builder, grower.pick((f32, f32, f32, f32, f16, bf16, f64))
     batch = grower.pick(((), (), (), (2,)))
@@ -155,7 +155,7 @@ def attention(grower: Grower, lengths: Shape) -> Node:
     if grower.chance(0.3):
         rows, columns = (builder.iota(i32, scores.shape, axis) for axis in (row, column))
         is_seen = columns <= rows if grower.chance(0.5) else columns >= keys - 1 - rows
-        scores = accy.select(is_seen, scores, -float("inf"))
+        scores = accy.select(is_seen, scores, -math.inf)
     powers = accy.exp(scores - sums.across(grower, scores, "maximum", (column,)))
     if grower.chance(0.7):
         weights = powers / sums.across(grower, powers, "add", (column,))
@@ -165,14 +165,16 @@ def attention(grower: Grower, lengths: Shape) -> Node:
     return mixed / grower.spread(totals, mixed.shape, range(column))
 
 
-def relay(grower: Grower) -> Node:
-    """Kernels in a row with results of one size, so that buffers are used again. Each reads its
-    input in another order than it writes."""
+def _relay(grower: Grower) -> Node:
+    """Kernels in a row with results of one size, so that buffers are used again.
+
+    Each reads its input in another order than it writes.
+    """
     side = grower.pick((3, 5, 8, 17, 33))
     return _relayed(grower, _input(grower, side, side, format=_number(grower)))
 
 
-def recurrence(grower: Grower) -> Node:
+def _recurrence(grower: Grower) -> Node:
     """A loop of several kernels. Only the first reads a result from outside, on every trip."""
     builder, format, side = grower.builder, _number(grower), grower.between(2, 4)
     weights = builder.cumsum(_input(grower, side, side, format=format), 0)
@@ -193,7 +195,7 @@ def _relayed(grower: Grower, x: Node) -> Node:
     return x
 
 
-def far(grower: Grower) -> Node:
+def _far(grower: Grower) -> Node:
     """A few rows from past where a 16-bit offset wraps. Wider ones are too costly to reach."""
     rows, stride = grower.pick(((70, 1024), (263, 257), (2200, 31)))
     x = _input(grower, rows, stride)
@@ -202,7 +204,7 @@ def far(grower: Grower) -> Node:
     return grower.builder.gather(x, rows - 1 - (_input(grower, 3, format=i32) & 3))
 
 
-def tempting(grower: Grower) -> Node:
+def _tempting(grower: Grower) -> Node:
     """Every false identity at once, since chance would leave some out of a run."""
     format = grower.pick((f32, f32, f16, f64, _number(grower)))
     x = _input(grower, _around(grower, 32, 64), format=format)
@@ -210,7 +212,7 @@ def tempting(grower: Grower) -> Node:
     return x
 
 
-def collisions(grower: Grower) -> Node:
+def _collisions(grower: Grower) -> Node:
     """Many updates to few places."""
     format, count = _number(grower), _around(grower, 8, 32, 256)
     rest = grower.pick(((), (), (3,)))
@@ -221,34 +223,34 @@ def collisions(grower: Grower) -> Node:
     return grower.builder.scatter(x, indices, updates, op=grower.combiner(format))
 
 
-_SINGLE: Chains = (("grad",), ("jvp",), ("vmap",))
-_COMPOSED: Chains = (
+_SINGLE: _Chains = (("grad",), ("jvp",), ("vmap",))
+_COMPOSED: _Chains = (
     *(("grad", "vmap"), ("vmap", "grad"), ("grad", "jvp"), ("grad", "grad")),
     *(("jvp", "vmap"), ("vmap", "vmap"), ("jvp", "grad")),
 )
-ANY = Opening(any_tensor, 9, transforms=(*[()] * 32, *_SINGLE * 4, *_COMPOSED))
+ANY = Opening(_any_tensor, 9, transforms=(*[()] * 32, *_SINGLE * 4, *_COMPOSED))
 _USUAL = (
-    Opening(wide, 5),
-    Opening(crossed, 4),
-    Opening(partial(long_rows, lengths=(256, 512, 1024, 2048, 4096)), 3, _FOR_LONG_SUMS),
-    Opening(collisions, 4),
+    Opening(_wide, 5),
+    Opening(_crossed, 4),
+    Opening(partial(_long_rows, lengths=(256, 512, 1024, 2048, 4096)), 3, _FOR_LONG_SUMS),
+    Opening(_collisions, 4),
 )
 # Batches take these in turn, so that a short run has all of them.
 AIMED = (
     *_USUAL,
-    Opening(partial(long_rows, lengths=(32_770,)), 2, _FOR_LONG_SUMS),
-    Opening(product, 3, _FOR_COSTLY, freedoms=("strict", "strict", "tf32")),
-    Opening(partial(long_scan, lengths=(32, 128, 512, 1024)), 3),
-    Opening(relay, 2),
-    Opening(partial(extremes, lengths=(512, 1024)), 1),
-    Opening(partial(attention, lengths=(8, 32, 64, 160)), 1, _FOR_COSTLY),
+    Opening(partial(_long_rows, lengths=(32_770,)), 2, _FOR_LONG_SUMS),
+    Opening(_product, 3, _FOR_COSTLY, freedoms=("strict", "strict", "tf32")),
+    Opening(partial(_long_scan, lengths=(32, 128, 512, 1024)), 3),
+    Opening(_relay, 2),
+    Opening(partial(_extremes, lengths=(512, 1024)), 1),
+    Opening(partial(_attention, lengths=(8, 32, 64, 160)), 1, _FOR_COSTLY),
     *_USUAL,
-    Opening(partial(long_scan, lengths=(8194, 12_288)), 1, _FOR_LONG_SUMS),
-    Opening(far, 3),
-    Opening(partial(extremes, lengths=(32_770,)), 0, _FOR_COSTLY),
-    Opening(recurrence, 1, _FOR_COSTLY),
-    Opening(product, 3, _FOR_COSTLY),
-    Opening(tempting, 0),
+    Opening(partial(_long_scan, lengths=(8194, 12_288)), 1, _FOR_LONG_SUMS),
+    Opening(_far, 3),
+    Opening(partial(_extremes, lengths=(32_770,)), 0, _FOR_COSTLY),
+    Opening(_recurrence, 1, _FOR_COSTLY),
+    Opening(_product, 3, _FOR_COSTLY),
+    Opening(_tempting, 0),
     *_USUAL[1:],
-    Opening(partial(attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
+    Opening(partial(_attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
 )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from accy.ir import SCALAR_OPS, Type, f32, i32
 from accy.ir.graph_ops import Combiner, identity
@@ -43,10 +43,10 @@ def _gather(grower: Grower, x: Node) -> Node:
     return grower.builder.gather(x, _strays(grower, x.shape[axis]), axis)
 
 
-def _scatter(op: Combiner | None, grower: Grower, x: Node) -> Node:
+def _scatter(op: Combiner | Literal["replace"], grower: Grower, x: Node) -> Node:
     indices = _strays(grower, x.shape[0])
     updates = grower.builder.input(x.format, (*indices.shape, *x.shape[1:]))
-    return grower.builder.scatter(x, indices, updates, op=op or "replace")
+    return grower.builder.scatter(x, indices, updates, op=op)
 
 
 def _branch(grower: Grower, x: Node) -> Node:
@@ -78,7 +78,8 @@ _COMBINERS: tuple[Combiner, ...] = ("add", "mul", "maximum", "minimum")
 _OF_SCALARS: list[_Grow] = [partial(_scalar, row.name) for row in _SMOOTH]
 _OF_TENSORS: list[_Grow] = [
     *(partial(_reduce, op) for op in _COMBINERS),
-    *(partial(_scatter, op) for op in (None, *_COMBINERS[:3])),
+    partial(_scatter, "replace"),
+    *(partial(_scatter, op) for op in _COMBINERS[:3]),
     *(_gather, _saturate, elementwise.select, elementwise.stop_gradient),
     *(movement.transpose, movement.reshape, movement.broadcast, movement.strided_slice),
     *(movement.reverse, movement.pad, movement.concatenate, movement.dynamic_window),

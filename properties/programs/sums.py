@@ -52,7 +52,7 @@ def across(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node
     return grower.spread(reduced, x.shape, other_axes(x.rank, axes))
 
 
-def reduce(grower: Grower, x: Node) -> Node | None:
+def _reduce(grower: Grower, x: Node) -> Node | None:
     return _reduced(grower, x, grower.combiner(x.format), _some_axes(grower, x)) if x.rank else None
 
 
@@ -63,21 +63,21 @@ def masked(grower: Grower, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node
     return accy.select(grower.spread(flags, x.shape, kept), x, identity(op, x.format))
 
 
-def reduce_masked(grower: Grower, x: Node) -> Node | None:
+def _reduce_masked(grower: Grower, x: Node) -> Node | None:
     if not x.rank:
         return None
     op, axes = grower.combiner(x.format), _some_axes(grower, x)
     return _reduced(grower, masked(grower, x, op, axes), op, axes)
 
 
-def centre(grower: Grower, x: Node) -> Node | None:
+def _centre(grower: Grower, x: Node) -> Node | None:
     """Uses a tensor both before and after its reduction."""
     if not x.rank or x.format is i1:
         return None
     return x - across(grower, x, grower.combiner(x.format), _some_axes(grower, x))
 
 
-def softmax(grower: Grower, x: Node) -> Node | None:
+def _softmax(grower: Grower, x: Node) -> Node | None:
     if not x.rank or not x.format.is_float:
         return None
     axes = _some_axes(grower, x)
@@ -85,14 +85,14 @@ def softmax(grower: Grower, x: Node) -> Node | None:
     return powers / across(grower, powers, "add", axes)
 
 
-def normalize(grower: Grower, x: Node) -> Node | None:
+def _normalize(grower: Grower, x: Node) -> Node | None:
     if not x.rank or not x.format.is_float:
         return None
     scale = accy.rsqrt(across(grower, x * x, "add", _some_axes(grower, x)) + 1)
     return x * scale * grower.tensor(x.type)
 
 
-def first_extreme(grower: Grower, x: Node) -> Node | None:
+def _first_extreme(grower: Grower, x: Node) -> Node | None:
     if not x.rank or not x.type.size:
         return None
     tensor, axis = named(x, numbered(x.rank)), str(grower.between(0, x.rank - 1))
@@ -103,9 +103,8 @@ def first_extreme(grower: Grower, x: Node) -> Node | None:
 def cumsum(grower: Grower, x: Node) -> Node | None:
     if not x.rank or x.format is i1:
         return None
-    return grower.builder.cumsum(
-        x, grower.between(0, x.rank - 1), accumulate=_accumulator(grower, x)
-    )
+    axis = grower.between(0, x.rank - 1)
+    return grower.builder.cumsum(x, axis, accumulate=_accumulator(grower, x))
 
 
 def dot(grower: Grower, x: Node) -> Node | None:
@@ -131,12 +130,12 @@ def dot(grower: Grower, x: Node) -> Node | None:
 
 
 STEPS = (
-    Step(reduce, 2.2),
-    Step(reduce_masked, 0.4),
-    Step(centre, 1),
-    Step(softmax, 0.5),
-    Step(normalize, 0.4),
-    Step(first_extreme, 0.2),
+    Step(_reduce, 2.2),
+    Step(_reduce_masked, 0.4),
+    Step(_centre, 1),
+    Step(_softmax, 0.5),
+    Step(_normalize, 0.4),
+    Step(_first_extreme, 0.2),
     Step(cumsum, 0.8),
     Step(dot, 2.5),
 )
