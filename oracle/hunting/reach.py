@@ -12,17 +12,17 @@ from dataclasses import replace
 from typing import Any
 
 from accy.ir import Program
-from accy.passes.pipeline import DEFAULT, Context
+from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Plan
 from oracle.executors import DeviceExecutor
 from oracle.judge import Trial
-from oracle.judge.stages import lowered
+from oracle.judge.stages import FIRST_FOR_KERNELS, context_of, lowered
 from oracle.units import SuiteUnit
 from properties import SUITES, Launch
 from properties.faults import Edit, PlantedFault
 
 _STAGES = list(DEFAULT)
-_KERNEL_STAGES = _STAGES[_STAGES.index("spend") :]
+_KERNEL_STAGES = _STAGES[_STAGES.index(FIRST_FOR_KERNELS) :]
 
 sound_executor = functools.cache(DeviceExecutor)
 
@@ -44,7 +44,7 @@ class Specimen:
             position = _STAGES.index(fault.stage)
             before, after = (self._after(fault.device, n) for n in (position, position + 1))
             if isinstance(fault.change, Edit):
-                given = faulty.pipeline[fault.stage](before, _context(faulty))
+                given = faulty.pipeline[fault.stage](before, context_of(faulty))
             else:
                 given = fault.rewritten(after)
             return _outline(given) != _outline(after)
@@ -71,7 +71,7 @@ class Specimen:
         """What the first `count` sound stages give."""
         if count and (device, count) not in self._sound:
             stage, before = DEFAULT[_STAGES[count - 1]], self._after(device, count - 1)
-            self._sound[device, count] = stage(before, _context(sound_executor(device)))
+            self._sound[device, count] = stage(before, context_of(sound_executor(device)))
         return self._sound[device, count] if count else self.trials[0].function
 
 
@@ -89,10 +89,6 @@ def _made(unit: SuiteUnit) -> list[Specimen]:
 
 
 _kept = functools.cache(_made)
-
-
-def _context(executor: DeviceExecutor) -> Context:
-    return Context(executor.device.target, executor.device.backend)
 
 
 def _outline(value: Any) -> object:

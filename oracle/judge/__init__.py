@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from typing import TypeAlias
 
 from accy.ir import Program
 from oracle.executors import DeviceExecutor, Executor, Panel
 from oracle.judge import checks, transforms
 from oracle.judge.launches import LaunchJudge
+from oracle.judge.mismatches import composed_of
 from oracle.judge.outcomes import NO_PTX, Fault, FaultError, Outcome, SkipError, Trial, back_end
 from oracle.judge.programs import ProgramJudge
+from oracle.judge.sizes import require_modest
 from reports import Finding, Report
-from reports.evidence import Answer, Element
+from reports.evidence import Answer, Element, Mismatch
 from reports.model import Verdict
 
 __all__ = ["REFERENCE", "Fault", "FaultError", "SkipError", "Trial", "judge"]
@@ -21,26 +24,28 @@ __all__ = ["REFERENCE", "Fault", "FaultError", "SkipError", "Trial", "judge"]
 REFERENCE = "reference"
 _UNSETTLED = Verdict.SKIPPED, Verdict.INCONCLUSIVE
 
+_Bench: TypeAlias = ProgramJudge | LaunchJudge
+
 
 def judge(trial: Trial, panel: Panel) -> Report:
-    function = trial.function
-    bench = (
-        ProgramJudge(trial, function)
-        if isinstance(function, Program)
-        else LaunchJudge(trial, function, panel.executors)
-    )
+    require_modest(trial.function)
+    bench: _Bench
+    if isinstance(function := trial.function, Program):
+        bench = ProgramJudge(trial, function)
+    else:
+        bench = LaunchJudge(trial, function, panel.executors)
     count = len(bench.output_names)
-    outcomes = {name: _skipped(count, "it is unavailable") for name in panel.unavailable}
+    outcomes = {name: Outcome.skipped(count, "it is unavailable") for name in panel.unavailable}
     for executor in panel.executors:
         try:
             outcomes[executor.name] = bench.outcome(executor)
         except FaultError as error:
-            outcomes[executor.name] = Outcome([Verdict.FAILED] * count, [error.fault])
+            outcomes[executor.name] = Outcome.failed(count, error.fault)
         except SkipError as error:
-            outcomes[executor.name] = _skipped(count, str(error))
+            outcomes[executor.name] = Outcome.skipped(count, str(error))
     report = Report(executor_names=panel.names)
     for name, outcome in outcomes.items():
-        _count(report, trial, bench, name, outcome)
+        _count(report, bench, name, outcome)
     found: dict[str, Finding] = {}
     for executor in panel.executors:
         for fault in outcomes[executor.name].faults:
@@ -51,20 +56,14 @@ def judge(trial: Trial, panel: Panel) -> Report:
     return report
 
 
-def _skipped(outputs: int, reason: str) -> Outcome:
-    return Outcome([Verdict.SKIPPED] * outputs, reason=reason, is_skipped=True)
-
-
-def _count(
-    report: Report, trial: Trial, bench: ProgramJudge | LaunchJudge, name: str, outcome: Outcome
-) -> None:
-    verdict = outcome.verdict
+def _count(report: Report, bench: _Bench, name: str, outcome: Outcome) -> None:
+    trial, verdict = bench.trial, outcome.verdict
     report.cases[trial.group, name, verdict] += 1
     if verdict in _UNSETTLED:
         report.reasons[name, f"{verdict}: {outcome.reason}"] += 1
     if outcome.by_design:
         report.by_design[name, outcome.by_design] += 1
-    covered = [{cell} for cell in trial.cells] or bench.cells()
+    covered = [{cell} for cell in trial.cells] or bench.cells
     pairs = zip(covered, outcome.verdicts, strict=True)
     marks = {(cell, name, each) for cells, each in pairs for cell in cells}
     report.cells.update(marks)
@@ -78,10 +77,7 @@ def _count(
 
 
 def _finding(
-    bench: ProgramJudge | LaunchJudge,
-    executor: Executor,
-    fault: Fault,
-    outcomes: Mapping[str, Outcome],
+    bench: _Bench, executor: Executor, fault: Fault, outcomes: Mapping[str, Outcome]
 ) -> Finding:
     function, inputs, settings = bench.case()
     if isinstance(executor, DeviceExecutor):
@@ -94,9 +90,9 @@ def _finding(
         settings.pop("checks", None)
     reference = None
     if isinstance(bench, LaunchJudge) and bench.needs_reference(fault):
-        reference = bench.saved_reference()
+        reference = bench.reference.saved()
         if not isinstance(bench.launch.reference, Program):
-            settings["has_reference"] = True
+            settings["reference_is_function"] = True
     return Finding(
         **vars(fault),
         executor=executor.name,
@@ -112,15 +108,19 @@ def _finding(
 
 
 def _answer(executor: str, outcome: Outcome, fault: Fault) -> Answer:
-    wrong, element = fault.mismatch, None
-    if wrong and wrong.output in outcome.outputs:
-        element = Element.at(outcome.outputs[wrong.output], wrong.index)
-    for own in (each.mismatch for each in outcome.faults):
-        if wrong and own and (own.output, own.index) == (wrong.output, wrong.index):
-            element = own.observed
+    element = fault.mismatch and _element(outcome, fault.mismatch)
     remarks = dict.fromkeys(each.cause for each in outcome.faults) or [outcome.reason]
     remark = "" if outcome.verdict is Verdict.PASSED else "; ".join(remarks)
     return Answer(executor, outcome.verdict.value, element, remark)
+
+
+def _element(outcome: Outcome, wrong: Mismatch) -> Element | None:
+    """What an executor has in the place of a wrong element, which may be inside a kernel."""
+    for own in (each.mismatch for each in reversed(outcome.faults)):
+        if own and (own.output, own.index) == (wrong.output, wrong.index):
+            return own.observed
+    output = outcome.outputs.get(wrong.output)
+    return None if output is None else Element.at(output, wrong.index)
 
 
 def _against_sources(trial: Trial, report: Report) -> Iterator[Finding]:
@@ -130,8 +130,9 @@ def _against_sources(trial: Trial, report: Report) -> Iterator[Finding]:
         outcome = transforms.check(derivation, inputs)
         report.transforms[outcome.verdict] += 1
         for fault in outcome.faults:
+            what = composed_of(f"the {derivation.transform.name}", derivation.source)
             yield Finding(
-                **{**vars(fault), "site": fault.cause},
+                **vars(replace(fault, what=what, site=fault.cause)),
                 executor=REFERENCE,
                 program=derivation.source,
                 inputs=inputs,

@@ -13,7 +13,7 @@ from accy.passes.plan import Plan
 from accy.runtime.interp import InterpreterDevice
 from oracle.executors import DeviceExecutor
 from oracle.judge import probes
-from oracle.judge.outcomes import AUTHOR, Fault, FaultError, Guard, back_end, blaming
+from oracle.judge.outcomes import AUTHOR, Fault, FaultError, Guard, back_end, blaming, lines
 from oracle.judge.probes import Probe
 from oracle.judge.provenance import cell
 from oracle.judge.stages import first_wrong, kernels, latest, lowered
@@ -29,6 +29,7 @@ _INTERPRETER = back_end(InterpreterDevice.backend.language)
 _LANGUAGES = {"llvm": "LLVM IR", "ptx": "PTX"}
 _MOST_LISTED = 3
 
+# For each executor, an interpreter of its target, which remembers what probes it has run.
 _INSTRUMENTS: weakref.WeakKeyDictionary[DeviceExecutor, DeviceExecutor]
 _INSTRUMENTS = weakref.WeakKeyDictionary()
 
@@ -117,10 +118,8 @@ def _at(fault: Fault, probe: Probe, cause: Cause) -> Fault:
     else:
         site = cause.value if _is_pervasive(cause, probe) else probe.name
         alone = f"{cell(probe.program(1).body.ops[0])} alone"
-    remarks = (
-        [fault.detail] if alone.startswith(fault.what) else [fault.detail, f"{alone} fails too."]
-    )
-    return replace(fault, site=site, detail="\n".join(filter(None, remarks)))
+    remark = "" if alone.startswith(fault.what) else f"{alone} fails too."
+    return replace(fault, site=site, detail=lines(fault.detail, remark))
 
 
 def _is_pervasive(cause: Cause, probe: Probe) -> bool:

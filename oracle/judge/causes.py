@@ -51,7 +51,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`allowed_by` are the freedoms that together would have allowed the result."""
+    """`allowed_by` are freedoms that together would have allowed the result, whatever its cause."""
 
     cause: Cause
     allowed_by: tuple[str, ...] = ()
@@ -63,8 +63,7 @@ def explain(
 ) -> Explanation:
     """`model` gave what `wrong` expects. `mirrored` runs again with every input reversed."""
     tail = _tail(wrong.judgement.failed)
-    last, extent = f"the last {tail:,}" if tail > 1 else "the last", wrong.observed.shape[-1:]
-    only_tail = f"Only the tail is wrong: {last} of {extent[0]:,} in a row." if tail else ""
+    only_tail = _tail_in_words(tail, wrong.observed.shape[-1]) if tail else ""
     if _is_unwritten(wrong):
         return Explanation(Cause.UNWRITTEN, detail=only_tail)
     cause = _by_variant(wrong, model) if model else None
@@ -111,6 +110,8 @@ def _by_variant(wrong: Comparison, model: Model) -> Cause | None:
 
 @dataclass
 class _Counting:
+    """`rule`, on all ops but those that give `spared` values. It counts those that it changes."""
+
     rule: Rule
     spared: set[Var]
     count: int = 0
@@ -122,17 +123,15 @@ class _Counting:
 
 
 def _granted(wrong: Comparison, model: Model, freedoms: Sequence[str]) -> Comparison:
-    function = model.function
-    return Comparison(
-        model.predict(function.with_math({*function.math, *freedoms})), wrong.observed
-    )
+    freer = model.function.with_math({*model.function.math, *freedoms})
+    return Comparison(model.predict(freer), wrong.observed)
 
 
 def _allowing(wrong: Comparison, model: Model, cause: Cause | None) -> tuple[str, ...]:
     """Freedoms that allow the result, none of which can be spared."""
-    needed = [name for name in FREEDOMS if name not in model.function.math]
     if isinstance(model.function, Kernel):
         return tuple(name for name, its in FREEDOM_CAUSES.items() if its is cause)
+    needed = [name for name in FREEDOMS if name not in model.function.math]
     with suppress(AccyError):
         if needed and not _granted(wrong, model, needed).failed:
             for name in sorted(needed, key=partial(_plausibility, cause)):
@@ -163,6 +162,11 @@ def _tail(failed: Array) -> int:
     extent = failed.shape[-1]
     tails = sorted({extent % width for width in variants.WIDTHS if width < extent} - {0})
     return next((tail for tail in tails if not failed[..., :-tail].any()), 0)
+
+
+def _tail_in_words(tail: int, extent: int) -> str:
+    last = f"the last {tail:,}" if tail > 1 else "the last"
+    return f"Only the tail is wrong: {last} of {extent:,} in a row."
 
 
 def _stays_in_tail(wrong: Comparison, tail: int, mirrored: Callable[[], Comparison] | None) -> bool:

@@ -73,9 +73,9 @@ def _passes(check: Check, a: Array, b: Array) -> Array:
 
 
 def _fault(check: Check, wrong: Comparison, scene: Scene) -> Fault:
-    remark = f"{check.name} at {check.place} fails, and would for any result that is allowed."
-    fault = describe(wrong, scene, check.output, Explanation(Cause.UNKNOWN), remark)
     site = f"{check.name} at {check.place}"
+    remark = f"{site} fails, and would for any result that is allowed."
+    fault = describe(wrong, scene, check.output, Explanation(Cause.UNKNOWN), remark)
     return replace(fault, stage=STAGE, cause=f"{check.name} fails", site=site)
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from accy.ir import Array
 from accy.runtime.executable import POISON
+from accy.tensor.arrays import admit
+from oracle.inputs import detached
 from oracle.truth import Enclosure, Judgement, judge
 from reports.model import Verdict
 
@@ -43,6 +46,12 @@ def compare(expected: Sequence[Enclosure], outputs: Sequence[Array]) -> list[Com
         Comparison(each, x, np.full(x.itemsize, POISON, np.uint8).view(x.dtype).reshape(()))
         for each, x in zip(expected, outputs, strict=True)
     ]
+
+
+def native(value: Any) -> Array:
+    """A copy of a result from outside, in this machine's byte order."""
+    array = np.asarray(admit(detached(value)))
+    return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
 def any_failed(comparisons: Sequence[Comparison]) -> bool:

@@ -11,9 +11,16 @@ import numpy as np
 from accy.backends.interp import marks
 from accy.ir import Array, Kernel, Target, Type
 from accy.ir.launches import Extents
+from accy.passes.pipeline import DEFAULT
 from accy.runtime.device import Buffer, Module
 from accy.runtime.interp import InterpreterDevice
+from oracle.executors import DeviceExecutor
 from oracle.truth import Enclosure
+
+
+def is_interpreter(executor: DeviceExecutor) -> bool:
+    """Whether its results are by definition those of `interpret`."""
+    return type(executor.device) is InterpreterDevice and executor.pipeline is DEFAULT
 
 
 def interpret(

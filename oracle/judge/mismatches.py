@@ -12,13 +12,15 @@ import numpy as np
 from accy.ir import Array, Program, Shape
 from oracle.judge.causes import Explanation
 from oracle.judge.comparison import Comparison
-from oracle.judge.outcomes import Fault
+from oracle.judge.outcomes import Fault, lines
 from oracle.judge.provenance import Index, cell, cone, origins, reindex
+from reports import wording
 from reports.evidence import Element, Mismatch, Operand, Spread
 from reports.findings import Cause
 
 _MOST_OPERANDS = 6
 _MOST_OPS_NAMED = 2
+_UNREMARKABLE = ("constant", "broadcast", "reshape")
 
 
 class Label(NamedTuple):
@@ -43,12 +45,21 @@ def describe(
     wrong: Comparison, scene: Scene, output: int, why: Explanation, remark: str = ""
 ) -> Fault:
     """The fault that the first wrong element shows, in no stage as yet."""
-    what = scene.what if why.cause is Cause.UNWRITTEN else _what(scene, output)
-    detail, mismatch = (
-        "\n".join(filter(None, (remark, why.detail))),
-        _mismatch(wrong, scene, output),
+    return Fault(
+        kind="wrong_value",
+        stage="",
+        cause=why.cause.value,
+        what=scene.what if why.cause is Cause.UNWRITTEN else _what(scene, output),
+        detail=lines(remark, why.detail),
+        mismatch=_mismatch(wrong, scene, output),
+        allowed_by=why.allowed_by,
     )
-    return Fault("wrong_value", "", why.cause.value, what, detail, mismatch, "", why.allowed_by)
+
+
+def composed_of(noun: str, graph: Program) -> str:
+    """As in "a row kernel of exp, reduce and div"."""
+    names = dict.fromkeys(op.name for op in graph.body.walk() if op.name not in _UNREMARKABLE)
+    return f"{noun} of {wording.some(list(names))}" if names else noun
 
 
 def _mismatch(wrong: Comparison, scene: Scene, output: int) -> Mismatch:
@@ -75,21 +86,16 @@ def _mismatch(wrong: Comparison, scene: Scene, output: int) -> Mismatch:
 def _what(scene: Scene, output: int) -> str:
     """The ops behind an output if they are few, and else the kernel or the program."""
     ops = cone(scene.graph, output) if scene.graph else []
-    named = [cell(op) for op in ops if op.name not in ("constant", "broadcast", "reshape")]
+    named = [cell(op) for op in ops if op.name not in _UNREMARKABLE]
     return " then ".join(map(str, named)) if 0 < len(named) <= _MOST_OPS_NAMED else scene.what
 
 
 def _operands(scene: Scene, output: int, index: Index, shape: Shape) -> list[Operand]:
-    """The inputs and constants behind an element. With no graph, those at the same index."""
+    """The inputs and constants behind an element of an output of that `shape`."""
     given = list(zip(scene.input_labels, scene.inputs, strict=True))
     if scene.graph is None:
-        return [
-            Operand(label.name, at, Element.at(array, at), among_others=bool(at))
-            for label, array in given
-            if array.size
-            for at in [index if array.shape == shape else (0,) * array.ndim]
-        ]
-    body, found = scene.graph.body, origins(scene.graph, output, index)
+        return [_guessed(label, array, index, shape) for label, array in given if array.size]
+    body, found = scene.graph.body, origins(scene.graph, scene.inputs, output, index)
     operands = []
     for var, (label, array) in zip(body.params, given, strict=True):
         if var in found:
@@ -102,3 +108,9 @@ def _operands(scene: Scene, output: int, index: Index, shape: Shape) -> list[Ope
             place, among_others = ((), False) if value.is_uniform else (at, among_others)
             operands.append(Operand("constant", place, Element.at(value.array, at), among_others))
     return list(dict.fromkeys(operands))
+
+
+def _guessed(label: Label, array: Array, index: Index, shape: Shape) -> Operand:
+    """With no graph to follow: the element at the output's own index, or else the first."""
+    at = index if array.shape == shape else (0,) * array.ndim
+    return Operand(label.name, at, Element.at(array, at), among_others=bool(at))

@@ -14,13 +14,11 @@ from typing import Any
 import numpy as np
 
 from accy.ir import SCALAR_OPS, Array, Op, Program, Var
-from accy.tensor import dlpack
 from oracle.executors import Due, Executor, Subject
-from oracle.inputs import detached
 from oracle.judge.blame import SEVERAL_OPS, Suspect
 from oracle.judge.causes import FREEDOM_CAUSES, Model, explain
-from oracle.judge.comparison import Comparison, any_failed
-from oracle.judge.outcomes import Fault, FaultError, Guard, SkipError, blaming
+from oracle.judge.comparison import Comparison, any_failed, native
+from oracle.judge.outcomes import Fault, FaultError, Guard, SkipError, blaming, lines
 from oracle.judge.provenance import cell, part
 from oracle.judge.terms import Terms
 from oracle.truth import Enclosure
@@ -52,9 +50,9 @@ def due(output: int, fault: Fault, truth: Enclosure) -> Due:
 def run(executor: Executor, program: Program, inputs: Sequence[Array]) -> list[Array]:
     """Copies of the outputs, once they are known to have the program's formats and shapes."""
     what = "the program"
-    with blaming(executor.name, what):
+    with blaming(executor.name, what, SystemExit):
         returned = executor.run(program, inputs)
-        outputs = [_as_array(x) for x, _ in zip(returned, program.outputs, strict=True)]
+        outputs = [native(x) for x, _ in zip(returned, program.outputs, strict=True)]
     for port, x in zip(program.outputs, outputs, strict=True):
         if (x.dtype, x.shape) != (port.format.dtype, port.shape):
             cause = "wrong shape" if x.dtype == port.format.dtype else "wrong format"
@@ -66,11 +64,6 @@ def run(executor: Executor, program: Program, inputs: Sequence[Array]) -> list[A
 
 def _type(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
     return f"{dtype}{list(shape)}"
-
-
-def _as_array(x: Any) -> Array:
-    is_foreign = hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray)
-    return np.array(dlpack.view(detached(x)) if is_foreign else x)
 
 
 def place(
@@ -90,7 +83,7 @@ def place(
                 op, how, cause = found
                 site = cause.value if cause in FREEDOM_CAUSES.values() else _site(op)
                 remarks.append(f"{cell(op)} {how}.")
-    return replace(fault, site=site, detail="\n".join(filter(None, remarks)))
+    return replace(fault, site=site, detail=lines(*remarks))
 
 
 def _site(op: Op) -> str:

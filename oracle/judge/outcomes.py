@@ -70,7 +70,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Fault:
-    """A finding, before it is joined to its executor and its case."""
+    """A finding, before it is joined to its executor and its case. Blame fills an empty `stage`."""
 
     kind: str
     stage: str
@@ -98,6 +98,14 @@ class Outcome:
     outputs: Mapping[str, Array] = field(default_factory=dict)
     by_design: str = ""
 
+    @staticmethod
+    def failed(outputs: int, *faults: Fault) -> Outcome:
+        return Outcome([Verdict.FAILED] * outputs, faults)
+
+    @staticmethod
+    def skipped(outputs: int, reason: str) -> Outcome:
+        return Outcome([Verdict.SKIPPED] * outputs, reason=reason, is_skipped=True)
+
     @property
     def verdict(self) -> Verdict:
         if self.faults:
@@ -119,18 +127,23 @@ class SkipError(Exception):
     """An executor was not run, for the reason given."""
 
 
+def lines(*remarks: str) -> str:
+    """A fault's detail, from those of `remarks` that say something."""
+    return "\n".join(filter(None, remarks))
+
+
 def back_end(language: str) -> str:
     return _BACK_ENDS.get(language, f"{language} back end")
 
 
 @contextmanager
-def blaming(stage: str, what: str) -> Iterator[None]:
-    """Make any exception a fault of `stage`."""
+def blaming(stage: str, what: str, *also: type[BaseException]) -> Iterator[None]:
+    """Make any `Exception` a fault of `stage`, and `also` these."""
     try:
         yield
     except (FaultError, SkipError):
         raise
-    except Exception as error:
+    except (Exception, *also) as error:
         raise FaultError(_fault(error, stage, what)) from error
 
 
@@ -152,7 +165,7 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
     return [each for each in frames if idle.isdisjoint(PurePath(each.filename).parents)] or frames
 
 
-def _fault(error: Exception, stage: str, what: str) -> Fault:
+def _fault(error: BaseException, stage: str, what: str) -> Fault:
     if isinstance(error, AccyError) and error.kind in _CAUSES:
         is_placed = error.source is not None and f" at {error.source}" in error.message
         return stopped(error.kind, stage, what, error.message if is_placed else str(error))

@@ -74,7 +74,7 @@ def first_failing(executor: DeviceExecutor, ops: Iterable[Op]) -> tuple[Probe, C
             known[probe] = failure(executor, probe, _operands(probe))
         return known[probe]
 
-    for probe in (COPY, *sorted(probes, key=lambda p: (_ORDER.index(p.name), repr(p)))):
+    for probe in (COPY, *sorted(probes, key=lambda each: (_ORDER.index(each.name), repr(each)))):
         if cause := fails(probe):
             twin = replace(probe, name=_TWINS.get(probe.name, probe.name))
             return twin if fails(twin) else probe, cause
@@ -109,12 +109,11 @@ def failure(executor: DeviceExecutor, probe: Probe, operands: Sequence[Array]) -
 def _probes(op: Op) -> Iterator[Probe]:
     """The op, and the conversions by which a narrow float is computed as f32."""
     yield Probe.of(op)
+    if op.name in ("bitcast", "select"):
+        return
     for format in {var.format for var in (*op.operands, op.result) if var.format.is_narrow}:
-        if op.name not in ("bitcast", "select"):
-            for source, to in ((format, f32), (f32, format)):
-                yield Probe(
-                    "convert", (source,), Attrs(to=to, rounding="nearest_even", saturate=False)
-                )
+        for source, to in ((format, f32), (f32, format)):
+            yield Probe("convert", (source,), Attrs(to=to, rounding="nearest_even", saturate=False))
 
 
 def _operands(probe: Probe) -> list[Array]:

@@ -9,13 +9,12 @@ import hashlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from accy.ir import Array, Program
-from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Launch, Plan
 from accy.runtime.executable import Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
@@ -24,11 +23,13 @@ from oracle.judge import checks, opaque, records
 from oracle.judge.blame import Suspect, place
 from oracle.judge.causes import Model, explain
 from oracle.judge.comparison import Comparison, any_failed, compare
-from oracle.judge.mismatches import Label, Scene, describe
+from oracle.judge.interpreter import is_interpreter
+from oracle.judge.mismatches import Label, Scene, composed_of, describe
 from oracle.judge.outcomes import (
     AGAINST_INTERPRETER,
     RUNNING,
     TOO_WIDE,
+    Fault,
     FaultError,
     Outcome,
     SkipError,
@@ -39,7 +40,7 @@ from oracle.judge.provenance import cell, cone, part, selection
 from oracle.judge.stages import unlowered
 from oracle.judge.terms import Terms
 from oracle.truth import Enclosure
-from oracle.truth.enclosure import bits_of, is_nan
+from oracle.truth.enclosure import are_alike
 from reports.model import Cell, Verdict
 
 # Each costs experiments, and a program's wrong outputs seldom have so many different causes.
@@ -56,7 +57,7 @@ class ProgramJudge:
         self.program = program
         self.output_names = [port.name for port in program.outputs]
         self.scene = Scene(
-            "the program",
+            composed_of("a program", program),
             program,
             trial.inputs,
             [Label(port.name, port.shape) for port in program.inputs],
@@ -67,6 +68,7 @@ class ProgramJudge:
         self._interpreted: dict[Hashable, list[Array]] = {}
         self._allowed: dict[Hashable, list[Enclosure]] = {}
 
+    @cached_property
     def cells(self) -> list[set[Cell]]:
         return [
             {cell(op) for op in cone(self.program, output)}
@@ -81,7 +83,7 @@ class ProgramJudge:
             "checks": checks.as_settings(trial.checks),
             "strict": trial.is_strict,
         }
-        return self.program, trial.inputs, {key: v for key, v in settings.items() if v}
+        return self.program, trial.inputs, {key: each for key, each in settings.items() if each}
 
     def outcome(self, executor: Executor) -> Outcome:
         if any(refusals := opaque.refusals(executor, self.program)):
@@ -110,9 +112,9 @@ class ProgramJudge:
             with trial.guard(executor.name, RUNNING):
                 outputs = opaque.run(executor, self.program, trial.inputs)
         except FaultError as error:
-            fault = replace(error.fault, stage=executor.name, site=error.fault.cause)
+            fault = replace(self._of_program(error), stage=executor.name, site=error.fault.cause)
             script = executor.reproducer(self.program, trial.inputs, None)
-            return Outcome([Verdict.FAILED] * len(truth), [replace(fault, reproducer=script)])
+            return Outcome.failed(len(truth), replace(fault, reproducer=script))
 
         def granting(more: Terms) -> list[Comparison]:
             allowed = self._truth(self._granted | more, self.program, trial.inputs)
@@ -138,20 +140,18 @@ class ProgramJudge:
         unexplained = None
         launches: Sequence[Launch] = ()
         try:
-            with self.trial.guard(executor.name, RUNNING):
-                with blaming("", "compiling"):
-                    executable = executor.compile(self.program)
+            with self.trial.guard(executor.name, RUNNING), blaming("", self.scene.what):
+                executable = executor.compile(self.program)
                 launches = executable.kernels
-                with blaming("", "running"):
-                    capture = executable.capture(self.trial.inputs)
+                capture = executable.capture(self.trial.inputs)
             whole = compare(truth, capture.outputs)
             outcome, suspects = self._by_kernel(executor, executable.plan, capture, whole)
             outcome = replace(outcome, outputs=self._named(capture.outputs))
             if not suspects and any_failed(whole):
                 suspects, unexplained = self._end_to_end(executor, whole), whole
         except FaultError as error:
-            outcome = Outcome([Verdict.FAILED] * len(truth))
-            suspects = [Suspect(error.fault, self.program)]
+            outcome = Outcome.failed(len(truth))
+            suspects = [Suspect(self._of_program(error), self.program)]
         if not suspects:
             return outcome
         suspects = [replace(each, launches=each.launches or launches) for each in suspects]
@@ -159,16 +159,22 @@ class ProgramJudge:
         faults = place(executor, self.program, suspects, is_wrong, self.trial.guard)
         return replace(outcome, faults=faults)
 
+    def _of_program(self, error: FaultError) -> Fault:
+        """With no result, there is no telling which of its ops is at fault."""
+        return replace(error.fault, what=self.scene.what)
+
     def _named(self, outputs: Sequence[Array]) -> dict[str, Array]:
         return dict(zip(self.output_names, outputs, strict=True))
 
     def _by_kernel(
         self, executor: DeviceExecutor, plan: Plan, capture: Capture, whole: Sequence[Comparison]
     ) -> tuple[Outcome, list[Suspect]]:
+        """Checks 2 and 3. If every kernel passes, so do the outputs that were inconclusive."""
         verdicts = [each.verdict for each in whole]
         # A lone kernel has just been judged on the inputs that it received.
         is_judged = len(capture.launches) == 1 and set(verdicts) <= {Verdict.PASSED}
         suspects, doubtful = [], []
+        spoilt: set[int | None] = set()
         for record in capture.launches:
             own = [] if is_judged else self._against_graph(executor, record)
             twin = self._against_interpreter(executor, record)
@@ -179,11 +185,14 @@ class ProgramJudge:
                 scene, outputs = self._scene(plan, capture, record)
                 suspects.append(self._in_kernel(executor, record, scene, own, twin))
                 for at, output in enumerate(outputs):
-                    if any_failed([own[at], *twin[at : at + 1]]):
-                        for position in range(len(verdicts)) if output is None else [output]:
-                            verdicts[position] = Verdict.FAILED
+                    if own[at].failed or (twin and twin[at].failed):
+                        spoilt.add(output)
         if capture.launches and not doubtful:
-            verdicts = [v if v is Verdict.FAILED else Verdict.PASSED for v in verdicts]
+            verdicts = [each if each is Verdict.FAILED else Verdict.PASSED for each in verdicts]
+        # A wrong value that is no output may have reached any of them.
+        for output in range(len(verdicts)):
+            if output in spoilt or None in spoilt:
+                verdicts[output] = Verdict.FAILED
         explained = itertools.islice(itertools.chain(*suspects), _MOST_EXPLAINED)
         return Outcome(verdicts, reason=next(iter(doubtful), TOO_WIDE)), list(explained)
 
@@ -241,16 +250,19 @@ class ProgramJudge:
         launch, target = record.launch, executor.device.target
         shape = launch.grid, launch.block, launch.scalars
         key = launch.kernel, target, shape, _digest(record.inputs)
-        if type(executor.device) is InterpreterDevice and executor.pipeline is DEFAULT:
+        if is_interpreter(executor):
             self._interpreted[key] = record.outputs
-        if key in self._interpreted and all(map(_same, self._interpreted[key], record.outputs)):
             return []
-        if key not in self._allowed:
-            with blaming("", "running"):
+
+        def is_same() -> bool:
+            known = self._interpreted.get(key)
+            return known is not None and all(map(_same, known, record.outputs))
+
+        if key not in self._allowed and not is_same():
+            with blaming("", self.scene.what):
                 found = records.on_interpreter(record, launch.kernel, target)
             self._interpreted[key], self._allowed[key] = found
-            return self._against_interpreter(executor, record)
-        return compare(self._allowed[key], record.outputs)
+        return [] if is_same() else compare(self._allowed[key], record.outputs)
 
     def _scene(
         self, plan: Plan, capture: Capture, record: Record
@@ -263,7 +275,8 @@ class ProgramJudge:
             records.labels(launch.name, graph.inputs, inputs, self.scene.input_labels),
             records.labels(launch.name, graph.outputs, outputs, self.scene.output_labels),
         )
-        return Scene(f"a {launch.schedule} kernel", graph, record.inputs, *labels), outputs
+        what = composed_of(f"a {launch.schedule} kernel", graph)
+        return Scene(what, graph, record.inputs, *labels), outputs
 
     def _end_to_end(self, executor: Executor, whole: Sequence[Comparison]) -> list[Suspect]:
         wrong = [output for output, each in enumerate(whole) if each.failed][:_MOST_EXPLAINED]
@@ -278,6 +291,8 @@ class ProgramJudge:
         own: Sequence[Comparison],
         twin: Sequence[Comparison],
     ) -> Iterator[Suspect]:
+        launch = record.launch
+
         def predict(output: int, kernel: Any) -> Enclosure:
             return records.on_interpreter(record, kernel, executor.device.target)[1][output]
 
@@ -285,13 +300,11 @@ class ProgramJudge:
             if truth.failed:
                 run = partial(records.alone, record, executor.device)
                 suspect = self._suspect(executor, scene, output, truth, run)
-                yield replace(suspect, launches=[record.launch])
+                yield replace(suspect, launches=[launch])
             elif twin and twin[output].failed:
-                why = explain(twin[output], Model(record.launch.kernel, partial(predict, output)))
+                why = explain(twin[output], Model(launch.kernel, partial(predict, output)))
                 fault = describe(twin[output], scene, output, why, AGAINST_INTERPRETER)
-                yield Suspect(
-                    fault, part(record.launch.graph, output), record.inputs, [record.launch]
-                )
+                yield Suspect(fault, part(launch.graph, output), record.inputs, [launch])
 
     def _suspect(
         self, executor: Executor, scene: Scene, output: int, wrong: Comparison, run: _Run
@@ -302,7 +315,7 @@ class ProgramJudge:
 
         def mirrored() -> Comparison:
             inputs = [np.array(np.flip(x)) for x in scene.inputs]
-            with self.trial.guard(executor.name, "probing"), blaming("", "running"):
+            with self.trial.guard(executor.name, "probing"), blaming("", scene.what):
                 observed = run(inputs)[output]
             return Comparison(terms.evaluate(graph, inputs)[0], observed)
 
@@ -316,7 +329,5 @@ def _digest(arrays: Sequence[Array]) -> bytes:
 
 
 def _same(a: Array, b: Array) -> bool:
-    """Equal, but for NaNs' bits. Where a NaN was only moved, the reference holds it to them."""
-    if a.tobytes() == b.tobytes():
-        return True
-    return bool(((bits_of(a) == bits_of(b)) | (is_nan(a) & is_nan(b))).all())
+    """Where a NaN was only moved, it is the reference that holds it to its bits."""
+    return a.tobytes() == b.tobytes() or bool(are_alike(a, b).all())

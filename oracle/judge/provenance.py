@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import ELEMENTWISE, Op, Program, Region, Shape, Tree, Var, other_axes
+from accy.ir import ELEMENTWISE, Array, Op, Program, Region, Shape, Tree, Var, other_axes
 from accy.tracing import prune
+from oracle.truth.stepwise import values_in
 from reports.model import Cell
 
 Index: TypeAlias = tuple[int, ...]
@@ -72,13 +74,17 @@ def cell(op: Op) -> Cell:
     return Cell(name, format, op.attrs.get("rounding", "nearest_even"))
 
 
-def origins(program: Program, output: int, index: Index) -> dict[Var, tuple[Index, bool]]:
+def origins(
+    program: Program, inputs: Sequence[Array], output: int, index: Index
+) -> dict[Var, tuple[Index, bool]]:
     """An element of each value that this one depends on, and whether it may depend on others."""
     found = {program.body.yields[output]: (index, False)}
+    values = functools.cache(lambda: values_in(part(program, output), inputs))
     for op in reversed(program.body.ops):
         for result in filter(found.__contains__, op.results):
             at, among_others = found[result]
-            for operand, (there, is_all) in zip(op.operands, _step_back(op, at), strict=True):
+            steps = _step_back(op, at, lambda var: values()[var])
+            for operand, (there, is_all) in zip(op.operands, steps, strict=True):
                 if 0 not in operand.shape:
                     first, repeats = found.get(operand, (there, False))
                     found[operand] = first, repeats or among_others or not is_all or first != there
@@ -90,7 +96,7 @@ def reindex(index: Index, shape: Shape, to: Shape) -> Index:
     return tuple(map(int, np.unravel_index(np.ravel_multi_index(index, shape) if shape else 0, to)))
 
 
-def _step_back(op: Op, at: Index) -> Iterator[tuple[Index, bool]]:
+def _step_back(op: Op, at: Index, value: Callable[[Var], Array]) -> Iterator[tuple[Index, bool]]:
     """For each operand, an element that the result's reads, and whether it is the only one."""
     attrs = op.attrs
     for position, operand in enumerate(op.operands):
@@ -109,10 +115,25 @@ def _step_back(op: Op, at: Index) -> Iterator[tuple[Index, bool]]:
                 yield tuple(start + step * i for start, step, i in moves), True
             case "reduce" if position == 0:
                 kept = dict(zip(other_axes(rank, attrs["axes"]), at, strict=True))
-                yield tuple(kept.get(axis, 0) for axis in range(rank)), False
+                window = tuple(kept.get(axis, slice(None)) for axis in range(rank))
+                term = iter(_oddest(np.asarray(value(operand)[window])))
+                yield tuple(i if isinstance(i, int) else next(term) for i in window), False
             case "dot":
-                yield (*at[:-2], *((at[-2], 0), (0, at[-1]))[position]), False
+                *batch, row, column = at
+                left, right = (value(var)[tuple(batch)] for var in op.operands)
+                _, term = _oddest(np.stack([left[row], right[:, column]]))
+                yield (*batch, *((row, term), (term, column))[position]), False
             case "cumsum":
                 yield at, False
             case _:
                 yield (0,) * rank, rank == 0
+
+
+def _oddest(terms: Array) -> Index:
+    """The term that most likely matters: the first NaN, or else infinity, or else the first."""
+    if not terms.size:
+        return (0,) * terms.ndim
+    with np.errstate(invalid="ignore"):
+        wide = terms.astype(np.float64)
+    oddness = 2 * np.isnan(wide) + np.isinf(wide)
+    return tuple(map(int, np.unravel_index(oddness.argmax(), terms.shape)))

@@ -41,17 +41,18 @@ def positions(
     slots: Sequence[Slot], held: Sequence[Array], ports: Sequence[Slot], ends: Sequence[Array]
 ) -> list[int | None]:
     """Which port each slot is. A port's buffer may serve for other values too, hence the bytes."""
-    return [
-        ports.index(slot)
-        if slot in ports and x.tobytes() == ends[ports.index(slot)].tobytes()
-        else None
-        for slot, x in zip(slots, held, strict=True)
-    ]
+
+    def position(slot: Slot, x: Array) -> int | None:
+        is_port = slot in ports and x.tobytes() == ends[ports.index(slot)].tobytes()
+        return ports.index(slot) if is_port else None
+
+    return list(map(position, slots, held))
 
 
 def labels(
     kernel: str, ports: Sequence[Port], positions: Sequence[int | None], known: Sequence[Label]
 ) -> list[Label]:
+    """The program's own label for each port that has a position among the `known`."""
     return [
         Label(f"{kernel}.{port.name}", port.shape) if position is None else known[position]
         for port, position in zip(ports, positions, strict=True)

@@ -20,7 +20,8 @@ from oracle.executors import DeviceExecutor
 from oracle.judge.outcomes import Fault, FaultError, Guard, back_end, blaming
 from properties import Launch
 
-_FIRST_FOR_KERNELS = "spend"
+# The stage at which an authored kernel enters a pipeline.
+FIRST_FOR_KERNELS = "spend"
 
 
 def first_wrong(
@@ -34,8 +35,6 @@ def first_wrong(
     With it comes what was raised, if the stage did not finish, or its output is malformed, or the
     sanitizer rejects that.
     """
-    device = executor.device
-    context, last = Context(device.target, device.backend), back_end(device.backend.language)
     pipeline, value = _start(executor, function)
     judged: Program | Plan = value
     for name, stage in pipeline.stages:
@@ -43,13 +42,17 @@ def first_wrong(
             break
         try:
             with guard(executor.name, name), blaming(name, "compiling"):
-                value = stage(value, context)
+                value = stage(value, context_of(executor))
                 before, judged = judged, _meaning(value)
                 if not _is_same(before, judged) and is_wrong(judged):
                     return name, None
         except FaultError as error:
             return name, error.fault
-    return last, None
+    return back_end(executor.device.backend.language), None
+
+
+def context_of(executor: DeviceExecutor) -> Context:
+    return Context(executor.device.target, executor.device.backend)
 
 
 def lowered(executor: DeviceExecutor, launch: Launch) -> steps.Launch:
@@ -61,9 +64,7 @@ def kernels(
     executor: DeviceExecutor, function: Program | Launch, through: str = "expand"
 ) -> list[steps.Launch]:
     pipeline, start = _start(executor, function)
-    plan: Plan = pipeline.through(through)(
-        start, Context(executor.device.target, executor.device.backend)
-    )
+    plan: Plan = pipeline.through(through)(start, context_of(executor))
     return plan.launches
 
 
@@ -93,7 +94,7 @@ def _start(executor: DeviceExecutor, function: Program | Launch) -> tuple[Pipeli
     assert function.block is not None
     shape = as_grid(function.grid), as_block(function.block)
     step = steps.Launch(function.kernel, "authored", *shape, nothing, (), ())
-    rest = Pipeline(pipeline.stages[list(pipeline).index(_FIRST_FOR_KERNELS) :])
+    rest = Pipeline(pipeline.stages[list(pipeline).index(FIRST_FOR_KERNELS) :])
     return rest, Plan(nothing, executor.device.target, (), (), (step,))
 
 

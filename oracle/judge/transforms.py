@@ -6,13 +6,16 @@ derivative they are the program's over the real numbers, and that of the dual nu
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
 
-from accy.ir import Array, Port, Program, Type, f32, f64
+from accy.ir import Array, Port, Program, Shape, Type, f32, f64
 from oracle.judge.outcomes import Fault, FaultError, Outcome, blaming
 from oracle.truth import Enclosure, evaluate, is_conclusive
 from oracle.truth.enclosure import meet
@@ -60,23 +63,22 @@ def check(derivation: Derivation, inputs: Sequence[Array]) -> Outcome:
     """One verdict, at these inputs of the source. Any other inputs are chosen here."""
     name = derivation.transform.name
     if not derivation.is_defined:
-        return Outcome([Verdict.SKIPPED], reason=f"{name} does not apply", is_skipped=True)
+        return Outcome.skipped(1, f"{name} does not apply")
     try:
         with blaming(name, "transforming"):
             program = derivation.program
     except FaultError as error:
-        return Outcome([Verdict.FAILED], [error.fault])
+        return Outcome.failed(1, error.fault)
     types = [Type(port.format, port.shape) for port in program.outputs]
     if types != derivation.output_types:
         detail = f"It gives {types}, but must give {derivation.output_types}."
-        fault = Fault("wrong_transform", name, "wrong shape", _WHAT, detail)
-        return Outcome([Verdict.FAILED], [fault])
+        return Outcome.failed(1, Fault("wrong_transform", name, "wrong shape", _WHAT, detail))
     is_decided = True
     with np.errstate(all="ignore"):
         for claim in _CLAIMS[name](derivation, program, inputs):
             if claim.is_wrong:
                 faults = _forward_faults(derivation, inputs) or [claim.fault(name)]
-                return Outcome([Verdict.FAILED], faults)
+                return Outcome.failed(1, *faults)
             is_decided &= claim.is_decided
     return Outcome([Verdict.PASSED if is_decided else Verdict.INCONCLUSIVE], reason=_UNDECIDED)
 
@@ -85,9 +87,8 @@ def _forward_faults(derivation: Derivation, inputs: Sequence[Array]) -> Sequence
     """A gradient is forward mode and then a transposition, so a wrong `jvp` comes first."""
     if derivation.transform.name != "grad":
         return ()
-    return check(
-        Derivation(derivation.source, Transform("jvp", derivation.transform.fixed)), inputs
-    ).faults
+    forward = Derivation(derivation.source, Transform("jvp", derivation.transform.fixed))
+    return check(forward, inputs).faults
 
 
 def _is_narrow(x: Enclosure) -> Array:
@@ -109,7 +110,7 @@ def _directions(ports: Sequence[Port]) -> list[Array]:
     """Tangents or weights. None is zero, and few are alike, so that errors do not cancel."""
     rng = np.random.default_rng(0)
     return [
-        values.full_precision(rng, port.format, int(np.prod(port.shape))).reshape(port.shape)
+        values.full_precision(rng, port.format, math.prod(port.shape)).reshape(port.shape)
         for port in ports
     ]
 
@@ -127,10 +128,9 @@ def _vmap(derivation: Derivation, program: Program, inputs: Sequence[Array]) -> 
     ]
     batches = evaluate(program.with_math("strict"), stacked)
     for number, member in enumerate(members):
-        for port, batch, true in zip(
-            source.outputs, batches, evaluate(source, member), strict=True
-        ):
-            given = batch.map(lambda x: x[number, ...])  # noqa: B023 (it is called at once)
+        alone = evaluate(source, member)
+        for port, batch, true in zip(source.outputs, batches, alone, strict=True):
+            given = batch.map(itemgetter((number, ...)))
             yield _Claim("wrong batching", f"Member {number} of {port.name}", given, true)
 
 
@@ -167,21 +167,26 @@ def _grad(derivation: Derivation, program: Program, inputs: Sequence[Array]) -> 
         is_narrow = _is_narrow(gradient) & np.isfinite(gradient.hi - gradient.lo)
         direction = np.where(is_narrow, np.random.default_rng(0).uniform(1, 2, port.shape), 0)
         if not is_narrow.all():
-            yield _Claim("", subject, *[Enclosure.unknown(gradient.format, ())] * 2)
+            anything = Enclosure.unknown(gradient.format, ())
+            yield _Claim("", subject, anything, anything)  # which leaves the verdict inconclusive
         claim = along(position, gradient, direction, f"{subject}, along a random direction,")
         if claim.is_wrong:
-            places = np.argwhere(direction)
-            while len(places) > 1:
-                first, second = np.array_split(places, 2)
-                half = along(position, gradient, _ones_at(first, port), subject)
-                places = first if half.is_wrong else second
-            at = f" at {places[0].tolist()}" if port.shape else ""
-            yield along(position, gradient, _ones_at(places, port), subject + at)
+            yield _narrowed(partial(along, position, gradient), direction, subject)
         yield claim
 
 
-def _ones_at(places: Array, port: Port) -> Array:
-    direction = np.zeros(port.shape)
+def _narrowed(along: Callable[[Array, str], _Claim], direction: Array, subject: str) -> _Claim:
+    """From a direction along which a gradient is wrong, by halves to one of its elements."""
+    places, shape = np.argwhere(direction), direction.shape
+    while len(places) > 1:
+        first, second = np.array_split(places, 2)
+        places = first if along(_ones_at(first, shape), subject).is_wrong else second
+    at = f" at {places[0].tolist()}" if shape else ""
+    return along(_ones_at(places, shape), subject + at)
+
+
+def _ones_at(places: Array, shape: Shape) -> Array:
+    direction = np.zeros(shape)
     direction[tuple(places.T)] = 1
     return direction
 

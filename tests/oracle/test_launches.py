@@ -121,3 +121,9 @@ def test_what_a_target_lacks_is_skipped_with_its_reason():
     report = oracle.check(launch, on="cpu,emu", target="sm_75")
     assert report.executors == {"cpu": Tally(passed=1), "emu": Tally(skipped=1)}
     assert "sm_75" in str(report)
+
+
+def test_arguments_and_a_references_results_may_have_either_byte_order():
+    swapped = X.astype(X.dtype.newbyteorder())
+    launch = reversal(args=[swapped, swapped, 64], reference=lambda out, x, n: swapped[::-1])
+    assert oracle.check(launch, on=EVERYWHERE).ok

@@ -1,5 +1,7 @@
 """Executors that show only their outputs are blamed by op, and held to what they declare."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -132,3 +134,33 @@ def test_two_freedoms_are_two_findings_and_no_more():
 
     report = oracle.check(accy.trace(lambda a, b, c: a * b + c, *[F32] * 3), subject=subject)
     assert [each.allowed_by for each in report.findings] == [("contract",), ("flush",)]
+
+
+def test_a_subject_that_exits_is_a_finding():
+    (finding,) = oracle.check(accy.trace(abs, F32), subject=lambda x: sys.exit(3)).findings
+    assert (finding.kind, finding.cause) == ("exception", "SystemExit in <lambda>")
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.i16, accy.bf16], ids=str)
+def test_a_result_may_have_either_byte_order(format):
+    x, bits = np.arange(1, 5).astype(format.dtype), format.unsigned.dtype
+    swapped = (-x).view(bits).byteswap().view(format.dtype.newbyteorder())
+    oracle.assert_conforms(swapped, accy.trace(lambda x: -x, accy.spec(format, n=4)), x)
+
+
+@pytest.mark.parametrize("subject", [lambda x: x, lambda x: x.missing])
+def test_a_finding_names_the_ops_even_with_no_result(subject):
+    program = accy.trace(lambda x: accy.floor(abs(x) * 2) * x + 1, F32)
+    (finding,) = oracle.check(program, subject=subject, inputs=np.ones(40, "f")).findings
+    assert finding.what == "a program of abs, mul, floor and 1 more"
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.max("n", "m"), lambda x: x.contract(x.rename(m="k"), "n").sum()]
+)
+def test_of_many_terms_a_nan_is_shown(function):
+    x = np.ones((3, 5), np.float32)
+    x[0, 1], x[0, 3] = np.inf, np.nan
+    program = accy.trace(function, accy.spec("f32", m=3, n=5))
+    (finding,) = oracle.check(program, subject=lambda x: 1.0, inputs=x).findings
+    assert [each.index for each in finding.mismatch.operands if each.name == "x"] == [(0, 3)]

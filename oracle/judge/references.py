@@ -1,0 +1,116 @@
+"""What a launch's `reference` says of its outputs, whether that is a program or a function."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from accy.ir import AccyError, Array, Port, Program, Type, as_format
+from accy.tensor import Builder
+from oracle.judge.causes import Model
+from oracle.judge.comparison import native
+from oracle.judge.outcomes import Trial
+from oracle.judge.provenance import part
+from oracle.truth import Enclosure, evaluate
+from oracle.truth.enclosure import is_nan
+from properties import Launch
+
+_MOST_SAVED = 2**16
+
+
+class Reference:
+    """`arrays` are the launch's arguments on the trial's inputs, its scalars too."""
+
+    def __init__(self, trial: Trial, launch: Launch, arrays: Sequence[Array]) -> None:
+        self._trial = trial
+        self._launch = launch
+        self._arrays = arrays
+
+    @functools.cached_property
+    def allowed(self) -> list[Enclosure]:
+        """What each output may be, in that output's shape; nothing if there is no reference."""
+        reference = self._launch.reference
+        if reference is None:
+            return []
+        outputs = [self._arrays[position] for position in self._launch.outputs]
+        if isinstance(reference, Program):
+            found = self._evaluate(reference)
+        else:
+            found = self._call(reference)
+        self._require_fit("gives", found, outputs)
+        return [each.reshape(out.shape) for each, out in zip(found, outputs, strict=True)]
+
+    def model(self, position: int) -> Model | None:
+        """That of one output, unless the reference is a function, which cannot be varied."""
+        launch, shape = self._launch, self._arrays[position].shape
+        if not isinstance(launch.reference, Program):
+            return None
+        graph = part(launch.reference, launch.outputs.index(position))
+        granted = graph.with_math(graph.math | launch.math | self._trial.allow)
+        return Model(granted, lambda variant: self._evaluate(variant)[0].reshape(shape))
+
+    def saved(self) -> Program | None:
+        """The reference as data. A function becomes its results here, if they are not too many."""
+        reference = self._launch.reference
+        if reference is None or isinstance(reference, Program):
+            return reference
+        is_small = sum(each.lo.size for each in self.allowed) <= _MOST_SAVED
+        return self.giving(self.allowed) if is_small else None
+
+    def giving(self, results: Sequence[Enclosure]) -> Program:
+        """A reference that gives these single values, whatever its inputs."""
+        builder = Builder("reference")
+        for position, x in enumerate(self._arrays):
+            if position not in self._launch.outputs:
+                builder.input(as_format(x.dtype), x.shape)
+        constants = [builder.constant(each.lo) for each in results]
+        # A NaN that is computed may have any bits, as one from the function may.
+        return builder.finish([x * 1 if x.format.is_float else x for x in constants])
+
+    def taken_by(self, program: Program) -> list[int]:
+        """The positions of the arguments that are its inputs."""
+        taken = [at for at in range(len(self._arrays)) if at not in self._launch.outputs]
+        if len(taken) == len(program.inputs):
+            return taken
+        # A program has its sizes in its shapes, so it seldom takes the kernel's scalars.
+        return [at for at in taken if self._arrays[at].ndim]
+
+    def _evaluate(self, program: Program) -> list[Enclosure]:
+        given = [self._arrays[position] for position in self.taken_by(program)]
+        self._require_fit("takes", program.inputs, given)
+        inputs = [x.reshape(port.shape) for x, port in zip(given, program.inputs, strict=True)]
+        granted = self._launch.math | self._trial.allow
+        return evaluate(program, inputs, allow=granted, ulps=self._trial.ulps)
+
+    def _call(self, function: Callable[..., Any]) -> list[Enclosure]:
+        launch = self._launch
+        try:
+            with np.errstate(all="ignore"):
+                returned = function(*launch.arguments(self._trial.inputs))
+        except Exception as error:
+            raise AccyError(
+                "bad_reference",
+                f"the reference of {launch.name}, which is given every argument, "
+                f"raised {type(error).__name__}: {error}",
+            ) from error
+        # For a lone output, a list is its elements.
+        is_several = isinstance(returned, tuple if len(launch.outputs) == 1 else tuple | list)
+        results = map(native, returned if is_several else [returned])
+        return [Enclosure.between(x, x, is_nan(x)) for x in results]
+
+    def _require_fit(
+        self, verb: str, found: Sequence[Port | Enclosure], arrays: Sequence[Array]
+    ) -> None:
+        """Shapes may differ, since to a kernel every buffer is flat."""
+        its = [Type(each.format, each.shape) for each in found]
+        wanted = [Type(as_format(x.dtype), x.shape) for x in arrays]
+        flat = operator.attrgetter("format", "size")
+        if list(map(flat, its)) != list(map(flat, wanted)):
+            raise AccyError(
+                "bad_reference",
+                f"the reference of {self._launch.name} {verb} {its}, where the launch has {wanted}",
+            )
