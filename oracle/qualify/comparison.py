@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,34 +42,27 @@ class FormsUnit:
         return f"{GROUP} from {self.opcodes[0]}, seed {self.seed}"
 
     def trials(self) -> Iterator[Probe]:
-        return (functools.partial(self._probe, all_forms()[opcode]) for opcode in self.opcodes)
+        for form in map(all_forms().__getitem__, self.opcodes):
+            yield functools.partial(on_each_gpu, GROUP, functools.partial(self._compare, form))
 
-    def _probe(self, form: Form, panel: Panel, guard: Guard) -> Report:
-        report = Report(executor_names=panel.names)
+    def _compare(
+        self, form: Form, gpu: DeviceExecutor, panel: Panel, guard: Guard
+    ) -> Finding | None:
         operands = operands_for(form, self.seed)
-        for number, gpu in enumerate(gpus(panel)):
-            verdict = Verdict.PASSED
-            try:
-                with guard(gpu.name, RUNNING), blaming(_STAGE, form.opcode):
-                    observed = _answer(form, gpu.device, operands)
-                if self.answers and not number:
-                    np.save(self.answers / f"{form.opcode}.npy", observed[:KEPT_LANES])
-                with blaming(_STAGE, form.opcode):
-                    emulated = form.run(EmulatedDevice(gpu.device.target), operands)
-                if found := _disagreement(form, operands, emulated, observed):
-                    verdict = Verdict.FAILED
-                    fault, lanes = found
-                    finding = self._finding(form, gpu, fault, operands[lanes])
-                    reference = _constant(operands[lanes], emulated[lanes])
-                    report.add_findings([replace(finding, reference=reference)])
-            except FaultError as error:
-                verdict = Verdict.FAILED
-                report.add_findings([self._finding(form, gpu, error.fault, operands)])
-            except SkipError as error:
-                verdict = Verdict.SKIPPED
-                report.reasons[gpu.name, f"{verdict}: {error}"] += 1
-            report.cases[GROUP, gpu.name, verdict] += 1
-        return report
+        try:
+            with guard(gpu.name, RUNNING), blaming(_STAGE, form.opcode):
+                observed = _answer(form, gpu.device, operands)
+            if self.answers and gpu is gpus(panel)[0]:
+                np.save(self.answers / f"{form.opcode}.npy", observed[:KEPT_LANES])
+            with blaming(_STAGE, form.opcode):
+                emulated = form.run(EmulatedDevice(gpu.device.target), operands)
+        except FaultError as error:
+            return self._finding(form, gpu, error.fault, operands)
+        if not (found := _disagreement(form, operands, emulated, observed)):
+            return None
+        fault, lanes = found
+        finding = self._finding(form, gpu, fault, operands[lanes])
+        return replace(finding, reference=_constant(operands[lanes], emulated[lanes]))
 
     def _finding(self, form: Form, gpu: DeviceExecutor, fault: Fault, operands: Array) -> Finding:
         target, out = gpu.device.target, np.zeros((len(operands), len(form.results)), np.uint64)
@@ -86,6 +79,27 @@ class FormsUnit:
 
 def gpus(panel: Panel) -> list[DeviceExecutor]:
     return [x for x in panel.executors if isinstance(x, DeviceExecutor) and is_gpu(x.name)]
+
+
+def on_each_gpu(
+    group: str,
+    check: Callable[[DeviceExecutor, Panel, Guard], Finding | None],
+    panel: Panel,
+    guard: Guard,
+) -> Report:
+    """One case of `group` for each GPU, which passes unless `check` finds something or skips it."""
+    report = Report(executor_names=panel.names)
+    for gpu in gpus(panel):
+        verdict = Verdict.PASSED
+        try:
+            if finding := check(gpu, panel, guard):
+                verdict = Verdict.FAILED
+                report.add_findings([finding])
+        except SkipError as error:
+            verdict = Verdict.SKIPPED
+            report.reasons[gpu.name, f"{verdict}: {error}"] += 1
+        report.cases[group, gpu.name, verdict] += 1
+    return report
 
 
 def form_units(seed: int, answers: Path | None) -> list[FormsUnit]:

@@ -7,22 +7,20 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from accy.ir import AccyError, Array
 from accy.runtime.cuda import CudaDevice
 from accy.tile import assembler, is_tile
-from oracle.executors import Panel
+from oracle.executors import DeviceExecutor, Panel
 from oracle.judge.outcomes import RUNNING, Fault, FaultError, Guard, SkipError, blaming
-from oracle.qualify.comparison import gpus
-from oracle.truth.enclosure import is_nan
+from oracle.qualify.comparison import on_each_gpu
+from oracle.truth.enclosure import are_alike
 from oracle.units import Probe
 from properties import Launch
 from properties.cases import Case
 from properties.kernels import repeatable_tile_cases
-from reports import Finding, Report
+from properties.launches import as_arrays, settings_of
+from reports import Finding
 from reports.findings import Cause
-from reports.model import Verdict
 
 GROUP = "tile cubins"
 _STAGE = "tileiras against our lowering"
@@ -37,34 +35,26 @@ class CubinsUnit:
         return f"{GROUP}, seed {self.seed}"
 
     def trials(self) -> Iterator[Probe]:
-        cases = itertools.islice(repeatable_tile_cases(self.seed), self.count)
-        return (functools.partial(self._probe, case) for case in cases)
+        for case in itertools.islice(repeatable_tile_cases(self.seed), self.count):
+            yield functools.partial(on_each_gpu, GROUP, functools.partial(self._check, case))
 
-    def _probe(self, case: Case, panel: Panel, guard: Guard) -> Report:
-        report, launch, inputs = Report(executor_names=panel.names), case.function, case.inputs[0]
+    def _check(self, case: Case, gpu: DeviceExecutor, panel: Panel, guard: Guard) -> Finding | None:
+        launch, inputs = case.function, case.inputs[0].arrays
         assert isinstance(launch, Launch)
-        for gpu in gpus(panel):
-            assert isinstance(gpu.device, CudaDevice)
-            verdict = Verdict.PASSED
-            try:
-                with guard(gpu.name, RUNNING), blaming(_STAGE, launch.name):
-                    _compare(launch, gpu.device, inputs.arrays)
-            except FaultError as error:
-                verdict, names = Verdict.FAILED, ("grid", "block", "shared_bytes", "outputs")
-                finding = Finding(
-                    **vars(error.fault),
-                    executor=gpu.name,
-                    program=launch.kernel,
-                    inputs=tuple(map(np.asarray, launch.arguments(inputs.arrays))),
-                    origin=str(self),
-                    settings={name: getattr(launch, name) for name in names},
-                )
-                report.add_findings([finding])
-            except SkipError as error:
-                verdict = Verdict.SKIPPED
-                report.reasons[gpu.name, f"{verdict}: {error}"] += 1
-            report.cases[GROUP, gpu.name, verdict] += 1
-        return report
+        assert isinstance(gpu.device, CudaDevice)
+        try:
+            with guard(gpu.name, RUNNING), blaming(_STAGE, launch.name):
+                _compare(launch, gpu.device, inputs)
+        except FaultError as error:
+            return Finding(
+                **vars(error.fault),
+                executor=gpu.name,
+                program=launch.kernel,
+                inputs=as_arrays(launch, launch.arguments(inputs)),
+                origin=str(self),
+                settings=settings_of(launch),
+            )
+        return None
 
 
 def _compare(launch: Launch, gpu: CudaDevice, inputs: Sequence[Array]) -> None:
@@ -79,9 +69,8 @@ def _compare(launch: Launch, gpu: CudaDevice, inputs: Sequence[Array]) -> None:
     passed = assembler.cubin_arguments(kernel, args)
     gpu.run(module, grid=launch.grid, block=assembler.CUBIN_BLOCK, args=passed)
     for position, ours in zip(launch.outputs, launch.run(gpu, inputs), strict=True):
-        theirs, bits = args[position], f"u{ours.itemsize}"
-        differs = (ours.view(bits) != theirs.view(bits)) & ~(is_nan(ours) & is_nan(theirs))
-        if differs.any():
+        theirs = args[position]
+        if (differs := ~are_alike(ours, theirs)).any():
             at = int(differs.argmax())
             detail = (
                 f"{kernel.param_names[position]}[{at}] is {theirs.flat[at]} from the cubin, "

@@ -135,13 +135,11 @@ def _atomic(opcode: str) -> Form:
 
 
 def _shuffle(opcode: str) -> Form | None:
+    if ".sync" not in opcode:
+        return None
     # The mask of segments, and the clamp, are the only fields of the last operand.
     code = f"and.b32 %a2, %a2, 0x1f1f; {opcode} %d0|%d1, %a0, %a1, %a2, -1;"
-    return (
-        Form(opcode, ("b32", "pred"), ("b32",) * 3, code, spans_warp=True)
-        if ".sync" in opcode
-        else None
-    )
+    return Form(opcode, ("b32", "pred"), ("b32",) * 3, code, spans_warp=True)
 
 
 def _across_warp(opcode: str, result: str, operand: str) -> Form:
@@ -173,15 +171,17 @@ def _product(opcode: str) -> Form | None:
     )
     starts = itertools.accumulate(map(len, sources), initial=0)
     lists = [_registers("a", at, len(each)) for at, each in zip(starts, sources, strict=False)]
-    code = f"{opcode} {{{_registers('d', 0, len(d))}}}, {{{'}, {'.join(lists)}}};"
+    vectors = ("{" + each + "}" for each in (_registers("d", 0, len(d)), *lists))
+    code = f"{opcode} {', '.join(vectors)};"
     return Form(opcode, d, sum(sources, ()), code, spans_warp=True)
 
 
 def _fragment(operand: str, type: str, shape: str) -> tuple[str, ...]:
     """The type of each register."""
-    word = (
-        f"{type}x2" if type in ("f16", "bf16") else type if TYPE_BITS.get(type, 0) >= 32 else "b32"
-    )
+    if type in ("f16", "bf16"):
+        word = f"{type}x2"
+    else:
+        word = type if TYPE_BITS.get(type, 0) >= 32 else "b32"
     return (word,) * layout(operand, type, shape, is_wmma=False).registers
 
 

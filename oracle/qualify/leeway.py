@@ -9,6 +9,8 @@ import numpy as np
 
 from accy.ir import WARP, Array, Format
 from oracle.qualify.forms import Form, element_format, elements
+from oracle.truth.enclosure import are_alike
+from oracle.truth.rounding import least_normal
 
 
 class _Bound(NamedTuple):
@@ -48,7 +50,7 @@ def differences(form: Form, operands: Array, emulated: Array, observed: Array) -
             format = element_format(type)
             if format.is_float and form.name not in _KEEP_NANS:
                 a, b = (elements(type, x[:, position]) for x in (emulated, observed))
-                differs[:, position] = ~_are_alike(form, format, a, b).all(axis=1)
+                differs[:, position] = ~_agree(form, format, a, b).all(axis=1)
         flags: Array = differs & ~_is_unspecified(form, operands)[:, None]
     return flags
 
@@ -61,17 +63,15 @@ def _is_approximate(form: Form) -> bool:
     return bool({"approx", "full"} & set(form.opcode.split(".")))
 
 
-def _are_alike(form: Form, format: Format, a: Array, b: Array) -> Array:
-    unsigned = format.unsigned.dtype
-    alike: Array = (a.view(unsigned) == b.view(unsigned)) | ((a != a) & (b != b))
+def _agree(form: Form, format: Format, a: Array, b: Array) -> Array:
+    alike = are_alike(a, b)
     if not _is_approximate(form):
         return alike
     bound = _BOUNDS[_key(form)]
     # The emulator rounds the true value, and either may fall on the other side of a range's end.
     x, y = (np.clip(each.astype(np.float64), -format.max, format.max) for each in (a, b))
     relative = bound.relative + 2.0 ** -(format.fraction_bits + 1)
-    least_normal = float(np.array(1 << format.fraction_bits, unsigned).view(format.dtype))
-    floor = least_normal * (1 + relative if ".ftz" in form.opcode else 4 * relative)
+    floor = least_normal(format) * (1 + relative if ".ftz" in form.opcode else 4 * relative)
     within: Array = abs(x - y) <= np.maximum(relative * abs(x) + bound.absolute, floor)
     return alike | within
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -101,9 +101,13 @@ class Tour:
         return f"the tour of {self.suite}, seed {self.seed}"
 
     def trials(self) -> Iterator[Probe]:
-        wanted = {goal: set(goal.names) for goal in _GOALS if goal.suite == self.suite}
-        for trial in self._candidates(*wanted.values()):
-            found = {g: w & g.reached_by(trial, _CHOSEN_FOR) for g, w in wanted.items() if w}
+        wanted = {goal: set(goal.names) for goal in _goals([self.suite])}
+        for trial in self._candidates(wanted.values()):
+            found = {
+                goal: names & goal.reached_by(trial, _CHOSEN_FOR)
+                for goal, names in wanted.items()
+                if names
+            }
             if any(found.values()):
                 yield functools.partial(_visit, trial, list(wanted))
             for goal, names in found.items():
@@ -111,13 +115,17 @@ class Tour:
             if not any(wanted.values()):
                 return
 
-    def _candidates(self, wanted: set[str], *others: set[str]) -> Iterator[Trial]:
+    def _candidates(self, wanted: Collection[set[str]]) -> Iterator[Trial]:
         if self.suite == "kernels":
             yield _never_generated()
         for batch in range(_MOST_PASSES * SUITES[self.suite].batches):
             # Most batches of ops repeat earlier ones in other formats, and need not be generated.
-            if self.suite != "ops" or wanted & {cell.op.split()[0] for cell in cells_of(batch)}:
+            if self.suite != "ops" or any(names & _families(batch) for names in wanted):
                 yield from SuiteUnit(self.suite, self.seed, batch).trials()
+
+
+def _families(batch: int) -> set[str]:
+    return {Cell(*cell).family for cell in cells_of(batch)}
 
 
 def _never_generated() -> Trial:
@@ -140,23 +148,24 @@ def _visit(trial: Trial, goals: Sequence[_Goal], panel: Panel, guard: Guard) -> 
     return report
 
 
+def _goals(suites: Sequence[str]) -> list[_Goal]:
+    return [goal for goal in _GOALS if goal.suite in suites]
+
+
 def tours(suites: Sequence[str], seed: int) -> list[Tour]:
-    return [
-        Tour(suite, seed) for suite in dict.fromkeys(g.suite for g in _GOALS) if suite in suites
-    ]
+    return [Tour(suite, seed) for suite in dict.fromkeys(goal.suite for goal in _goals(suites))]
 
 
 def required(suites: Sequence[str]) -> frozenset[Cell]:
-    return frozenset(g.cell(name) for g in _GOALS if g.suite in suites for name in g.names)
+    return frozenset(goal.cell(name) for goal in _goals(suites) for name in goal.names)
 
 
 def reach(report: Report, suites: Sequence[str], gpu: str) -> dict[str, str]:
     """For each kind of thing, how many the GPU has run, and which it has not."""
     ran = {cell for cell, name, v in report.cells if name == gpu and v is not Verdict.SKIPPED}
     rows = {}
-    for goal in (goal for goal in _GOALS if goal.suite in suites):
+    for goal in _goals(suites):
         missed = sorted(name for name in goal.names if goal.cell(name) not in ran)
-        rows[f"{goal.kind}s"] = f"{len(goal.names) - len(missed)} of {len(goal.names)}" + (
-            f"; not reached: {', '.join(missed)}" if missed else ""
-        )
+        count = f"{len(goal.names) - len(missed)} of {len(goal.names)}"
+        rows[f"{goal.kind}s"] = f"{count}; not reached: {', '.join(missed)}" if missed else count
     return rows

@@ -65,11 +65,11 @@ def reduce(
     search = Search(start, still_fails, screen_for(start, target), budget, progress)
     with suppress(SpentError):
         # Any edit would make a kernel disagree with its reference, so that has to go first.
-        if only_inputs or not (isinstance(function, Program) or launches.stand_alone(search)):
-            _settle(search, [values.simplify_inputs])
-        else:
+        if not only_inputs and (isinstance(function, Program) or launches.stand_alone(search)):
             structure = _GRAPH_PASSES if isinstance(function, Program) else _LAUNCH_PASSES
             _settle(search, [lambda search: _settle(search, structure), *_VALUE_PASSES])
+        else:
+            _settle(search, [values.simplify_inputs])
         return search.result(is_complete=True)
     return search.result(is_complete=False)
 

@@ -11,32 +11,34 @@ from accy.ir import ELEMENTWISE, Op, Region, Shape, Var, other_axes
 # An axis of a value, or with an op in the value's place, a scan's length.
 Axis: TypeAlias = tuple[Var | Op, int]
 # Lists of axes, which agree position by position.
-Tie: TypeAlias = Sequence[Sequence[Axis]]
+_Tie: TypeAlias = Sequence[Sequence[Axis]]
 
 
-def axes_of(var: Var, positions: Iterable[int] | None = None) -> list[Axis]:
+def _axes_of(var: Var, positions: Iterable[int] | None = None) -> list[Axis]:
     return [(var, i) for i in (range(len(var.shape)) if positions is None else positions)]
 
 
 def _others(var: Var, positions: Sequence[int]) -> list[Axis]:
-    return axes_of(var, other_axes(len(var.shape), positions))
+    return _axes_of(var, other_axes(len(var.shape), positions))
 
 
-def _alike(*vars: Var) -> Tie:
-    return [axes_of(var) for var in vars]
+def _alike(*vars: Var) -> _Tie:
+    return [_axes_of(var) for var in vars]
 
 
-def reshape_groups(op: Op) -> Iterator[tuple[list[Axis], list[Axis]]]:
+def _reshape_groups(op: Op) -> Iterator[tuple[list[Axis], list[Axis]]]:
     """Runs of a reshape's old and new axes that hold the same elements, but for extents of 1."""
-    old, new = (
-        [(v, i) for i, n in enumerate(v.shape) if n != 1] for v in (*op.operands, op.result)
-    )
     if 0 in op.result.shape:
         return
+    old, new = (
+        [(var, axis) for axis, extent in enumerate(var.shape) if extent != 1]
+        for var in (*op.operands, op.result)
+    )
     while old:
         left, right = [old.pop(0)], [new.pop(0)]
         while difference := _size(left) - _size(right):
-            (left if difference < 0 else right).append((old if difference < 0 else new).pop(0))
+            shorter, rest = (left, old) if difference < 0 else (right, new)
+            shorter.append(rest.pop(0))
         yield list(left), list(right)
 
 
@@ -44,64 +46,64 @@ def _size(axes: Sequence[tuple[Var, int]]) -> int:
     return math.prod(var.shape[i] for var, i in axes)
 
 
-def _unchanged(op: Op) -> Iterator[Tie]:
+def _unchanged(op: Op) -> Iterator[_Tie]:
     """The axes that a slice or a pad leaves as long as they were."""
     x = op.operands[0]
     same = [i for i, extent in enumerate(x.shape) if op.result.shape[i] == extent]
-    yield axes_of(x, same), axes_of(op.result, same)
+    yield _axes_of(x, same), _axes_of(op.result, same)
 
 
-def _indexed(op: Op, table: Var, picked: Var, indices: Sequence[Var]) -> Iterator[Tie]:
+def _indexed(op: Op, table: Var, picked: Var, indices: Sequence[Var]) -> Iterator[_Tie]:
     yield _alike(*indices)
-    yield axes_of(picked), [*axes_of(indices[0]), *_others(table, op.attrs["axes"])]
+    yield _axes_of(picked), [*_axes_of(indices[0]), *_others(table, op.attrs["axes"])]
 
 
-def _scatter(op: Op) -> Iterator[Tie]:
+def _scatter(op: Op) -> Iterator[_Tie]:
     x, updates, *indices = op.operands
     yield _alike(x, op.result)
     yield from _indexed(op, x, updates, indices)
 
 
-def _dot(op: Op) -> Iterator[Tie]:
-    a, b, result = map(axes_of, (*op.operands, op.result))
+def _dot(op: Op) -> Iterator[_Tie]:
+    a, b, result = map(_axes_of, (*op.operands, op.result))
     yield a[:-1], result[:-1]
     yield b, [*a[:-2], a[-1], result[-1]]
 
 
-def _if(op: Op) -> Iterator[Tie]:
+def _if(op: Op) -> Iterator[_Tie]:
     for side in op.regions:
         yield from map(_alike, op.operands[1:], side.params)
         yield from map(_alike, op.results, side.yields)
 
 
-def _while(op: Op) -> Iterator[Tie]:
+def _while(op: Op) -> Iterator[_Tie]:
     test, body = op.regions
     return map(_alike, op.operands, test.params, body.params, body.yields, op.results)
 
 
-def _scan(op: Op) -> Iterator[Tie]:
+def _scan(op: Op) -> Iterator[_Tie]:
     (body,), carries = op.regions, op.attrs["carries"]
     yield from map(_alike, op.operands[:carries], body.yields)
     for x, each in zip((*op.operands, *op.results), (*body.params, *body.yields), strict=True):
         is_stacked = len(x.shape) > len(each.shape)
-        yield axes_of(x), [*[(op, 0)] * is_stacked, *axes_of(each)]
+        yield _axes_of(x), [*[(op, 0)] * is_stacked, *_axes_of(each)]
 
 
-TIES: dict[str, Callable[[Op], Iterable[Tie]]] = {
+TIES: dict[str, Callable[[Op], Iterable[_Tie]]] = {
     **dict.fromkeys(
         (*ELEMENTWISE, "stop_gradient", "cumsum", "iterate"),
         lambda op: [_alike(*op.operands, *op.results)],
     ),
     **dict.fromkeys(("constant", "iota", "custom_call"), lambda op: []),
-    "broadcast": lambda op: [(axes_of(op.operands[0]), axes_of(op.result, op.attrs["axes"]))],
-    "transpose": lambda op: [(axes_of(op.operands[0], op.attrs["order"]), axes_of(op.result))],
-    "reshape": lambda op: [each for each in reshape_groups(op) if len(each[0] + each[1]) == 2],
+    "broadcast": lambda op: [(_axes_of(op.operands[0]), _axes_of(op.result, op.attrs["axes"]))],
+    "transpose": lambda op: [(_axes_of(op.operands[0], op.attrs["order"]), _axes_of(op.result))],
+    "reshape": lambda op: [each for each in _reshape_groups(op) if len(each[0] + each[1]) == 2],
     "slice": _unchanged,
     "pad": _unchanged,
     "concatenate": lambda op: [[_others(v, [op.attrs["axis"]]) for v in (*op.operands, op.result)]],
     "gather": lambda op: _indexed(op, op.operands[0], op.result, op.operands[1:]),
     "scatter": _scatter,
-    "reduce": lambda op: [(_others(op.operands[0], op.attrs["axes"]), axes_of(op.result))],
+    "reduce": lambda op: [(_others(op.operands[0], op.attrs["axes"]), _axes_of(op.result))],
     "dot": _dot,
     "if": _if,
     "while": _while,
@@ -138,7 +140,7 @@ class Extents:
         return self.classes[self.root(axis)]
 
     def shape(self, var: Var) -> Shape:
-        return tuple(self[axis] for axis in axes_of(var))
+        return tuple(self[axis] for axis in _axes_of(var))
 
     def cap(self, axis: Axis, most: int) -> None:
         self.classes[self.root(axis)] = min(self[axis], most)
@@ -182,7 +184,7 @@ def _bound_concatenate(op: Op, extents: Extents) -> None:
 
 
 def _bound_reshape(op: Op, extents: Extents) -> None:
-    for group in reshape_groups(op):
+    for group in _reshape_groups(op):
         size = min(math.prod(extents[axis] for axis in side) for side in group)
         for side in group:
             left = size

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from accy.ir import Array, Kernel, Op, Port, Program, Region, Tree, Var
 from accy.ir.foreign import PtxKernel
-from oracle.reducer.edits import prune, used_in
+from oracle.reducer.edits import Replacement, edit, prune, used_in
 from properties import Launch
 
 
@@ -51,6 +51,9 @@ class Candidate:
             return key, shape, tuple(launch.outputs), launch.reference is None
         return key
 
+    def edited(self, replacements: Mapping[Op, Replacement]) -> Candidate:
+        return self.with_body(edit(self.body, replacements))
+
     def with_body(self, body: Region, values: Mapping[Var, Array] | None = None) -> Candidate:
         """This with `body`, less its dead code. `values` has those of a graph's new parameters."""
         body = prune(body, self.code)
@@ -80,9 +83,8 @@ def working_ops(ops: Iterable[Op]) -> list[Op]:
 
 
 def fresh_names(prefix: str, taken: Iterable[str]) -> Iterator[str]:
-    return itertools.filterfalse(
-        set(taken).__contains__, (f"{prefix}{i}" for i in itertools.count())
-    )
+    used, names = set(taken), (f"{prefix}{number}" for number in itertools.count())
+    return (name for name in names if name not in used)
 
 
 def _ports(vars: Sequence[Var], known: Iterable[tuple[Var, Port]], prefix: str) -> tuple[Port, ...]:

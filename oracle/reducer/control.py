@@ -8,15 +8,13 @@ from dataclasses import replace
 
 from accy.ir import Op, Region, Shape, Type, Var
 from oracle.reducer.candidates import Candidate
-from oracle.reducer.edits import Replacement, constant, edit, make, map_ops, with_attrs
+from oracle.reducer.edits import Replacement, constant, make, map_ops, with_attrs
 from oracle.reducer.search import Search
 
 
 def inline(search: Search) -> None:
     """A branch becomes one of its sides, and a loop one trip."""
-    search.each_op(
-        lambda best, op: (best.with_body(edit(best.body, {op: each})) for each in _inlinings(op))
-    )
+    search.each_op(lambda best, op: (best.edited({op: each}) for each in _inlinings(op)))
 
 
 def _inlinings(op: Op) -> Iterator[Replacement]:
@@ -76,17 +74,15 @@ def _one_step(op: Op, position: int) -> Replacement:
 
 def shorten(search: Search) -> None:
     """Few trips for a loop that has to stay. A scan's length is shrunk with the shapes."""
-    search.each_op(
-        lambda best, op: (
-            best.with_body(edit(best.body, {op: Replacement(ops)})) for ops in _shorter(best, op)
-        )
-    )
+    search.each_op(lambda best, op: (best.edited({op: each}) for each in _shorter(best, op)))
 
 
-def _shorter(best: Candidate, op: Op) -> Iterator[Sequence[Op]]:
+def _shorter(best: Candidate, op: Op) -> Iterator[Replacement]:
     if op.name == "iterate":
         steps = op.attrs["max_steps"]
-        yield from ([with_attrs(op, max_steps=n)] for n in (1, 2, 3, steps // 2) if 0 < n < steps)
+        for fewer in (1, 2, 3, steps // 2):
+            if 0 < fewer < steps:
+                yield Replacement([with_attrs(op, max_steps=fewer)])
     elif op.name == "for":
         known = {
             each.result: each.attrs["value"].bits
@@ -98,7 +94,8 @@ def _shorter(best: Candidate, op: Op) -> Iterator[Sequence[Op]]:
             if tuple(map(known.get, op.operands[:3])) == bounds:
                 return
             ops = [constant(Var(op.operands[0].type), bound) for bound in bounds]
-            yield [*ops, replace(op, operands=(*(each.result for each in ops), *op.operands[3:]))]
+            operands = *(each.result for each in ops), *op.operands[3:]
+            yield Replacement([*ops, replace(op, operands=operands)])
 
 
 def drop_slots(search: Search) -> None:

@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from accy.ir import WARP, Array, BufferType, Constant, Format, Op, Region, Type, Var
+from accy.ir import WARP, Array, BufferType, Op, Region, Type, Var, as_format
 from accy.ir.launches import as_block, as_grid
-from accy.tracing import as_number
 from oracle.reducer.candidates import Candidate, fresh_names
-from oracle.reducer.edits import Replacement, edit, map_ops, used_in
+from oracle.reducer.edits import Replacement, map_ops, used_in
 from oracle.reducer.search import Search
+from properties.launches import as_arrays
 
 
 class _Parameter(NamedTuple):
@@ -28,20 +28,13 @@ class _Parameter(NamedTuple):
 def stand_alone(search: Search) -> bool:
     """Whether it fails with every argument as an input, as other passes need, and no reference."""
     launch = search.best.launch
-    formats = [type.format for type in launch.types]
-    inputs = list(map(as_array, launch.arguments(search.best.inputs), formats))
-    specs = list(map(Type, formats, (x.shape for x in inputs)))
-    alone = Candidate(replace(launch, args=specs, reference=None), tuple(inputs))
+    inputs = as_arrays(launch, launch.arguments(search.best.inputs))
+    specs = [Type(as_format(x.dtype), x.shape) for x in inputs]
+    alone = Candidate(replace(launch, args=specs, reference=None), inputs)
     if launch.reference is not None:
         return search.attempt(alone)
     search.best = alone
     return True
-
-
-def as_array(arg: Any, format: Format) -> Array:
-    if getattr(arg, "dtype", None) == format.dtype:
-        return np.asarray(arg)
-    return Constant.full(Type(format), as_number(arg)).array.copy()
 
 
 def _parameters(case: Candidate) -> list[_Parameter]:
@@ -66,9 +59,8 @@ def drop_parameters(search: Search) -> None:
     base, used = search.best, used_in(search.best.body)
 
     def without(gone: list[Var]) -> Candidate:
-        return _with_parameters(
-            base, [p for p in _parameters(base) if p.var not in gone], base.body
-        )
+        kept = [each for each in _parameters(base) if each.var not in gone]
+        return _with_parameters(base, kept, base.body)
 
     search.remove([var for var in base.body.params if var not in used], without)
     if not any(op.name == "dynamic_shared" for op in base.body.walk()):
@@ -97,7 +89,7 @@ def _exposures(best: Candidate, store: Op) -> Iterator[Candidate]:
                 is_output=True,
             )
             changed = replace(store, operands=(shown.var, index, var, *mask))
-            body = best.with_body(edit(best.body, {store: Replacement([changed])})).body
+            body = best.edited({store: Replacement([changed])}).body
             yield _with_parameters(best, [*params, shown], body)
 
 

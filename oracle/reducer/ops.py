@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from accy.ir import BufferType, Op, Program, Var
 from oracle.reducer.candidates import Candidate, working_ops
-from oracle.reducer.edits import Replacement, constant, edit, is_statement
+from oracle.reducer.edits import Replacement, constant, is_statement
 from oracle.reducer.observed import observe
 from oracle.reducer.search import Search
 
@@ -29,15 +29,18 @@ def make_constant(search: Search) -> None:
 
 
 def _to_constants(search: Search, ops: Sequence[Op]) -> None:
-    base = search.best
     search.check_budget()
-    values = observe(base) if any(op.results for op in ops) else {}
+    values = observe(search.best) if any(op.results for op in ops) else {}
     replacements = {
         op: Replacement([constant(var, values.get(var, 1)) for var in op.results]) for op in ops
     }
-    search.remove(
-        ops, lambda gone: base.with_body(edit(base.body, {op: replacements[op] for op in gone}))
-    )
+    _replace(search, replacements)
+
+
+def _replace(search: Search, replacements: Mapping[Op, Replacement]) -> None:
+    """As many of them as can be."""
+    base = search.best
+    search.remove([*replacements], lambda gone: base.edited({op: replacements[op] for op in gone}))
 
 
 def bypass(search: Search) -> None:
@@ -49,16 +52,13 @@ def bypass(search: Search) -> None:
         for op in base.body.walk()
         if (computed := [var for var in _twins(op) if var not in fixed])
     }
-    search.remove(
-        list(likeliest),
-        lambda gone: base.with_body(edit(base.body, {op: likeliest[op] for op in gone})),
-    )
+    _replace(search, likeliest)
     search.each_op(_bypasses)
 
 
 def _bypasses(best: Candidate, op: Op) -> Iterator[Candidate]:
     for var in _twins(op):
-        yield best.with_body(edit(best.body, {op: Replacement(aliases=[(op.result, var)])}))
+        yield best.edited({op: Replacement(aliases=[(op.result, var)])})
 
 
 def _twins(op: Op) -> list[Var]:

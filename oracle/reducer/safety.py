@@ -27,6 +27,7 @@ def screen_for(start: Candidate, target: Target | None) -> Callable[[Candidate],
 
     @functools.cache
     def original() -> tuple[int | None, Hashable]:
+        """The fuel that is enough for it, if any is, and how it is refused."""
         refusal = _refusal(start, target, None)
         is_endless = isinstance(refusal, tuple) and refusal[0] == "timeout"
         fuels = () if is_endless else _FUELS
@@ -55,7 +56,8 @@ def _refusal(case: Candidate, target: Target | None, fuel: int | None) -> Hashab
 
 def _metered(body: Region, fuel: int) -> Region:
     """A kernel in which each thread counts its trips, and asserts that they are within `fuel`."""
-    tank, (zero, one, most) = Var(BufferType(u32, 1, "scratch")), (Var(Type(u32)) for _ in range(3))
+    tank = Var(BufferType(u32, 1, "scratch"))
+    zero, one, most = (Var(Type(u32)) for _ in range(3))
 
     def metered(op: Op) -> list[Op]:
         if op.name not in ("for", "while"):

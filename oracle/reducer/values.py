@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from accy.ir import Array, Op, as_format
 from oracle.reducer.candidates import Candidate
-from oracle.reducer.edits import Replacement, constant, edit
+from oracle.reducer.edits import Replacement, constant
 from oracle.reducer.search import Search
 from oracle.truth.enclosure import bits_of
 
@@ -21,12 +21,8 @@ _INTEGER_LIMITS = (8, 64)
 
 
 def simplify_inputs(search: Search) -> None:
-    def changed(position: int, array: Array) -> Candidate:
-        inputs = search.best.inputs
-        return replace(search.best, inputs=(*inputs[:position], array, *inputs[position + 1 :]))
-
     for position in range(len(search.best.inputs)):
-        _simplify(search, partial(_input, search, position), partial(changed, position))
+        _simplify(search, position)
 
 
 def simplify_constants(search: Search) -> None:
@@ -39,7 +35,7 @@ def simplify_constants(search: Search) -> None:
                 if plainer.tobytes() == array.tobytes():
                     return
                 changed = replace(constant(op.result, plainer), source=op.source)
-                yield best.with_body(edit(best.body, {op: Replacement([changed])}))
+                yield best.edited({op: Replacement([changed])})
 
     search.each_op(variants)
 
@@ -53,27 +49,21 @@ def drop_freedoms(search: Search) -> None:
     )
 
 
-def _input(search: Search, position: int) -> Array:
-    return search.best.inputs[position]
+def _simplify(search: Search, position: int) -> None:
+    """Move an input's elements to each form in turn, but for those that have a plainer one."""
 
+    def moved(array: Array, form: Array, places: list[int]) -> Candidate:
+        result, inputs = array.flatten(), list(search.best.inputs)
+        result[places] = form.reshape(-1)[places]
+        inputs[position] = result.reshape(array.shape)
+        return replace(search.best, inputs=tuple(inputs))
 
-def _simplify(
-    search: Search, current: Callable[[], Array], changed: Callable[[Array], Candidate]
-) -> None:
-    """Move elements to each form in turn, but for those that already have a plainer one."""
-
-    def moved(array: Array, form: Array, positions: list[int]) -> Candidate:
-        result = array.flatten()
-        result[positions] = form.reshape(-1)[positions]
-        return changed(result.reshape(array.shape))
-
-    for level in range(len(_forms(current()))):
-        array = current()
+    for level in range(len(_forms(search.best.inputs[position]))):
+        array = search.best.inputs[position]
         forms = _forms(array)[: level + 1]
         differs = np.logical_and.reduce([bits_of(form) != bits_of(array) for form in forms])
-        search.remove(
-            np.flatnonzero(differs).tolist(), partial(moved, array, forms[-1]), _MOST_PARTS
-        )
+        places = np.flatnonzero(differs).tolist()
+        search.remove(places, partial(moved, array, forms[-1]), _MOST_PARTS)
 
 
 def _forms(array: Array) -> list[Array]:
