@@ -1,11 +1,12 @@
-"""The signature of an entry in any module of PTX, read without parsing the rest."""
+"""The entries of any module of PTX: which one a caller means, and what it takes."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
-from accy.backends.ptx.symbols import choose_entry, user_name
-from accy.ir import FORMATS
+from accy.backends.ptx.symbols import user_name
+from accy.ir import FORMATS, AccyError, Format, u8
 from accy.ir.foreign import PtxKernel, PtxParam
 from accy.ir.launches import as_block
 
@@ -15,7 +16,7 @@ _REQUIRED_BLOCK = re.compile(r"\.reqntid\s+(\d{1,4}(?:\s*,\s*\d{1,4}){0,2})")
 
 
 def read_entry(text: str, entry: str | None = None) -> PtxKernel:
-    """A kernel that `oracle.Launch` takes. A module with one entry needs no `entry`."""
+    """A kernel that `oracle.Launch` takes, read without parsing more than its signature."""
     entries = {name: rest for name, *rest in _ENTRY.findall(_SKIPPED.sub(" ", text))}
     entry = choose_entry(list(entries), entry)
     declarations, tuning = entries[entry]
@@ -33,3 +34,31 @@ def _param(declaration: str) -> PtxParam:
     is_pointer = "ptr" in words
     format = None if is_pointer else next(filter(None, formats), None)
     return PtxParam(user_name(name), format, is_pointer)
+
+
+def choose_entry(entries: Sequence[str], wanted: str | None) -> str:
+    """The entry that a caller means. A module with only one needs no name."""
+    if wanted is None and len(entries) == 1:
+        return entries[0]
+    if wanted is not None and wanted in entries:
+        return wanted
+    named = [each for each in entries if user_name(each) == wanted]
+    if len(named) == 1:
+        return named[0]
+    is_ambiguous = wanted is None or named
+    problem = "say which entry= to run" if is_ambiguous else f"there is no entry {wanted!r}"
+    raise AccyError("no_kernel", f"{problem}; the PTX has {', '.join(entries) or 'none'}")
+
+
+def declared_format(type: str) -> Format:
+    """The format in which the host sees a variable of a PTX type, such as "s32"."""
+    return FORMATS.get(type.replace("s", "i").replace("b", "u"), u8)
+
+
+def check_argument_size(kernel: str, param: str, given: int, declared: int) -> None:
+    """PTX's parameters have sizes, not formats. A buffer is passed as its 8-byte address."""
+    if given != declared:
+        raise AccyError(
+            "format_mismatch",
+            f"argument {param!r} of {kernel}: it has {given} bytes, but must have {declared}",
+        )
