@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from accy.backends import Code
-from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target, f32
+from accy.backends.interp.arithmetic import convert
+from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target
 from accy.ir.foreign import PtxKernel
-from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
+from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
 from fakegpu.references import LIBRARY, Reference
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _ONE = (1, 1, 1)
 
@@ -30,7 +31,7 @@ class Call:
     arguments: Mapping[str, Any]
 
 
-def _recorded(method: Method) -> Method:
+def _recorded(method: _Method) -> _Method:
     signature = inspect.signature(method)
 
     @functools.wraps(method)
@@ -40,7 +41,7 @@ def _recorded(method: Method) -> Method:
         self.calls.append(Call(method.__name__, arguments))
         return method(self, *args, **kwargs)
 
-    return cast(Method, record)
+    return cast(_Method, record)
 
 
 class TableDevice(Device):
@@ -118,10 +119,7 @@ class TableDevice(Device):
         return _rounded(array, format)
 
     def _alloc(self, format: Format, count: int) -> Array:
-        try:
-            return np.zeros(count, format.dtype)
-        except (MemoryError, ValueError):
-            raise out_of_memory(format, count) from None
+        return np.zeros(count, format.dtype)
 
     def _upload(self, buffer: Buffer, array: Array) -> None:
         buffer.storage[:] = array
@@ -219,23 +217,8 @@ def _results(kernel: str, returned: Any, written: list[Buffer]) -> list[Array]:
 
 
 def _rounded(array: Array, format: Format) -> Array:
-    """`array` in `format`, as the contract's `convert` gives it."""
     source = as_format(array.dtype)
     if source is format:
         return array
     with np.errstate(all="ignore"):
-        if source.is_float and format.is_integer:
-            wide = np.nan_to_num(array.astype(np.float64), posinf=np.inf)
-            inside = np.where(wide < format.max, np.maximum(wide, format.min), 0)
-            return np.where(wide < format.max, inside.astype(format.dtype), format.max)
-        if format.is_narrow:
-            array = _to_odd(array.astype(np.float64))
-        return array.astype(format.dtype)
-
-
-def _to_odd(wide: Array) -> Array:
-    """f64 to f32 with a sticky last bit, so that narrowing further does not round twice."""
-    nearest = wide.astype(f32.dtype)
-    is_inexact = np.isfinite(nearest) & (nearest != wide)
-    toward_zero = np.where(abs(nearest) > abs(wide), np.nextafter(nearest, np.float32(0)), nearest)
-    return np.where(is_inexact, (toward_zero.view(np.uint32) | 1).view(f32.dtype), nearest)
+        return np.asarray(convert(array.astype(source.dtype), format))

@@ -2,64 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 from accy.backends.ptx.entries import read_entry
-from accy.ir import AccyError, Target, bf16, f16, require
+from accy.backends.ptx.symbols import quoted
+from accy.ir import AccyError, Target, bf16, f16, read_text, require
 from accy.ir.extras import require_extra
 from accy.ir.foreign import PtxKernel, PtxParam
+from accy.ir.limits import check
+from fakegpu.compilers.headers import STAND_INS, include_folders
 from fakegpu.compilers.targets import gpu
+from fakegpu.emulator import limits
+from fakegpu.emulator.paths import read_path
 
-# For each package, a header that shows where its folder of them is.
-_LANDMARKS = {
-    "nvidia-cuda-runtime": "include/cuda_fp16.h",
-    "nvidia-cuda-crt": "include/crt/mma.h",
-    "nvidia-cuda-cccl": "include/cccl/nv/target",
-}
-_MATH = """#ifndef INFINITY
-#define INFINITY __int_as_float(0x7f800000)
-#define NAN __int_as_float(0x7fc00000)
-#endif
-#define M_E 2.718281828459045
-#define M_LN2 0.6931471805599453
-#define M_LOG2E 1.4426950408889634
-#define M_PI 3.141592653589793
-#define M_SQRT2 1.4142135623730951
-#define M_SQRT1_2 0.7071067811865476
-#define M_2_SQRTPI 1.1283791670955126
-"""
-_MATH_IN_STD = """abs acos asin atan atan2 cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs
-    floor fma fmax fmin fmod frexp hypot isfinite isinf isnan ldexp lgamma log log10 log1p log2 pow
-    rint round signbit sin sinh sqrt tan tanh tgamma trunc"""
-_TYPES_IN_STD = [f"{sign}int{size}_t" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr")]
-
-
-def _in_std(names: Sequence[str]) -> str:
-    return f"\nnamespace std {{ {' '.join(f'using ::{name};' for name in names)} }}"
-
-
-# NVRTC has no C library's headers, though it has their functions built in.
-_STAND_INS = {
-    name: f"#pragma once\n{text}\n"
-    for stem, text in {
-        **dict.fromkeys(("assert", "stdio", "stdlib", "string"), ""),
-        **{stem: f"#include <cuda/std/c{stem}>" for stem in ("float", "limits")},
-        "stddef": _in_std(["size_t", "ptrdiff_t"]),
-        "stdint": "#include <cuda/std/cstdint>" + _in_std(_TYPES_IN_STD),
-        "math": _MATH + _in_std(_MATH_IN_STD.split()),
-    }.items()
-    for name in (f"{stem}.h", f"c{stem}")
-} | {"cuda.h": ""}  # Kernels include it by habit, and it has only the host's functions.
 # These are structs, so PTX shows only their bytes.
 _HALVES = {"half": f16, "__half": f16, "nv_bfloat16": bf16, "__nv_bfloat16": bf16}
+_FILE = re.compile(r'(\.file\s+\d+\s+)"(.*)"')
 _NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.S)
 
 
@@ -81,13 +45,9 @@ def from_cuda(
     if isinstance(source, os.PathLike):
         filename = os.fspath(source)
         flags.append(f"-I{Path(filename).parent}")
-        try:
-            source = Path(filename).read_text("utf-8-sig")
-        except (OSError, ValueError) as error:
-            raise AccyError("bad_file", f"cannot read {filename}: {error}") from None
-    require(isinstance(source, str), "bad_operand", "the source is a str of CUDA C, or a Path")
-    source = source.removeprefix("\ufeff")
-    flags += _includes()
+        source = read_text(filename, limits.CHARACTERS)
+    source = _cleaned(source)
+    flags += [f"-I{folder}" for folder in include_folders()]
     try:
         kernel = read_entry(*_compile(source, filename, flags, name))
     except AccyError:
@@ -98,15 +58,14 @@ def from_cuda(
     return replace(kernel, params=_named(kernel, source))
 
 
-@functools.cache
-def _includes() -> list[str]:
-    folders = [
-        Path(str(file.locate())).parents[landmark.count("/") - 1 - ("cccl" in landmark)]
-        for package, landmark in _LANDMARKS.items()
-        for file in distribution(package).files or ()
-        if file.as_posix().endswith(landmark)
-    ]
-    return [f"-I{folder}" for folder in dict.fromkeys(folders)]
+def _cleaned(source: str) -> str:
+    """Without what only NVRTC trips on, such as spaces after the backslash that joins lines."""
+    require(isinstance(source, str), "bad_operand", "the source is a str of CUDA C, or a Path")
+    check("characters of CUDA C", len(source), limits.CHARACTERS)
+    # NVRTC would take a NUL for the end of the text.
+    require("\0" not in source.rstrip("\0"), "bad_source", "the source has a NUL character in it")
+    source = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
+    return re.sub(r"(?<=\\)[ \t]+\n", "\n", source)
 
 
 def _compile(
@@ -114,23 +73,33 @@ def _compile(
 ) -> tuple[str, str | None]:
     """The PTX, and the symbol that `name` has in it."""
     nvrtc = importlib.import_module("cuda.bindings.nvrtc")
-    headers = [[each.encode() for each in column] for column in (_STAND_INS.values(), _STAND_INS)]
+    headers = [[each.encode() for each in column] for column in (STAND_INS.values(), STAND_INS)]
     _, program = nvrtc.nvrtcCreateProgram(
-        source.encode(), filename.encode(), len(_STAND_INS), *headers
+        source.encode(errors="replace"), os.fsencode(filename), len(STAND_INS), *headers
     )
     try:
         if name is not None:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [x.encode() for x in flags])
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [*map(os.fsencode, flags)])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(nvrtc, program, "ProgramLog") or status.name
+            if "\ufeff" in log:
+                log += "\nNVRTC does not take a byte-order mark in a header. Save it without one."
             raise AccyError("bad_source", f"NVRTC cannot compile {filename}:\n{log}")
         symbol = name and nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode()
-        # NVRTC puts the working directory before the file's name.
-        text = _fetch(nvrtc, program, "PTX").replace(f'"{Path.cwd() / filename}"', f'"{filename}"')
-        return text + "\n", symbol
+        return _citing(filename, _fetch(nvrtc, program, "PTX")) + "\n", symbol
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _citing(filename: str, ptx: str) -> str:
+    """`ptx` without the working directory, which NVRTC puts before the file's name."""
+
+    def shortened(directive: re.Match[str]) -> str:
+        is_own = Path(read_path(directive[2])) == Path.cwd() / filename
+        return f'{directive[1]}"{quoted(filename)}"' if is_own else directive[0]
+
+    return _FILE.sub(shortened, ptx)
 
 
 def _fetch(nvrtc: Any, program: Any, what: str) -> str:

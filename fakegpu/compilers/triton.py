@@ -15,7 +15,7 @@ from accy.ir.foreign import PtxKernel, PtxParam
 from fakegpu.compilers.targets import gpu
 
 _FORMATS = {
-    **{name.replace("f", "fp", name[0] == "f"): format for name, format in FORMATS.items()},
+    **{re.sub("^f", "fp", name): format for name, format in FORMATS.items()},
     "u1": FORMATS["i1"],
     "fp8e4nv": FORMATS["f8e4m3"],
     "fp8e5": FORMATS["f8e5m2"],

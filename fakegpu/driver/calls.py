@@ -14,7 +14,7 @@ from cuda.bindings.driver import CUresult
 
 from accy.ir import Array
 
-F = TypeVar("F", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _C_TYPES: dict[str, Any] = {
     "i": ctypes.c_int,
@@ -58,13 +58,13 @@ ENTRIES: dict[str, dict[int, Entry]] = {}
 
 def entry(
     name: str, outputs: str = "", inputs: str = "", *, since: int = 0, needs_init: bool = True
-) -> Callable[[F], F]:
+) -> Callable[[_Function], _Function]:
     """Make a function an entry point.
 
     A type is a letter: `i` int, `u` unsigned, `f` float, `p` a pointer, a handle or a size.
     """
 
-    def register(function: F) -> F:
+    def register(function: _Function) -> _Function:
         given, taken = (tuple(_C_TYPES[letter] for letter in each) for each in (outputs, inputs))
         ENTRIES.setdefault(name, {})[since] = Entry(function, given, taken, needs_init)
         return function

@@ -13,7 +13,7 @@ from fakegpu.driver.calls import demand, entry, host_bytes, lasting, write, writ
 from fakegpu.driver.machine import Machine
 from fakegpu.driver.state import Driver
 
-VERSION = 13_000
+_VERSION = 13_000
 _ERRORS = {int(error): error.name for error in CUresult}
 _ATTRIBUTES = {int(a): a.name.removeprefix("CU_DEVICE_ATTRIBUTE_") for a in CUdevice_attribute}
 
@@ -62,7 +62,7 @@ def _init(driver: Driver, flags: int) -> None:
 
 @entry("cuDriverGetVersion", "i", needs_init=False)
 def _version(driver: Driver) -> int:
-    return VERSION
+    return _VERSION
 
 
 @entry("cuGetErrorName", "", "ip", needs_init=False)

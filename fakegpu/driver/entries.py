@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fakegpu.driver import contexts, devices, launches, memory, modules, streams  # noqa: F401
+from fakegpu.driver import contexts, devices, functions, launches, memory, modules, streams  # noqa: F401
 from fakegpu.driver.calls import ENTRIES, Entry, Refused, demand, explain
 from fakegpu.driver.library import MACHINE_FILE
 from fakegpu.driver.machine import Machine

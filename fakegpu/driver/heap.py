@@ -14,6 +14,7 @@ from accy.backends.interp.rounding import Lanes
 from accy.backends.interp.storage import Storage
 from accy.backends.interp.threads import Access
 from accy.ir import Array
+from accy.ir.memory import require_free
 from fakegpu.driver.calls import Refused, demand
 from fakegpu.emulator.spaces import Piece, Region, Space
 
@@ -63,7 +64,10 @@ class Heap:
         demand(nbytes)
         demand(nbytes <= (self.room(gpu) if kind == "device" else self.capacity), "OUT_OF_MEMORY")
         try:
-            storage = Storage(nbytes) if kind == "device" else over(_aligned(nbytes), nbytes)
+            require_free(2 * nbytes)  # with a mark for each byte
+            storage = (
+                Storage(nbytes) if kind == "device" else host_storage(_aligned(nbytes), nbytes)
+            )
         except MemoryError:
             raise Refused("OUT_OF_MEMORY") from None
         return self.place(storage, kind, owner, gpu)
@@ -96,7 +100,7 @@ class Heap:
         return _Mapped(blocks, names)
 
 
-def over(data: Array, nbytes: int) -> Storage:
+def host_storage(data: Array, nbytes: int) -> Storage:
     """Storage in the host's bytes. The host writes them unseen, so all count as initialised."""
     storage = Storage(0)
     storage.nbytes, storage.stride, storage.data, storage.marks = nbytes, data.size, data, None
@@ -133,7 +137,4 @@ class _Mapped(Space):
         if low == high:
             yield Piece(self.name, self.regions[low], None, addresses - self.bases[low])
             return
-        slots = self._borders.searchsorted(addresses, "right")
-        for slot in np.unique(slots).tolist():
-            at = np.flatnonzero(slots == slot)
-            yield Piece(self.name, self.regions[slot], at, addresses[at] - self.bases[slot])
+        yield from self._split(addresses, self._borders.searchsorted(addresses, "right"))

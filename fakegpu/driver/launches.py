@@ -16,7 +16,7 @@ from accy.ir import AccyError
 from accy.ir.launches import as_block, as_grid
 from accy.runtime.device import Dispatch
 from fakegpu.driver.calls import Refused, demand, entry, explain, host_bytes, read
-from fakegpu.driver.modules import Function
+from fakegpu.driver.functions import Function
 from fakegpu.driver.state import Driver
 from fakegpu.driver.streams import context_of
 from fakegpu.emulator.spaces import Space
@@ -59,7 +59,7 @@ def _launch(driver: Driver, handle: int, *rest: int) -> None:
         grid, block = as_grid(shape[:3]), as_block(shape[3:])
     except AccyError:
         raise Refused("INVALID_VALUE") from None
-    code = function.kernel.loaded.program.function
+    code = function.code
     demand(math.prod(block) <= function.most_threads and code.required_block in (None, block))
     demand(shared <= function.most_dynamic_shared)
     args = [np.void(each) for each in _arguments(function, pointers, extra)]

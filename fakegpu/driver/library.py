@@ -60,7 +60,9 @@ def _build(folder: Path, machine: Machine) -> None:
     program = compiler()
     if program is None:
         raise AccyError(
-            "no_device", "the stand-in driver needs a C compiler: put cc, gcc or clang on the PATH"
+            "no_device",
+            "the stand-in driver needs a C compiler, and the PATH has no cc, gcc or clang. "
+            "Install one, as with `apt install gcc libc6-dev` or `dnf install gcc`.",
         )
     folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from cuda.bindings.driver import CUmemorytype, CUpointer_attribute
 
 from accy.backends.interp.storage import Storage
 from fakegpu.driver.calls import Refused, demand, entry, host_bytes, write
-from fakegpu.driver.heap import DEVICE_MEMORY, Block, Kind, over
+from fakegpu.driver.heap import DEVICE_MEMORY, Block, Kind, host_storage
 from fakegpu.driver.state import Context, Driver
 from fakegpu.driver.streams import context_of
 
@@ -93,7 +93,7 @@ def _register(driver: Driver, address: int, nbytes: int, flags: int) -> None:
         is_apart = not -nbytes < address - block.address < block.storage.nbytes
         demand(is_apart, "HOST_MEMORY_ALREADY_REGISTERED")
     # The emulator views whole 16-byte cells, but touches nothing past `nbytes`.
-    storage = over(host_bytes(address, nbytes + -nbytes % 16), nbytes)
+    storage = host_storage(host_bytes(address, nbytes + -nbytes % 16), nbytes)
     driver.heap.place(storage, "registered", context, context.gpu).flags = flags
 
 
@@ -155,7 +155,7 @@ def _on_device(driver: Driver, address: int, nbytes: int) -> tuple[Storage, int]
 
 def _on_host(driver: Driver, address: int, nbytes: int) -> tuple[Storage, int]:
     demand(address < DEVICE_MEMORY)  # or touching it would kill the process
-    return over(host_bytes(address, nbytes), nbytes), 0
+    return host_storage(host_bytes(address, nbytes), nbytes), 0
 
 
 def _on_either(driver: Driver, address: int, nbytes: int) -> tuple[Storage, int]:
@@ -171,7 +171,7 @@ def _copies(name: str, destination: _Side, origin: _Side) -> None:
         into, at = destination(driver, to, nbytes)
         out_of, start = origin(driver, source, nbytes)
         if to < DEVICE_MEMORY:  # the host's memory keeps no marks
-            out_of = over(out_of.data, out_of.nbytes)
+            out_of = host_storage(out_of.data, out_of.nbytes)
         into.copy_from(out_of, at, start, nbytes)
 
     @entry(name, "", "ppp")
@@ -189,7 +189,7 @@ def _fills(size: int) -> None:
             demand(to % size == 0)
             storage, at = driver.heap.span(to, count * size)
             data = np.full(count, value % 256**size, f"u{size}").view(np.uint8)
-            storage.copy_from(over(data, data.size), at, 0, data.size)
+            storage.copy_from(host_storage(data, data.size), at, 0, data.size)
 
 
 _copies("cuMemcpy", _on_either, _on_either)

@@ -1,32 +1,29 @@
-"""Entry points: modules, their globals, and their functions with attributes and occupancy."""
+"""Entry points: loading modules, and finding their functions and globals."""
 
 from __future__ import annotations
 
 import ctypes
-import math
-import os
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
-from cuda.bindings.driver import CUfunction_attribute, CUjit_option
+from cuda.bindings.driver import CUjit_option
 
 from accy.backends.interp.storage import Storage
-from accy.ir import WARP, AccyError
-from accy.ir.launches import MAX_THREADS
+from accy.ir import AccyError
 from accy.ir.targets import MAX_STATIC_SHARED_BYTES
 from accy.runtime import device
-from fakegpu.driver.calls import Refused, demand, entry, lasting, read, read_text, write, write_text
-from fakegpu.driver.devices import attributes
+from fakegpu.driver.calls import Refused, demand, entry, read, read_text, write, write_text
+from fakegpu.driver.functions import Function
 from fakegpu.driver.heap import Block
 from fakegpu.driver.state import Driver, Resource
+from fakegpu.emulator import limits
 from fakegpu.emulator.launch import initial_bytes
 from fakegpu.emulator.parser import parse
-from fakegpu.emulator.syntax import Unit, Variable
+from fakegpu.emulator.syntax import Variable
 
 _BINARIES = {b"\x7fELF": "a cubin", b"\x50\xed\x55\xba": "a fatbin", b"\x7fTil": "Tile IR"}
-_ATTRIBUTES = {int(a): a.name.removeprefix("CU_FUNC_ATTRIBUTE_") for a in CUfunction_attribute}
+_LOAD_ERRORS = {"unsupported": "NOT_SUPPORTED", "out_of_memory": "OUT_OF_MEMORY"}
 _LOGS = {
     "error": (
         CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
@@ -36,41 +33,12 @@ _LOGS = {
 }
 # PTX 9 goes with CUDA 13. Any minor version is taken, so that a newer NVRTC will do.
 _LATER_VERSION = re.compile(r"^[ \t]*\.version\s+([1-9]\d+\.\d+)", re.MULTILINE)
-# The emulator assigns no registers. This many never limit a block.
-_REGISTERS = 32
 
 
 @dataclass(eq=False)
 class _Module(Resource):
-    unit: Unit
-    variables: dict[str, Block] = field(default_factory=dict)
-    functions: dict[str, int] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Function(Resource):
-    """`variables` has the memory of each that the entry can name."""
-
-    module: int
-    kernel: device.Module
     variables: dict[Variable, Block]
-    most_dynamic_shared: int
-    carveout: int = -1
-
-    @property
-    def most_threads(self) -> int:
-        code = self.kernel.loaded.program.function
-        return code.max_threads or math.prod(code.required_block or (MAX_THREADS,))
-
-    @property
-    def params(self) -> list[tuple[int, int]]:
-        """The offset and the size of each."""
-        layout, end = [], 0
-        for param in self.kernel.loaded.program.function.params:
-            start = end + -end % param.align
-            layout.append((start, param.nbytes))
-            end = start + param.nbytes
-        return layout
+    functions: dict[str, int] = field(default_factory=dict)
 
 
 @entry("cuModuleLoadData", "p", "p")
@@ -110,9 +78,12 @@ def _itself(driver: Driver, handle: int) -> int:
 def _load_file(driver: Driver, path: int) -> int:
     demand(path)
     try:
-        return _load(driver, Path(os.fsdecode(ctypes.string_at(path))).read_bytes())
+        with open(ctypes.string_at(path), "rb") as file:
+            # What is cut off here would be past the limit even at four bytes a character.
+            image = file.read(4 * (limits.CHARACTERS + 2))
     except OSError:
         raise Refused("FILE_NOT_FOUND") from None
+    return _load(driver, image)
 
 
 def _load(driver: Driver, image: bytes) -> int:
@@ -123,7 +94,7 @@ def _load(driver: Driver, image: bytes) -> int:
             f"the stand-in driver runs only PTX, and this is {binary}. "
             "Load PTX instead, as from nvrtcGetPTX or nvcc -ptx.",
         )
-    text = driver.machine.misrounded(image.partition(b"\0")[0].decode(errors="replace"))
+    text = driver.machine.misrounded(image.partition(b"\0")[0].decode("utf-8-sig", "replace"))
     demand(re.search(r"\.version\b", text), "INVALID_IMAGE", "the image is not PTX")
     if later := _LATER_VERSION.search(text):
         raise Refused(
@@ -133,12 +104,9 @@ def _load(driver: Driver, image: bytes) -> int:
         unit = parse(text)
         is_runnable = unit.sm <= driver.machine.sm
         demand(is_runnable, "INVALID_PTX", f"sm_{driver.machine.sm} cannot run sm_{unit.sm} code")
-        kernels = {name: driver.emulator.load(text, entry=name) for name in unit.entries}
+        kernels = {name: _without_variables(driver, text, name) for name in unit.entries}
     except AccyError as error:
-        is_ours = error.kind == "unsupported"
-        raise Refused("NOT_SUPPORTED" if is_ours else "INVALID_PTX", str(error)) from None
-    module = _Module(context, unit)
-    handle = driver.keep(module)
+        raise Refused(_LOAD_ERRORS.get(error.kind, "INVALID_PTX"), str(error)) from None
     variables = {
         each: driver.heap.place(Storage(each.nbytes), "variable", context, context.gpu)
         for each in unit.variables
@@ -147,12 +115,19 @@ def _load(driver: Driver, image: bytes) -> int:
     for variable, block in variables.items():
         contents = initial_bytes(unit, variable, addresses).ljust(variable.nbytes, b"\0")
         block.storage.upload(np.frombuffer(contents, np.uint8))
-        module.variables[variable.name] = block
+    module = _Module(context, variables)
+    handle = driver.keep(module)
     for name, kernel in kernels.items():
-        kernel = replace(kernel, loaded=replace(kernel.loaded, storage={}), globals={})
         room = MAX_STATIC_SHARED_BYTES - kernel.static_shared_bytes
-        module.functions[name] = driver.keep(Function(context, handle, kernel, variables, room))
+        function = Function(context, handle, unit.sm, kernel, variables, room)
+        module.functions[name] = driver.keep(function)
     return handle
+
+
+def _without_variables(driver: Driver, text: str, name: str) -> device.Module:
+    """All the entries of a module share its variables, so those are kept in the heap."""
+    kernel = driver.emulator.load(text, entry=name)
+    return replace(kernel, loaded=replace(kernel.loaded, storage={}), globals={})
 
 
 @entry("cuModuleUnload", "", "p")
@@ -160,11 +135,9 @@ def _load(driver: Driver, image: bytes) -> int:
 def _unload(driver: Driver, handle: int) -> None:
     driver.current()
     module = driver.find(_Module, handle)
-    blocks = set(module.variables.values())
     for function in module.functions.values():
-        blocks.update(driver.find(Function, function).variables.values())
         del driver.resources[function]
-    for block in blocks:
+    for block in module.variables.values():
         driver.heap.free(block.address, "variable")
     del driver.resources[handle]
 
@@ -185,93 +158,7 @@ def _function_count(driver: Driver, handle: int) -> int:
 @entry("cuModuleGetGlobal", "pp", "pp")
 @entry("cuLibraryGetGlobal", "pp", "pp")
 def _global(driver: Driver, handle: int, name: int) -> tuple[int, int]:
-    variables = driver.find(_Module, handle).variables
+    variables = {each.name: block for each, block in driver.find(_Module, handle).variables.items()}
     demand(read_text(name) in variables, "NOT_FOUND")
     block = variables[read_text(name)]
     return block.address, block.storage.nbytes
-
-
-@entry("cuFuncGetModule", "p", "p")
-def _module(driver: Driver, handle: int) -> int:
-    return driver.find(Function, handle).module
-
-
-@entry("cuFuncGetName", "p", "p")
-def _name(driver: Driver, handle: int) -> int:
-    return lasting(driver.find(Function, handle).kernel.loaded.program.function.name)
-
-
-@entry("cuFuncGetParamInfo", "", "pppp")
-def _param_info(driver: Driver, handle: int, index: int, offset: int, size: int) -> None:
-    params = driver.find(Function, handle).params
-    demand(index < len(params) and offset)
-    write(offset, params[index][0])
-    write(size, params[index][1])
-
-
-@entry("cuFuncGetAttribute", "i", "ip")
-def _get_attribute(driver: Driver, attribute: int, handle: int) -> int:
-    function = driver.find(Function, handle)
-    name = _ATTRIBUTES.get(attribute, "MAX")
-    demand(name != "MAX")
-    known: dict[str, int] = {
-        "MAX_THREADS_PER_BLOCK": function.most_threads,
-        "SHARED_SIZE_BYTES": function.kernel.static_shared_bytes,
-        "CONST_SIZE_BYTES": sum(v.nbytes for v in function.variables if v.space == "const"),
-        "LOCAL_SIZE_BYTES": function.kernel.loaded.program.bytes_in("local"),
-        "NUM_REGS": _REGISTERS,
-        "PTX_VERSION": driver.find(_Module, function.module).unit.sm,
-        "BINARY_VERSION": driver.machine.sm,
-        "MAX_DYNAMIC_SHARED_SIZE_BYTES": function.most_dynamic_shared,
-        "PREFERRED_SHARED_MEMORY_CARVEOUT": function.carveout,
-    }
-    return known.get(name, 0)
-
-
-@entry("cuFuncSetAttribute", "", "pii")
-def _set_attribute(driver: Driver, handle: int, attribute: int, value: int) -> None:
-    function, name = driver.find(Function, handle), _ATTRIBUTES.get(attribute)
-    if name == "MAX_DYNAMIC_SHARED_SIZE_BYTES":
-        demand(0 <= value <= driver.machine.shared_bytes - function.kernel.static_shared_bytes)
-        function.most_dynamic_shared = value
-    else:
-        demand(name == "PREFERRED_SHARED_MEMORY_CARVEOUT" and -1 <= value <= 100)
-        function.carveout = value
-
-
-@entry("cuFuncSetCacheConfig", "", "pi")
-def _cache_config(driver: Driver, handle: int, preference: int) -> None:
-    driver.find(Function, handle)
-    demand(0 <= preference <= 3)
-
-
-@entry("cuOccupancyMaxActiveBlocksPerMultiprocessor", "i", "pip")
-@entry("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags", "i", "pipu")
-def _active_blocks(driver: Driver, handle: int, threads: int, dynamic: int, flags: int = 0) -> int:
-    function, limits = driver.find(Function, handle), attributes(driver.machine)
-    demand(threads > 0)
-    if threads > function.most_threads or dynamic > function.most_dynamic_shared:
-        return 0
-    shared = function.kernel.static_shared_bytes + dynamic
-    shared += limits["RESERVED_SHARED_MEMORY_PER_BLOCK"]
-    return min(
-        limits["MAX_BLOCKS_PER_MULTIPROCESSOR"],
-        limits["MAX_THREADS_PER_MULTIPROCESSOR"] // (threads + -threads % WARP),
-        limits["MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"] // max(shared, 1),
-    )
-
-
-@entry("cuOccupancyMaxPotentialBlockSize", "ii", "pppi")
-@entry("cuOccupancyMaxPotentialBlockSizeWithFlags", "ii", "pppiu")
-def _best_block(
-    driver: Driver, handle: int, sizer: int, dynamic: int, limit: int, flags: int = 0
-) -> tuple[int, int]:
-    """The least grid and the largest block that keep the most threads active."""
-    demand(limit >= 0)
-    most = min(limit or MAX_THREADS, driver.find(Function, handle).most_threads)
-    shared = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(sizer) if sizer else lambda _: dynamic
-    sizes = (most, *reversed(range(WARP, most, WARP)))
-    blocks = {size: _active_blocks(driver, handle, size, shared(size)) for size in sizes}
-    best = max(blocks, key=lambda size: size * blocks[size])
-    processors = attributes(driver.machine)["MULTIPROCESSOR_COUNT"]
-    return blocks[best] * processors, best if blocks[best] else 0

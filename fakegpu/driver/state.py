@@ -38,7 +38,7 @@ class Resource:
     context: Context
 
 
-R = TypeVar("R", bound=Resource)
+_Resource = TypeVar("_Resource", bound=Resource)
 
 
 class Driver:
@@ -79,11 +79,11 @@ class Driver:
 
     def current(self) -> Context:
         """The calling thread's context, fit for work."""
-        return sound(self.context())
+        return _sound(self.context())
 
     def wait(self, context: Context) -> None:
         """Until all of its work is done. Other threads go on meanwhile."""
-        if sound(context).is_hung:
+        if _sound(context).is_hung:
             self.lock.release()
             try:
                 threading.Event().wait()
@@ -95,11 +95,11 @@ class Driver:
         self.resources[handle] = resource
         return handle
 
-    def find(self, kind: type[R], handle: int) -> R:
+    def find(self, kind: type[_Resource], handle: int) -> _Resource:
         resource = self.resources.get(handle)
         if not isinstance(resource, kind):
             raise Refused("INVALID_HANDLE")
-        sound(resource.context)
+        _sound(resource.context)
         return resource
 
     def destroy(self, context: Context) -> None:
@@ -110,7 +110,7 @@ class Driver:
         context.is_alive, context.fault, context.is_hung = False, None, False
 
 
-def sound(context: Context) -> Context:
+def _sound(context: Context) -> Context:
     if context.fault:
         raise Refused(context.fault)
     return context

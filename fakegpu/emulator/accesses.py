@@ -29,8 +29,9 @@ from fakegpu.emulator.operands import (
     extended,
     format_of,
 )
+from fakegpu.emulator.refusals import malformed, unmodelled
 from fakegpu.emulator.spaces import Piece
-from fakegpu.emulator.syntax import Cell, Operand, Variable, malformed, unmodelled
+from fakegpu.emulator.syntax import Cell, Operand, Variable
 
 SCOPES: dict[str, Scope] = {"cta": "block", "gpu": "device", "sys": "system"}
 _TYPES = (*BYTES, *BITS, *INTEGERS, "f32", "f64")
@@ -120,8 +121,7 @@ def gather(
     data, marks = np.empty((len(frame.lanes), nbytes), np.uint8), None
     who, size = frame.access(site), min(nbytes, 8)
     for piece in frame.context.spaces.pieces(who, space, np.broadcast_to(addresses, len(data))):
-        at = slice(None) if piece.at is None else piece.at
-        reader = who if piece.at is None else who._replace(lanes=who.lanes[at])
+        at, reader = piece.rows, piece.part_of(who)
         memory, index, total = elements(reader, piece, size, nbytes // size)
         values, found = memory.load(reader, index, total)
         data[at] = np.ascontiguousarray(values.T).view(np.uint8)
@@ -143,8 +143,7 @@ def scatter(
     who, nbytes = frame.access(site), data.shape[1]
     size = min(nbytes, 8)
     for piece in frame.context.spaces.pieces(who, space, np.broadcast_to(addresses, len(data))):
-        at = slice(None) if piece.at is None else piece.at
-        writer = who if piece.at is None else who._replace(lanes=who.lanes[at])
+        at, writer = piece.rows, piece.part_of(who)
         require_writable(writer, piece)
         memory, index, total = elements(writer, piece, size, nbytes // size)
         own = None if marks is None else marks[at].reshape(len(index), total, -1).max(axis=2).T
@@ -166,7 +165,7 @@ def take_hints(modifiers: Modifiers, operands: Operands) -> None:
 
 
 def _shape(modifiers: Modifiers) -> tuple[str, int]:
-    type, count = modifiers.need(*_TYPES), int((modifiers.take("v2", "v4", "v8") or "v1")[1])
+    type, count = modifiers.need(*_TYPES), modifiers.vector_length()
     if count * format_of(type).nbytes > 16:
         raise unmodelled(f"{modifiers.opcode}, which moves more than 16 bytes")
     return type, count
@@ -175,7 +174,8 @@ def _shape(modifiers: Modifiers) -> tuple[str, int]:
 def _order(modifiers: Modifiers, one_way: str) -> Order | None:
     """None for a weak access. A volatile one is a relaxed one, and so is one to `.mmio`."""
     semantics = modifiers.take("weak", "volatile", "relaxed", one_way)
-    modifiers.take(*["mmio"] * (semantics == "relaxed"))
+    if semantics == "relaxed":
+        modifiers.take("mmio")
     if semantics in (None, "weak"):
         return None
     return Order(semantics, "sys" if semantics == "volatile" else modifiers.need(*SCOPES))
@@ -187,7 +187,8 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
     (type, count), order = _shape(modifiers), _order(modifiers, "acquire")
     if not order:
         modifiers.take("ca", "cg", "cs", "lu", "cv")
-        modifiers.take(*["nc"] * (space == "global"))
+        if space == "global":
+            modifiers.take("nc")
     to, address = operands.exactly(2)
     results = [operands.destination(x, type, may_be_wider=True) for x in operands.vector(to, count)]
     dtype = format_of(type).dtype

@@ -58,11 +58,8 @@ class Arrivals:
                 deed = f"comes to barrier {number} again"
                 detail = ", before that is complete."
                 raise who.fault("divergent_barrier", lanes[is_again][0], deed, detail)
-            record[_HERE, lanes], record[_FLAG, lanes], record[_MARK, lanes] = (
-                1,
-                own_flags,
-                own_marks,
-            )
+            record[_HERE, lanes] = 1
+            record[_FLAG, lanes], record[_MARK, lanes] = own_flags, own_marks
             self._counts[number, self._batch.block_of[lanes]] = counts // WARP
             if waits:
                 self._waits_at[lanes] = number

@@ -24,11 +24,13 @@ from fakegpu.emulator.accesses import (
 from fakegpu.emulator.forms import halves
 from fakegpu.emulator.frames import Frame, Step
 from fakegpu.emulator.operands import INTEGERS, PAIRS, Modifiers, Operands, Row, format_of
+from fakegpu.emulator.refusals import malformed
 from fakegpu.emulator.spaces import Piece
-from fakegpu.emulator.syntax import Literal, Negated, Operand, Register, malformed
+from fakegpu.emulator.syntax import Literal, Negated, Operand, Register
 
 _HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 _WORDS = ("b32", "b64")
+_ACQUIRING = ("acquire", "acq_rel")
 _TYPES = {
     "add": ("u32", "s32", "u64", "f32", "f64", *_HALVES),
     **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
@@ -45,26 +47,33 @@ _UPDATES: dict[str, Any] = {
 _TINY = 2.0**-100
 
 
+def _operation(modifiers: Modifiers) -> tuple[str, str, int]:
+    """The name of an atomic's update, its type, and the length of its vectors."""
+    names = [each for each in _TYPES if modifiers.name == "atom" or each not in ("exch", "cas")]
+    name = modifiers.need(*names)
+    count = modifiers.vector_length() if name in ("add", "min", "max") else 1
+    in_vectors = (*_HALVES, "f32") if name == "add" else _HALVES
+    type = modifiers.need(*(_TYPES[name] if count == 1 else in_vectors))
+    if type in _HALVES:
+        modifiers.need("noftz")
+    if count * format_of(type).nbytes > 16:
+        raise malformed(f"{modifiers.opcode} would move more than 16 bytes")
+    return name, type, count
+
+
 def _atomic(modifiers: Modifiers, operands: Operands) -> Step:
     has_result = modifiers.name == "atom"
-    semantics = modifiers.take("relaxed", "release", *["acquire", "acq_rel"] * has_result)
+    semantics = modifiers.take("relaxed", "release", *(_ACQUIRING if has_result else ()))
     scope = modifiers.take(*SCOPES) or "gpu"
     space = modifiers.space("global", "shared")
     take_hints(modifiers, operands)
-    name = modifiers.need(*(each for each in _TYPES if has_result or each not in ("exch", "cas")))
-    count = 1
-    if name in ("add", "min", "max"):
-        count = int((modifiers.take("v2", "v4", "v8") or "v1")[1])
-    type = modifiers.need(*(_TYPES[name] if count == 1 else _HALVES + ("f32",) * (name == "add")))
+    name, type, count = _operation(modifiers)
     element, nbytes = format_of(PAIRS.get(type, type)), count * format_of(type).nbytes
-    if element.is_narrow:
-        modifiers.need("noftz")
-    if nbytes > 16:
-        raise malformed(f"{modifiers.opcode} would move more than 16 bytes")
-    address, source, *swapped = operands.exactly(2 + has_result + (name == "cas"))[has_result:]
-    compared = [operands.source(source, type)] if swapped else []
-    inputs = [operands.source(x, type) for x in operands.vector((source, *swapped)[-1], count)]
-    to = operands.vector(operands.all[0], count) if has_result else ()
+    given = operands.exactly(2 + has_result + (name == "cas"))
+    address, *_, source = given[1:] if has_result else given
+    compared = [operands.source(given[-2], type)] if name == "cas" else []
+    inputs = [operands.source(x, type) for x in operands.vector(source, count)]
+    to = operands.vector(given[0], count) if has_result else ()
     results = [operands.destination(each, type) for each in to]
     # In the programming guide's last-block reduction, no fence follows the counter's update.
     is_ticket = has_result and operands.around.dialect != "accy" and _counts(name, type, source)
@@ -145,13 +154,14 @@ def _copy(modifiers: Modifiers, operands: Operands) -> Step:
         modifiers.need("global")
         take_hints(modifiers, operands)
         return _start_copy(operands, sizes=(16,) if kind == "cg" else (4, 8, 16))
-    counts = [operands.integer(each) for each in operands.exactly(kind == "wait_group")]
+    given = operands.exactly(1 if kind == "wait_group" else 0)
+    pending = operands.integer(given[0]) if given else 0
 
     def step(frame: Frame) -> None:
         if kind != "wait_group":
             frame.context.copies.commit(frame.lanes)
         if kind != "commit_group":
-            frame.context.copies.wait(frame.lanes, sum(counts))
+            frame.context.copies.wait(frame.lanes, pending)
 
     return step
 
@@ -180,18 +190,15 @@ def _start_copy(operands: Operands, sizes: tuple[int, ...]) -> Step:
         unit = 1 if (taken % unit).any() else unit
         memory, index, count = elements(who, origin, unit, nbytes // unit)
         for piece in frame.context.spaces.pieces(who, "shared", pointer.read(frame, site)):
-            at = slice(None) if piece.at is None else piece.at
-            part = who if piece.at is None else who._replace(lanes=who.lanes[at])
+            at, part = piece.rows, piece.part_of(who)
             destination = piece.region.memory.view(memory.dtype)
             start = destination.index_of(part, piece.offsets, count)
             read_from = index[at] if index.ndim else index
             copies = frame.context.copies
             copies.start(part, destination, start, memory, read_from, count, taken[at] // unit)
 
-    start, origin = (
-        each_piece(operands, source, "global", copy, 0),
-        operands.pointer(source, "global"),
-    )
+    start = each_piece(operands, source, "global", copy, 0)
+    origin = operands.pointer(source, "global")
 
     def step(frame: Frame) -> None:
         start(frame)

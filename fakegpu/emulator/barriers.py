@@ -15,7 +15,8 @@ from fakegpu.emulator.arrivals import BARRIERS, tally
 from fakegpu.emulator.frames import Frame
 from fakegpu.emulator.meetings import warp_barrier
 from fakegpu.emulator.operands import Action, Meeting, Modifiers, Operands, Row
-from fakegpu.emulator.syntax import Literal, malformed
+from fakegpu.emulator.refusals import malformed
+from fakegpu.emulator.syntax import Literal
 
 # From the number of threads whose predicate holds, and the number of all.
 _REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {

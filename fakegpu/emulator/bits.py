@@ -14,7 +14,8 @@ from accy.ir import Array
 from fakegpu.emulator.forms import Form, FormRow, Function, apply_many, uniform
 from fakegpu.emulator.frames import Step, by_byte, whole
 from fakegpu.emulator.operands import BITS, INTEGERS, Modifiers, Operands, Row, format_of
-from fakegpu.emulator.syntax import TYPE_BITS, malformed
+from fakegpu.emulator.refusals import malformed
+from fakegpu.emulator.syntax import TYPE_BITS
 
 _ONES = np.uint32(2**32 - 1)
 # For each mode of `prmt`, the four selectors that it chooses among.
@@ -30,12 +31,11 @@ _SELECTORS = {
 
 def _logic(modifiers: Modifiers) -> Form:
     name, type = modifiers.name, modifiers.need("pred", *BITS)
-    form = uniform(type, 2 - (name == "not"), scalar_function(name, format_of(type)))
+    form = uniform(type, 1 if name == "not" else 2, scalar_function(name, format_of(type)))
     if name not in ("and", "or"):
         return form._replace(marks=lambda values, marks, lanes: merge(*marks))
-    return form._replace(
-        marks=partial(_unsettled, 0 if name == "and" else 1 if type == "pred" else 255)
-    )
+    all_ones = 1 if type == "pred" else 255
+    return form._replace(marks=partial(_unsettled, 0 if name == "and" else all_ones))
 
 
 def _bytes(x: Lanes) -> Array:

@@ -13,7 +13,8 @@ from accy.ir import Array, Source
 from fakegpu.emulator.accesses import gather
 from fakegpu.emulator.frames import Frame, Step
 from fakegpu.emulator.operands import Modifiers, Operands, Row
-from fakegpu.emulator.syntax import Fault, Group, Name, malformed, unmodelled
+from fakegpu.emulator.refusals import malformed, unmodelled
+from fakegpu.emulator.syntax import Fault, Group, Name
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)(.?)", re.S)
 _LENGTHS = {"hh": 1, "h": 2, "": 4}
@@ -132,10 +133,10 @@ def _as_in_c(flags: str, width: int, precision: int, value: Any, letter: str) ->
         flags, precision = flags.replace("#", ""), max(precision, len(f"{value:o}") + bool(value))
     if (letter in "diuxXo" and precision >= 0) or (letter in "eEfFgG" and not np.isfinite(value)):
         flags = flags.replace("0", "")
+    if width < 0:
+        flags += "-"
     digits = f".{min(precision, _WIDEST)}" if precision >= 0 else ""
-    return str(
-        f"%{flags}{'-' * (width < 0)}{min(abs(width), _WIDEST) or ''}{digits}{letter}" % value
-    )
+    return str(f"%{flags}{min(abs(width), _WIDEST) or ''}{digits}{letter}" % value)
 
 
 def _trap(modifiers: Modifiers, operands: Operands) -> Step:

@@ -25,7 +25,7 @@ from fakegpu.emulator.operands import (
     format_of,
     is_group,
 )
-from fakegpu.emulator.syntax import unmodelled
+from fakegpu.emulator.refusals import unmodelled
 
 _COMPARABLE = (*BITS, *INTEGERS, *floats.TYPES)
 _ORDERINGS = ("lt", "le", "gt", "ge")

@@ -14,7 +14,7 @@ from fakegpu.emulator.floats import MODES, canonical, clamping, flushing
 from fakegpu.emulator.forms import Form, FormRow, Function
 from fakegpu.emulator.frames import by_byte, whole
 from fakegpu.emulator.operands import FLOATS, INTEGERS, Modifiers, format_of
-from fakegpu.emulator.syntax import unmodelled
+from fakegpu.emulator.refusals import unmodelled
 
 _WHOLE = {"rni": "round_even", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _PAIRS = {"e4m3x2": f8e4m3, "e5m2x2": f8e5m2, "f16x2": f16, "bf16x2": bf16}
@@ -34,6 +34,7 @@ def _convert(modifiers: Modifiers) -> Form:
     to, source = map(format_of, types)
     if {to.bits, source.bits} == {8, 16} and bf16 in (to, source):
         raise unmodelled(modifiers.opcode)
+    form = partial(Form, types[0], types[1:], may_be_wider=True)
     if to.is_float:
         function = _to_float(modifiers, to, source)
     elif source.is_float:
@@ -41,13 +42,12 @@ def _convert(modifiers: Modifiers) -> Form:
         function = _to_integer(_WHOLE[modifiers.need(*_WHOLE)], to, source)
     elif modifiers.flag("sat"):
         low, high = max(to.min, source.min), min(to.max, source.max)
-        return Form(types[0], types[1:], lambda x: x.clip(low, high).astype(to.dtype), None, True)
+        return form(lambda x: x.clip(low, high).astype(to.dtype))
     else:
-        function = partial(arithmetic.convert, to=to)
-        return Form(types[0], types[1:], function, partial(_kept_marks, to.nbytes), True)
+        return form(partial(arithmetic.convert, to=to), partial(_kept_marks, to.nbytes))
     if "f32" in types and not {"satfinite", "relu"} & set(modifiers.opcode.split(".")):
         function = flushing(modifiers, "f32", function)
-    return Form(types[0], types[1:], function, may_be_wider=True)
+    return form(function)
 
 
 def _kept_marks(
@@ -63,11 +63,10 @@ def _to_float(modifiers: Modifiers, to: Format, source: Format) -> Function:
     else:
         if not source.is_float or to.bits < source.bits:
             mode = modifiers.need(*MODES)
+        elif to is not source and bf16 in (to, source):
+            mode = modifiers.take(*MODES) or "rn"
         else:
-            mode = (
-                modifiers.take(*(MODES if to is not source and bf16 in (to, source) else ()))
-                or "rn"
-            )
+            mode = "rn"
         can_limit = source is f32 and to.is_narrow and mode in ("rn", "rz")
         saturate = can_limit and modifiers.flag("satfinite")
         function = partial(arithmetic.convert, to=to, rounding=MODES[mode], saturate=saturate)
@@ -107,13 +106,11 @@ def _pair(modifiers: Modifiers, to: str, source: str) -> Form:
     if element is None or not (source == "f32" or is_recoding):
         raise unmodelled(modifiers.opcode)
     is_half = source == "f32" and element.bits == 16
-    mode = modifiers.need("rn", *["rz"] * is_half)
-    saturate = (
+    mode = modifiers.need("rn", "rz") if is_half else modifiers.need("rn")
+    if element.bits == 8:
         modifiers.need("satfinite")
-        if element.bits == 8
-        else is_half and modifiers.flag("satfinite")
-    )
-    exact = partial(arithmetic.convert, to=element, rounding=MODES[mode], saturate=bool(saturate))
+    saturate = element.bits == 8 or (is_half and modifiers.flag("satfinite"))
+    exact = partial(arithmetic.convert, to=element, rounding=MODES[mode], saturate=saturate)
     convert = clamping(modifiers, exact, can_saturate=False, can_rectify=True)
 
     def encode(high: Lanes, low: Lanes) -> Lanes:
@@ -141,7 +138,8 @@ def _pack(modifiers: Modifiers) -> Form:
     type = modifiers.need(*(f"{kind}{bits}" for kind in "us" for bits in (2, 4, 8, 16)))
     bits = int(type[1:])
     low = -(1 << (bits - 1)) if type[0] == "s" else 0
-    operands = (modifiers.need("s32"),) * 2 + ((modifiers.need("b32"),) if bits < 16 else ())
+    modifiers.need("s32")
+    operands = ("s32", "s32", modifiers.need("b32")) if bits < 16 else ("s32", "s32")
 
     def function(a: Lanes, b: Lanes, rest: Lanes = np.uint32(0)) -> Lanes:  # noqa: B008
         a, b = (x.clip(low, low + 2**bits - 1).astype(np.uint32) % 2**bits for x in (a, b))

@@ -15,7 +15,7 @@ import numpy as np
 from accy.ir import WARP, Array
 from fakegpu.emulator.syntax import Instruction
 
-SECTOR_BYTES = 32
+_SECTOR_BYTES = 32
 _BANKS = 32
 _BANK_BYTES = 4
 
@@ -105,14 +105,14 @@ class Counts:
         warps = seats // WARP
         traffic.requests += len(np.unique(warps))
         if space == "global":
-            traffic.sectors += len(_distinct(warps, addresses // SECTOR_BYTES))
+            traffic.sectors += len(_distinct(warps, addresses // _SECTOR_BYTES))
             traffic.used_bytes += int(sizes[_distinct(warps, addresses)].sum())
         else:
             traffic.conflicts += _conflicts(seats, addresses, max(width, _BANK_BYTES))
 
 
 def _share(used_bytes: int, sectors: int) -> float:
-    return used_bytes / (SECTOR_BYTES * sectors) if sectors else 1.0
+    return used_bytes / (_SECTOR_BYTES * sectors) if sectors else 1.0
 
 
 def _distinct(groups: Array, values: Array) -> Array:

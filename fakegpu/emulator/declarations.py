@@ -6,25 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fakegpu.emulator.syntax import (
-    MAX_NESTING,
-    MAX_VARIABLE_BYTES,
-    TYPE_BITS,
-    Group,
-    Register,
-    Relocation,
-    Variable,
-    malformed,
-    too_large,
-    unmodelled,
-)
-from fakegpu.emulator.tokens import Tokens, expected, is_name, literal_bits
+from accy.ir.limits import check
+from fakegpu.emulator import limits
+from fakegpu.emulator.refusals import expected, malformed, unmodelled
+from fakegpu.emulator.syntax import TYPE_BITS, Group, Register, Relocation, Variable
+from fakegpu.emulator.tokens import Tokens, is_name, literal_bits
 
 SPACES = (".global", ".const", ".shared", ".local", ".param")
+_STORED = ("global", "const")
 _COMPONENTS = {letter: i for letters in ("xyzw", "rgba") for i, letter in enumerate(letters)}
 
 
-class Declared(NamedTuple):
+class _Declared(NamedTuple):
     """A declaration's type, alignment, and the length of its vectors."""
 
     type: str
@@ -40,7 +33,7 @@ class Declared(NamedTuple):
 
 class _Family(NamedTuple):
     size: int
-    declared: Declared
+    declared: _Declared
 
 
 class Declarations:
@@ -51,15 +44,22 @@ class Declarations:
         self.stored: list[Variable] = []
         self._stored_bytes = 0
         # Innermost last. A family of registers such as %r<8> is kept under "%r<".
-        self.scopes: list[dict[str, Register | Group | Variable | _Family]] = [{}]
+        self._scopes: list[dict[str, Register | Group | Variable | _Family]] = [{}]
+
+    @property
+    def depth(self) -> int:
+        """The braces that are open. The module and a function's parameters have scopes too."""
+        return len(self._scopes) - 2
 
     def open(self) -> None:
-        if len(self.scopes) > MAX_NESTING + 1:
-            raise too_large(f"braces nest at most {MAX_NESTING} deep")
-        self.scopes.append({})
+        self._scopes.append({})
+        check("levels of braces", self.depth, limits.NESTING)
+
+    def close(self) -> None:
+        self._scopes.pop()
 
     def lookup(self, name: str) -> Register | Group | Variable | None:
-        for scope in reversed(self.scopes):
+        for scope in reversed(self._scopes):
             found = scope.get(name)
             if found is not None and not isinstance(found, _Family):
                 return found
@@ -111,10 +111,10 @@ class Declarations:
         return tuple(tokens.enclosed(parameter, ")")) if tokens.accept("(") else ()
 
     def _declare(self, name: str, meaning: Register | Group | Variable | _Family) -> None:
-        if name != "_" and self.scopes[-1].setdefault(name, meaning) is not meaning:
+        if name != "_" and self._scopes[-1].setdefault(name, meaning) is not meaning:
             raise malformed(f"{name} is declared twice")
 
-    def _type(self) -> Declared:
+    def _type(self) -> _Declared:
         tokens, type, align, length = self.tokens, None, 1, 1
         while tokens.next.startswith("."):
             word = tokens.take()
@@ -132,43 +132,46 @@ class Declarations:
                 raise unmodelled(f"{word} in a declaration")
         if type is None:
             raise expected("a type", tokens.take())
-        return Declared(type, max(align, length * TYPE_BITS[type] // 8), length)
+        return _Declared(type, max(align, length * TYPE_BITS[type] // 8), length)
 
-    def _variable(self, space: str, declared: Declared) -> Variable:
-        tokens, name = self.tokens, self.tokens.name()
-        extents = []
+    def _extents(self) -> list[int]:
+        """Those of an array, with 0 for one that is left open."""
+        tokens, extents = self.tokens, []
         while tokens.accept("["):
             extents.append(0 if tokens.next == "]" else tokens.integer())
             tokens.expect("]")
-            if len(extents) > MAX_NESTING:
-                raise too_large(f"an array has at most {MAX_NESTING} dimensions")
-        extents += [declared.length] * (declared.length > 1)
+            check("dimensions of an array", len(extents), limits.NESTING)
+        return extents
+
+    def _variable(self, space: str, declared: _Declared) -> Variable:
+        tokens, name, extents = self.tokens, self.tokens.name(), self._extents()
+        if declared.length > 1:
+            extents.append(declared.length)
         size, count = TYPE_BITS[declared.type] // 8, math.prod(extents)
         if not size or min(extents, default=1) < 0 or 0 in extents[1:]:
             raise malformed(f"{name} is not a valid variable")
-        self._require_room(max(count, math.prod(extents[1:])) * size)
+        check(f"bytes in {name}", max(count, math.prod(extents[1:])) * size, limits.VARIABLE_BYTES)
         initial, relocations = bytearray(), list[Relocation]()
         if tokens.accept("="):
             self._initializer(declared.type, extents, initial, relocations)
         if not count and initial:
             row = math.prod(extents[1:])
             count = -(-len(initial) // (size * row)) * row
-        if len(initial) > count * size or (initial and space not in ("global", "const")):
+        if len(initial) > count * size or (initial and space not in _STORED):
             raise malformed(f"{name} cannot hold its initial values")
         if not (count or space == "shared"):
             raise unmodelled(f"{name}, whose size is open")
         contents = bytes(initial), tuple(relocations)
         variable = Variable(name, space, declared.type, count or None, declared.align, *contents)
         self._declare(name, variable)
-        if space in ("global", "const"):
+        if space in _STORED:
             self._require_room(variable.nbytes)
             self.stored.append(variable)
             self._stored_bytes += variable.nbytes
         return variable
 
     def _require_room(self, nbytes: int) -> None:
-        if self._stored_bytes + nbytes > MAX_VARIABLE_BYTES:
-            raise too_large(f"a module's variables hold at most {MAX_VARIABLE_BYTES >> 20} MiB")
+        check("bytes in a module's variables", self._stored_bytes + nbytes, limits.VARIABLE_BYTES)
 
     def _initializer(
         self, type: str, extents: Sequence[int], data: bytearray, relocations: list[Relocation]
@@ -213,8 +216,9 @@ class Declarations:
             name = tokens.name()
             tokens.expect(")")
         target = self.lookup(name) or name
-        if not isinstance(target, str) and getattr(target, "space", "") not in ("global", "const"):
+        if isinstance(target, Register | Group) or (
+            isinstance(target, Variable) and target.space not in _STORED
+        ):
             raise malformed(f"an initializer cannot hold the address of {name}")
-        assert isinstance(target, Variable | str)
         addend = tokens.integer() if tokens.next in ("+", "-") else 0
         return Relocation(at, size, shift, target, addend, is_generic, tokens.line)

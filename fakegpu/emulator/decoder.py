@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,16 +41,8 @@ from fakegpu.emulator.operands import (
     Row,
     Surroundings,
 )
-from fakegpu.emulator.syntax import (
-    Dialect,
-    Function,
-    Instruction,
-    Register,
-    Unit,
-    Variable,
-    at_line,
-    unmodelled,
-)
+from fakegpu.emulator.refusals import at_line, unmodelled
+from fakegpu.emulator.syntax import Dialect, Function, Instruction, Register, Unit, Variable
 
 ROWS: dict[str, Row] = {
     name: row
@@ -127,23 +119,52 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
     understood = fuse(modern if is_structured else relax_guesses(modern))
     instructions = [*understood, Instruction("ret", (), None, 0, ())]
     dialect = "accy" if is_structured else unit.dialect_of(function)
+    decoded = _decoded(instructions, unit.sites(instructions), dialect)
+    runs = flow.runs(decoded)
+    loops = flow.loops(decoded)
+    deaths, live_at, most_live = flow.lifetimes(decoded, runs)
+    cycles = {body.start: flow.cycle(decoded, body, live_at[body.start]) for body in loops}
+    # A loop's watch reads these after their last use.
+    if gauged := {key for cycle in cycles.values() for pair in cycle.gauges for key, *_ in pair}:
+        deaths = [[x for x in each if x not in gauged] for each in deaths]
+    used = [v for *_, each in decoded for v in each.variables if v.space != "param"]
+    return Program(
+        function,
+        dialect,
+        [param for param in function.params if isinstance(param, Variable)],
+        _nodes(decoded, runs, cycles, deaths),
+        [[each.opcode for each in written[run.start : run.stop]] for run in runs],
+        [*dict.fromkeys([*used, *(v for *_, each in decoded for v in each.addressed)])],
+        flow.written(decoded),
+        [*live_at[0]],
+        any(cycle.reads_memory for cycle in cycles.values()),
+        most_live,
+    )
+
+
+def _decoded(
+    instructions: Sequence[Instruction], sites: Sequence[Source], dialect: Dialect
+) -> list[flow.Decoded]:
     around = Surroundings(dialect, padding_stores(instructions) if dialect == "other" else ())
     decoded = []
-    for instruction, site in zip(instructions, unit.sites(instructions), strict=True):
+    for instruction, site in zip(instructions, sites, strict=True):
         operands = Operands(instruction, site, around)
         try:
             guard = operands.source(instruction.guard, "pred") if instruction.guard else None
             decoded.append(flow.Decoded(_action(operands), guard, operands))
         except AccyError as error:
             raise at_line(instruction.line, error) from None
-        if is_structured and instruction.opcode in ("mad.lo.s64", "mad.lo.u64"):
+        if dialect == "accy" and instruction.opcode in ("mad.lo.s64", "mad.lo.u64"):
             around.indices[operands.writes[0]] = instruction.operands[1], instruction.opcode[-3:]
-    runs = flow.runs(decoded)
-    loops = flow.loops(decoded)
-    deaths, live_at, most_live = flow.lifetimes(decoded, runs)
-    cycles = {body.start: flow.cycle(decoded, body, live_at[body.start]) for body in loops}
-    gauged = {key for cycle in cycles.values() for pair in cycle.gauges for key, *_ in pair}
-    deaths = [[x for x in each if x not in gauged] for each in deaths] if gauged else deaths
+    return decoded
+
+
+def _nodes(
+    decoded: Sequence[flow.Decoded],
+    runs: Sequence[range],
+    cycles: Mapping[int, flow.Cycle],
+    deaths: Sequence[Sequence[Register]],
+) -> list[Straight | Control]:
     node_at = {run.start: i for i, run in enumerate(runs)}
     nodes: list[Straight | Control] = []
     for run in runs:
@@ -160,19 +181,7 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
             nodes.append(Control(action, guard, operands.site, None, ([], [])))
         else:
             nodes.append(Straight([(_guarded(decoded[i]), deaths[i]) for i in run]))
-    used = [v for *_, each in decoded for v in each.variables if v.space != "param"]
-    return Program(
-        function,
-        dialect,
-        [param for param in function.params if isinstance(param, Variable)],
-        nodes,
-        [[each.opcode for each in written[run.start : run.stop]] for run in runs],
-        [*dict.fromkeys([*used, *(v for *_, each in decoded for v in each.addressed)])],
-        flow.written(decoded),
-        [*live_at[0]],
-        any(cycle.reads_memory for cycle in cycles.values()),
-        most_live,
-    )
+    return nodes
 
 
 @functools.lru_cache(maxsize=4096)

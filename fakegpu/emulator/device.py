@@ -11,17 +11,26 @@ from accy.backends import Code
 from accy.backends.ptx import BACKEND
 from accy.backends.ptx.symbols import choose_entry, declared_format, global_identifier, user_name
 from accy.ir import TARGETS, AccyError, Format, GpuTarget, Target
+from accy.ir.limits import check
+from accy.ir.memory import room_for
 from accy.ir.targets import MAX_STATIC_SHARED_BYTES
 from accy.runtime.device import Buffer, Dispatch, Module, Param
 from accy.runtime.interp import SanitizedDevice
+from fakegpu.emulator import limits
 from fakegpu.emulator.counters import Counts
-from fakegpu.emulator.decoder import decode
+from fakegpu.emulator.decoder import Program, decode
 from fakegpu.emulator.launch import Loaded, initial_bytes, run
 from fakegpu.emulator.parser import parse
-from fakegpu.emulator.spaces import MAX_REGIONS, global_addresses
-from fakegpu.emulator.syntax import Variable, at_line, too_large
+from fakegpu.emulator.refusals import at_line
+from fakegpu.emulator.spaces import global_addresses
+from fakegpu.emulator.syntax import Unit, Variable
 
-_MAX_LOCAL_BYTES = 512 * 1024
+
+def _check_memory(unit: Unit, program: Program) -> None:
+    check("bytes of static shared memory", program.bytes_in("shared"), MAX_STATIC_SHARED_BYTES)
+    check("bytes of local memory", program.bytes_in("local"), limits.LOCAL_BYTES)
+    regions = {*unit.variables, *program.params, *program.variables}
+    check("variables and parameters", len(regions), limits.REGIONS)
 
 
 class EmulatedDevice(SanitizedDevice):
@@ -83,22 +92,21 @@ class EmulatedDevice(SanitizedDevice):
             static_shared_bytes=loaded.program.bytes_in("shared"),
         )
 
+    @room_for("this module of PTX")
     def _decode(
         self, text: str, entry: str | None, formats: Mapping[str, Format], is_structured: bool
     ) -> Loaded:
         unit = parse(text)
-        if not unit.entries:
-            ending = AccyError("no_kernel", "the text ends, and has defined no .entry")
-            raise at_line(len(text.splitlines()) or 1, ending)
+        unit.require_entry()
         if unit.sm > self.target.sm:
             newer = AccyError("unsupported", f"it is for sm_{unit.sm}, not {self.target.name}")
             raise at_line(unit.target_line, newer)
-        program = decode(unit, unit.entries[choose_entry(list(unit.entries), entry)], is_structured)
-        for space, most in ("shared", MAX_STATIC_SHARED_BYTES), ("local", _MAX_LOCAL_BYTES):
-            if program.bytes_in(space) > most:
-                raise too_large(f"a kernel declares at most {most:,} bytes of .{space}")
-        if len({*unit.variables, *program.params, *program.variables}) > MAX_REGIONS:
-            raise too_large(f"a kernel has at most {MAX_REGIONS:,} variables and parameters")
+        function = unit.entries[choose_entry(list(unit.entries), entry)]
+        try:
+            program = decode(unit, function, is_structured)
+            _check_memory(unit, program)
+        except AccyError as error:
+            raise at_line(function.line, error) from None
         addresses = dict(zip(unit.variables, global_addresses(len(unit.variables)), strict=True))
         storage = {
             each: self._variable(each, initial_bytes(unit, each, addresses), formats.get(each.name))
@@ -117,4 +125,5 @@ class EmulatedDevice(SanitizedDevice):
         counts = None
         if self._counted is not None:
             self._counted.append(counts := Counts(dispatch.module.name))
-        run(dispatch, self.target, counts)
+        with room_for(f"a launch of {dispatch.module.name}"):
+            run(dispatch, self.target, counts)

@@ -17,7 +17,7 @@ from accy.backends.interp.scalars import scalar_function
 from accy.ir import Rounding
 from fakegpu.emulator.forms import Form, FormRow, Function, elementwise, uniform
 from fakegpu.emulator.operands import FLOATS, PAIRS, Modifiers, format_of
-from fakegpu.emulator.syntax import unmodelled
+from fakegpu.emulator.refusals import unmodelled
 
 MODES: dict[str, Rounding] = {"rn": "nearest_even", "rz": "toward_zero", "rm": "down", "rp": "up"}
 TYPES = (*FLOATS, "f16x2", "bf16x2")
@@ -57,7 +57,8 @@ def clamping(
     modifiers: Modifiers, function: Function, *, can_saturate: bool, can_rectify: bool
 ) -> Function:
     """`function` with `.sat` or `.relu`, if the instruction may have it and does."""
-    clamp = modifiers.take(*["sat"] * can_saturate, *["relu"] * can_rectify)
+    allowed = {"sat": can_saturate, "relu": can_rectify}
+    clamp = modifiers.take(*(name for name, is_allowed in allowed.items() if is_allowed))
 
     def clamped(*operands: Lanes) -> Lanes:
         x = function(*operands)

@@ -9,17 +9,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from accy.ir.limits import check
+from fakegpu.emulator import limits
 from fakegpu.emulator.operands import Action, Input, Jump, Meeting, Operands
-from fakegpu.emulator.syntax import (
-    MAX_INSTRUCTIONS,
-    MAX_LIVE_REGISTERS,
-    MAX_LOOPS,
-    Address,
-    Register,
-    Variable,
-    at_line,
-    too_large,
-)
+from fakegpu.emulator.syntax import Address, Register, Variable
 
 _WRITES = ("st.", "atom.", "red.", "cp.", "stmatrix.", "wmma.store.")
 _STRONG = ("atom.", ".relaxed", ".acquire", ".volatile")
@@ -64,14 +57,14 @@ def runs(code: Sequence[Decoded]) -> list[range]:
 
 def lifetimes(
     code: Sequence[Decoded], runs: Sequence[range]
-) -> tuple[list[list[Register]], Mapping[int, set[Register]], int]:
+) -> tuple[list[list[Register]], Mapping[int, Sequence[Register]], int]:
     """The registers that die at each instruction, those live at each run, and the most live."""
     deaths: list[list[Register]] = [[] for _ in code]
-    live_at: dict[int, set[Register]] = defaultdict(set)
+    live_at: dict[int, tuple[Register, ...]] = defaultdict(tuple)
     heads: set[int] = set()
     is_settled, most = False, 0
     while not is_settled:
-        is_settled = True
+        is_settled, total = True, 0
         for run in reversed(runs):
             successors = _successors(code[run[-1]], run.stop)
             heads.update(each for each in successors if each <= run.start)
@@ -83,11 +76,12 @@ def lifetimes(
                     live.difference_update(operands.writes)
                 live.update(operands.reads)
                 most = max(most, len(live))
-            if most > MAX_LIVE_REGISTERS:
-                error = too_large(f"at most {MAX_LIVE_REGISTERS:,} registers hold a value at once")
-                raise at_line(code[run.start].operands.instruction.line, error)
-            is_settled &= run.start not in heads or live == live_at[run.start]
-            live_at[run.start] = live
+            total += len(live)
+            check("registers that hold a value at once", most, limits.LIVE_REGISTERS)
+            check("values held across branches", total, limits.LIVE_REGISTERS_AT_BRANCHES)
+            # What is live only grows from pass to pass.
+            is_settled &= run.start not in heads or len(live) == len(live_at[run.start])
+            live_at[run.start] = tuple(live)
     return deaths, live_at, most
 
 
@@ -105,18 +99,15 @@ def loops(code: Sequence[Decoded]) -> list[range]:
         for i, (action, _, _) in enumerate(code)
         if isinstance(action, Jump) and action.target is not None and action.target <= i
     }
-    if len(ends) > MAX_LOOPS:
-        raise too_large(f"a kernel has at most {MAX_LOOPS:,} loops")
+    check("loops in a kernel", len(ends), limits.LOOPS)
     for head in sorted(ends, reverse=True):
         ends[head] = max(end for start, end in ends.items() if head <= start < ends[head])
-    if sum(end - head for head, end in ends.items()) > MAX_INSTRUCTIONS:
-        raise too_large(
-            f"a kernel's loops have at most {MAX_INSTRUCTIONS:,} instructions between them"
-        )
+    total = sum(end - head for head, end in ends.items())
+    check("instructions in a kernel's loops", total, limits.INSTRUCTIONS)
     return [range(*each) for each in ends.items()]
 
 
-def cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
+def cycle(code: Sequence[Decoded], body: range, live: Sequence[Register]) -> Cycle:
     inside = [each.operands for each in code[body.start : body.stop]]
     exits, forks = _jumps(code, body)
 
@@ -135,7 +126,7 @@ def cycle(code: Sequence[Decoded], body: range, live: set[Register]) -> Cycle:
     if loads:
         # What the loop writes may be what ends it.
         deciding = decided_by([*exits, *filter(_is_write, inside)])
-    carried = live & {x for each in inside for x in each.writes}
+    carried = {x for each in inside for x in each.writes}.intersection(live)
     polls = any(mark in each.opcode for each in loads for mark in _STRONG)
     mixed = _sources([each for each in deciding if not _COUNTING.match(each.opcode)], inside)
     changing = {x for each in filter(_touches_memory, deciding) for x in each.writes} | carried

@@ -172,12 +172,12 @@ class Frame(dict[Key, Lanes]):
         if (counts := self.context.counts) is None:
             return
         seats = self.pick(self.context.batch.warp_of) * WARP + self.lane_ids
-        lanes = np.broadcast_arrays(seats, addresses, width if sizes is None else sizes)
+        sizes = width if sizes is None else sizes
+        seats, addresses, sizes = np.broadcast_arrays(seats, addresses, sizes)
         for each in ("global", "shared"):
-            is_there = (is_within(each, lanes[1]) if space is None else each == space) & (
-                lanes[2] > 0
-            )
-            counts.access(at, each, width, *(column[is_there] for column in lanes))
+            is_there = is_within(each, addresses) if space is None else each == space
+            kept = is_there & (sizes > 0)
+            counts.access(at, each, width, seats[kept], addresses[kept], sizes[kept])
 
     def ballot(self, flags: Lanes) -> Array:
         """For each lane, a bit for every lane of its warp that is here and has its flag set."""

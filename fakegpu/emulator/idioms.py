@@ -20,7 +20,7 @@ _PLAIN_LOAD = re.compile(r"ld((\.global|\.shared)?\.[bsuf]\d+)")
 def modernized(instruction: Instruction) -> Instruction:
     """What an instruction for sm_1x means on a later GPU: f32 flushes, and `mad` rounds."""
     opcode = re.sub(r"^mad(?=(\.ftz)?(\.sat)?\.f(32|64)$)", "mad.rn", instruction.opcode)
-    return instruction._replace(opcode=opcode + ".ftz" * bool(_FLUSHED_OF_OLD.match(opcode)))
+    return instruction._replace(opcode=f"{opcode}.ftz" if _FLUSHED_OF_OLD.match(opcode) else opcode)
 
 
 def fuse(instructions: Sequence[Instruction]) -> Sequence[Instruction]:

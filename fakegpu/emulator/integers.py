@@ -64,7 +64,7 @@ def _multiply(modifiers: Modifiers) -> Form:
     product: Function
     if modifiers.name.endswith("24"):
         part, type = modifiers.need("lo", "hi"), modifiers.need("u32", "s32")
-        result, product = type, partial(_product_of_24_bits, 16 * (part == "hi"))
+        result, product = type, partial(_product_of_24_bits, 16 if part == "hi" else 0)
     elif (part := modifiers.need("lo", "hi", "wide")) != "wide":
         type = result = modifiers.need(*INTEGERS)
         product = _PRODUCTS[part]
@@ -101,7 +101,7 @@ def _absolute_difference(modifiers: Modifiers) -> Form:
 
 def _dot(modifiers: Modifiers) -> Form:
     count = int(modifiers.name[2])
-    first = 2 * (count == 2 and modifiers.need("lo", "hi") == "hi")
+    first = 2 if count == 2 and modifiers.need("lo", "hi") == "hi" else 0
     types = modifiers.need("u32", "s32"), modifiers.need("u32", "s32")
 
     def part(x: Lanes, i: int, bits: int) -> Lanes:

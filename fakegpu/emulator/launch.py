@@ -13,6 +13,7 @@ from accy.backends.interp.threads import Batch, Grid
 from accy.backends.ptx.symbols import check_argument_size, user_name
 from accy.ir import AccyError, GpuTarget
 from accy.runtime.device import Buffer, Dispatch
+from fakegpu.emulator import limits
 from fakegpu.emulator.counters import Counts
 from fakegpu.emulator.decoder import Program
 from fakegpu.emulator.frames import Context
@@ -43,7 +44,7 @@ def initial_bytes(unit: Unit, variable: Variable, addresses: Mapping[Variable, i
     data = bytearray(variable.initial)
     for at, size, shift, target, addend, is_generic, _ in variable.relocations:
         if isinstance(target, str):
-            address = unit.address_of(target)
+            address = unit.function_addresses[target]
         else:
             address = addresses[target] + WINDOWS[target.space] * is_generic
         data[at : at + size] = (((address + addend) >> shift) % 256**size).to_bytes(size, "little")
@@ -58,12 +59,14 @@ def run(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> None:
     with np.errstate(all="ignore"):
         while True:
             is_stuck = all(machine.is_stuck for machine in alive)
-            if following := next(machines, None):
+            has_room = sum(machine.threads for machine in alive) < limits.WAITING_THREADS
+            if has_room and (following := next(machines, None)):
                 alive.append(following)
             elif not alive:
                 return
             elif is_stuck:
-                raise alive[0].timeout()
+                nobody = "no other thread" if has_room else "no thread that a GPU has room to start"
+                raise alive[0].timeout(nobody)
             for _ in range(_TURNS):
                 for machine in alive:
                     machine.run()
@@ -89,10 +92,7 @@ def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> I
         check_argument_size(module.name, param.name, value.nbytes, variable.nbytes)
         arguments[variable] = value.tobytes()
     grid = Grid(module.name, dispatch.grid, dispatch.block)
-    nbytes = dispatch.shared_bytes + program.bytes_in("shared")
-    nbytes += program.bytes_in("local") * grid.block_threads
-    size = max(1, min(_BATCH_LANES // grid.block_threads, _BATCH_BYTES // (nbytes or 1)))
-    size = max(1, min(size, _BATCH_REGISTERS // (grid.block_threads * (program.most_live or 1))))
+    size = _blocks_in_batch(program, grid.block_threads, dispatch.shared_bytes)
     for first in range(0, grid.block_count, size):
         batch = Batch(grid, first, min(size, grid.block_count - first))
         spaces = Spaces(
@@ -106,6 +106,16 @@ def _machines(dispatch: Dispatch, target: GpuTarget, counts: Counts | None) -> I
         )
         context = Context(batch, spaces, arguments, target.tensor_core, counts)
         yield Machine(program, context)
+
+
+def _blocks_in_batch(program: Program, threads: int, dynamic_bytes: int) -> int:
+    nbytes = dynamic_bytes + program.bytes_in("shared") + program.bytes_in("local") * threads
+    most = min(
+        _BATCH_LANES // threads,
+        _BATCH_BYTES // (nbytes or 1),
+        _BATCH_REGISTERS // (threads * (program.most_live or 1)),
+    )
+    return max(most, 1)
 
 
 def _global_memory(dispatch: Dispatch) -> tuple[Space, dict[Variable, int]]:

@@ -13,7 +13,7 @@ from fakegpu.emulator.frames import Frame, by_byte
 from fakegpu.emulator.operands import Input, format_of
 from fakegpu.emulator.syntax import TYPE_BITS, Register
 
-ELEMENT_BITS = {**TYPE_BITS, "b1": 1, "u4": 4, "s4": 4, "e4m3": 8, "e5m2": 8}
+_ELEMENT_BITS = {**TYPE_BITS, "b1": 1, "u4": 4, "s4": 4, "e4m3": 8, "e5m2": 8}
 _FORMATS = {"tf32": f32, "e4m3": f8e4m3, "e5m2": f8e5m2}
 _LANES = np.arange(WARP)[:, None]
 
@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def bits(self) -> int:
-        return ELEMENT_BITS[self.type]
+        return _ELEMENT_BITS[self.type]
 
     @property
     def word(self) -> str:
@@ -107,7 +107,7 @@ def tiled(operand: str, type: str, rows: int, columns: int, elements: int = 0) -
     Four lanes share a row of a tile of 8 rows, and tiles go down before they go across. A lane
     has a word of a factor's tile, and two elements of a sum's. `b` lies on its side.
     """
-    run = 2 if operand == "c" else max(32 // ELEMENT_BITS[type], 1)
+    run = 2 if operand == "c" else max(32 // _ELEMENT_BITS[type], 1)
     height, width = (columns, rows) if operand == "b" else (rows, columns)
     distinct = rows * columns // WARP
     tile, within = np.divmod(np.arange(elements or distinct) % distinct, run)

@@ -9,11 +9,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from accy.ir import AccyError
+from accy.ir.limits import check
+from fakegpu.emulator import limits
+from fakegpu.emulator.refusals import at_line, malformed, unmodelled
 from fakegpu.emulator.syntax import (
-    MAX_INSTRUCTIONS,
-    MAX_NESTING,
     TYPE_BITS,
     Address,
     Cell,
@@ -30,13 +32,9 @@ from fakegpu.emulator.syntax import (
     Register,
     Unit,
     Variable,
-    at_line,
-    malformed,
-    too_large,
-    unmodelled,
 )
 
-SYSTEM_CALLS = ("vprintf", "__assertfail")
+_SYSTEM_CALLS = ("vprintf", "__assertfail")
 # Recursion is unrolled to the first of these depths at which the code is not too long.
 _DEPTHS = (48, 24, 16, 12, 8, 6, 4, 2, 1)
 _UNROLLED_INSTRUCTIONS = 20_000
@@ -49,6 +47,7 @@ class _TooLong(Exception):
 def link(unit: Unit, entry: Function) -> list[Instruction]:
     for depth in _DEPTHS:
         linker = _Linker(unit, depth)
+        linker.require_room(linker.size_of(entry))
         try:
             _Copy(linker, entry, None, ()).write()
         except _TooLong:
@@ -62,17 +61,17 @@ class _Linker:
         self.unit = unit
         self.depth = depth
         self.code: list[Instruction] = []
-        self.unrolled = 0
+        self.calls = self.operands = self.unrolled = 0
         self.sizes: dict[str, int] = {}
 
     def require_room(self, more: int) -> None:
-        if len(self.code) + more > MAX_INSTRUCTIONS:
-            raise too_large(f"a kernel has at most {MAX_INSTRUCTIONS:,} instructions")
+        """A call counts, though it may leave no instruction behind."""
+        check("instructions in a kernel", len(self.code) + self.calls + more, limits.INSTRUCTIONS)
+        check("operands in a kernel", self.operands, limits.OPERANDS)
 
     def size_of(self, function: Function, depth: int = 0) -> int:
         """Its instructions with those of its direct calls, so that too many are refused at once."""
-        if depth > MAX_NESTING:
-            raise too_large(f"calls nest at most {MAX_NESTING} deep")
+        check("levels of calls", depth, limits.NESTING)
         if function.name not in self.sizes:
             self.sizes[function.name] = len(function.instructions)
             calls = (each for each in function.instructions if each.opcode.startswith("call"))
@@ -101,7 +100,7 @@ class _Copy:
         self.linker = linker
         self.function = function
         self.stack: tuple[Function, ...] = (*(caller.stack if caller else ()), function)
-        self.called_at = called_at
+        self.called_at = called_at[-limits.NESTING :]
         self.is_entry = caller is None
         self.places: list[int] = []
         self.own: dict[Register | Variable, Register | Variable] = {}
@@ -114,10 +113,10 @@ class _Copy:
             self.places.append(len(code))
             try:
                 self._translate(instruction)
-                self.linker.require_room(0)
             except AccyError as error:
                 raise at_line(instruction.line, error) from None
         self.places.append(len(code))
+        self.linker.require_room(0)
 
     def _translate(self, given: Instruction) -> None:
         name = given.opcode.partition(".")[0]
@@ -125,6 +124,7 @@ class _Copy:
         if self.is_entry and not is_special:
             self.linker.code.append(given)
             return
+        self.linker.require_room(0)
         guard = given.guard and self._renamed(given.guard)
         assert guard is None or isinstance(guard, Register | Negated)
         operands = tuple(map(self._renamed, given.operands))
@@ -134,7 +134,10 @@ class _Copy:
             if guard:
                 skips = guard.predicate if isinstance(guard, Negated) else Negated(guard)
                 self._emit(at, "bra", following, guard=skips)
-            (self._call if name == "call" else self._switch)(at, following)
+            if name == "call":
+                self._call(at, following)
+            else:
+                self._switch(at)
         elif given.opcode in ("ret", "ret.uni") and not operands:
             self._emit(at, "bra", Label(self.places, len(self.function.instructions)), guard=guard)
         elif name == "bra":
@@ -157,13 +160,14 @@ class _Copy:
         self.linker.code.append(Instruction(opcode, operands, guard, at.line, at.places))
 
     def _renamed(self, operand: Operand) -> Operand:
+        self.linker.operands += 1
         match operand:
             case Register() | Variable():
                 return self._own(operand)
             case Address(base, offset) if base:
                 return Address(self._own(base), offset)
             case Negated(predicate):
-                return Negated(self._own(predicate))  # type: ignore[arg-type]
+                return Negated(cast(Register, self._own(predicate)))
             case Group(mark, items):
                 return Group(mark, tuple(map(self._renamed, items)))
         return operand
@@ -183,9 +187,10 @@ class _Copy:
 
     def _valued(self, operand: Operand) -> Operand:
         """A function's name stands for its address."""
-        unit = self.linker.unit
-        is_function = isinstance(operand, Name) and operand.text in unit.functions
-        return Literal(unit.address_of(operand.text)) if is_function else operand  # type: ignore[union-attr]
+        addresses = self.linker.unit.function_addresses
+        if isinstance(operand, Name) and operand.text in addresses:
+            return Literal(addresses[operand.text])
+        return operand
 
     def _label(self, operand: Operand) -> Label:
         place = operand.labels.get(operand.text) if isinstance(operand, Name) else None
@@ -207,7 +212,7 @@ class _Copy:
                 at = at._replace(opcode=opcode)
         return at._replace(operands=tuple(operands))
 
-    def _switch(self, at: Instruction, following: Label) -> None:
+    def _switch(self, at: Instruction) -> None:
         if at.opcode not in ("brx.idx", "brx.idx.uni"):
             raise unmodelled(at.opcode)
         index, table = at.operands if len(at.operands) == 2 else (None, None)
@@ -224,28 +229,42 @@ class _Copy:
         if at.opcode not in ("call", "call.uni"):
             raise unmodelled(at.opcode)
         rest = list(at.operands)
-        results, callee, arguments = _listed(rest), rest and rest.pop(0), _listed(rest)
+        results = _listed(rest)
+        callee = rest.pop(0) if rest else None
+        arguments = _listed(rest)
         unit = self.linker.unit
         if isinstance(callee, Register) and len(rest) == 1:
-            is_other = Register("the pointer", 1)
-            for function in self.linker.pointed_at:
-                if _fit(function.params, arguments) and _fit(function.results, results):
-                    after: list[int] = []
-                    address = Literal(unit.address_of(function.name))
-                    self._emit(at, "setp.ne.u64", is_other, callee, address)
-                    self._emit(at, "bra", Label(after, 0), guard=is_other)
-                    self._inline(at, function, results, arguments)
-                    self._emit(at, "bra", following)
-                    after.append(len(self.linker.code))
-            self._emit(at, "trap", Fault("out_of_bounds", "calls through a bad pointer"))
+            self._call_through(at, callee, results, arguments, following)
         elif not isinstance(callee, Name) or rest:
             raise malformed("a call takes its results, a function and its arguments")
         elif callee.text in unit.functions and unit.functions[callee.text].is_defined:
             self._inline(at, unit.functions[callee.text], results, arguments)
-        elif callee.text in SYSTEM_CALLS:
+        elif callee.text in _SYSTEM_CALLS:
             self._emit(at, "call", Group("(", results), callee, Group("(", arguments))
         else:
             raise unmodelled(f"calls to {callee.text}, which the module does not define")
+
+    def _call_through(
+        self,
+        at: Instruction,
+        pointer: Register,
+        results: Sequence[Operand],
+        arguments: Sequence[Operand],
+        following: Label,
+    ) -> None:
+        """Compare the pointer with each function that it could be."""
+        linker, is_other = self.linker, Register("the pointer", 1)
+        linker.operands += len(linker.pointed_at)
+        for function in linker.pointed_at:
+            if _fit(function.params, arguments) and _fit(function.results, results):
+                after: list[int] = []
+                address = Literal(linker.unit.function_addresses[function.name])
+                self._emit(at, "setp.ne.u64", is_other, pointer, address)
+                self._emit(at, "bra", Label(after, 0), guard=is_other)
+                self._inline(at, function, results, arguments)
+                self._emit(at, "bra", following)
+                after.append(len(linker.code))
+        self._emit(at, "trap", Fault("out_of_bounds", "calls through a bad pointer"))
 
     def _inline(
         self,
@@ -258,14 +277,14 @@ class _Copy:
         if not (_fit(function.params, arguments) and _fit(function.results, results)):
             raise malformed(f"the call does not fit the parameters of {function.name}")
         times = sum(each is function for each in self.stack)
-        if times >= linker.depth or (times and len(self.stack) >= MAX_NESTING):
+        if times >= linker.depth or (times and len(self.stack) >= limits.NESTING):
             deed = (
                 f"recurses into {function.name} more than {times} deep, the most for this kernel,"
             )
             self._emit(at, "trap", Fault("limit", deed))
             return
-        if len(self.stack) > MAX_NESTING:
-            raise too_large(f"calls nest at most {MAX_NESTING} deep")
+        check("levels of calls", len(self.stack), limits.NESTING)
+        linker.calls += 1
         linker.require_room(linker.size_of(function))
         linker.unrolled += len(function.instructions) * bool(times)
         if linker.unrolled > _UNROLLED_INSTRUCTIONS:

@@ -24,7 +24,7 @@ from fakegpu.emulator.operands import Exchange, Input, Meeting
 from fakegpu.emulator.syntax import Register
 
 # The most backward jumps in a batch. Nearly every endless loop is recognised long before.
-STEP_BUDGET = 1 << 26
+_STEP_BUDGET = 1 << 26
 _UNDEFINED_BITS = 0xCDCD_CDCD_CDCD_CDCD
 
 
@@ -61,6 +61,7 @@ class Machine:
     rule, which excuses the threads that have exited."""
 
     def __init__(self, program: Program, context: Context) -> None:
+        self.threads = context.batch.size
         self.resting: list[_Rest] = []
         self._nodes, self._opcodes = program.nodes, program.opcodes
         self._context = context
@@ -74,9 +75,8 @@ class Machine:
         for allocation in self._allocations:
             allocation.is_watched = program.waits_on_memory
         for register in program.undefined:
-            bits = np.uint64(_UNDEFINED_BITS).astype(
-                f"u{register.bits // 8}" if register.bits > 1 else bool
-            )
+            dtype = f"u{register.bits // 8}" if register.bits > 1 else "bool"
+            bits = np.uint64(_UNDEFINED_BITS).astype(dtype)
             root.write(register, bits, context.undefined(None, register.name, np.int64(0)))
 
     def version(self) -> int:
@@ -87,9 +87,9 @@ class Machine:
         version = self.version()
         return all(rest.version == version for rest in self.resting)
 
-    def timeout(self) -> AccyError:
+    def timeout(self, nobody: str) -> AccyError:
         _, lanes, site, _ = self.resting[0]
-        return self._endless(lanes, site, "no other thread will change what it reads")
+        return self._endless(lanes, site, f"{nobody} will change what it reads")
 
     def run(self) -> None:
         """Go on until every lane has finished, or rests, or waits for one that rests."""
@@ -230,7 +230,7 @@ class Machine:
             self._watches[cycle] = Watch(Loop(*parts))
         verdict = self._watches[cycle].trip(_View(self, frame))
         self._steps += 1
-        if verdict is Verdict.ENDLESS or self._steps > STEP_BUDGET:
+        if verdict is Verdict.ENDLESS or self._steps > _STEP_BUDGET:
             raise self._endless(frame.lanes, site, "no end is in sight")
         if verdict is Verdict.GO_ON:
             return False

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from accy.backends.interp.rounding import Lanes
+from accy.backends.interp.threads import Access
 from accy.ir import WARP, Array
 from fakegpu.emulator import products
 from fakegpu.emulator.accesses import gather, scatter
 from fakegpu.emulator.frames import Frame
-from fakegpu.emulator.layouts import read_bytes, tiled, write_bytes
+from fakegpu.emulator.layouts import Layout, read_bytes, tiled, write_bytes
 from fakegpu.emulator.meetings import whole_warps
 from fakegpu.emulator.operands import Meeting, Modifiers, Operands, Row
-from fakegpu.emulator.syntax import Literal
+from fakegpu.emulator.syntax import Literal, Operand
 
 _ROW_BYTES = 16
 
@@ -24,12 +25,16 @@ def _small_matrices(modifiers: Modifiers) -> None:
         modifiers.need(required)
 
 
+def _vector_and_address(given: Sequence[Operand], is_load: bool) -> tuple[Operand, Operand]:
+    return (given[0], given[1]) if is_load else (given[1], given[0])
+
+
 def _by_rows(modifiers: Modifiers, operands: Operands) -> Meeting:
     """`ldmatrix` and `stmatrix`. A row counts as an access by the lane that gives its address."""
     _small_matrices(modifiers)
     count, is_turned = int(modifiers.need("x1", "x2", "x4")[1]), modifiers.flag("trans")
     space, is_load = modifiers.space("shared"), modifiers.name == "ldmatrix"
-    vector, address = operands.exactly(2)[:: 1 if is_load else -1]
+    vector, address = _vector_and_address(operands.exactly(2), is_load)
     pointer, site = operands.pointer(address, space), operands.site
     registers = operands.vector(vector, count)
     results = [operands.destination(x, "b32") for x in registers if is_load]
@@ -73,6 +78,24 @@ def _transpose(modifiers: Modifiers, operands: Operands) -> Meeting:
     return whole_warps("a movmatrix", operands, step)
 
 
+def _wmma_layout(modifiers: Modifiers, operand: str) -> Layout:
+    is_sum = operand == "c"
+    type = modifiers.need(*(products.SUMS if is_sum else products.KIND_OF))
+    kinds = [kind for kind in products.KINDS if type in (kind.sums if is_sum else kind.factors)]
+    shape = modifiers.need(*dict.fromkeys(shape for kind in kinds for shape in kind.wmma))
+    return products.layout(operand, type, shape, is_wmma=True)
+
+
+def _require_aligned_and_uniform(who: Access, value: Lanes, alignment: int) -> None:
+    """`value` is a matrix's address or stride, in bytes."""
+    if (is_off := value % alignment != 0).any():
+        detail = f", whose address and stride must be multiples of {alignment} bytes."
+        raise who.fault("misaligned", who.first(is_off)[0], "moves a matrix", detail)
+    if value.ndim and (differs := value != value[::WARP].repeat(WARP)).any():
+        detail = ", but the lanes of its warp differ in its address or stride."
+        raise who.fault("divergent_barrier", who.first(differs)[0], "moves a matrix", detail)
+
+
 def _wmma(modifiers: Modifiers, operands: Operands) -> Meeting:
     """A load or a store is the whole warp's, so it is ordered with what any lane does around it."""
     action = modifiers.need("load", "store", "mma")
@@ -82,18 +105,16 @@ def _wmma(modifiers: Modifiers, operands: Operands) -> Meeting:
     modifiers.flag("aligned")
     is_load = action == "load"
     operand = modifiers.need(*("abc" if is_load else "d")).replace("d", "c")
-    type = modifiers.need(*(products.SUMS if operand == "c" else products.KIND_OF))
-    kinds = [k for k in products.KINDS if type in (k.sums if operand == "c" else k.factors)]
-    shape = modifiers.need(*dict.fromkeys(shape for kind in kinds for shape in kind.wmma))
-    layout = products.layout(operand, type, shape, is_wmma=True)
+    layout = _wmma_layout(modifiers, operand)
     usual = "col" if operand == "b" else "row"
     order = modifiers.need(*(("row", "col") if layout.bits >= 8 else [usual]))
     space, site = modifiers.space("global", "shared"), operands.site
-    vector, address = operands.exactly(2, 3)[:2][:: 1 if is_load else -1]
-    lines, places = np.divmod(layout.cells, layout.shape[2])[:: 1 if order == "row" else -1]
+    vector, address = _vector_and_address(operands.exactly(2, 3), is_load)
+    rows, columns = np.divmod(layout.cells, layout.shape[2])
+    lines, places = (rows, columns) if order == "row" else (columns, rows)
     length = int(places.max()) + 1
     pointer = operands.pointer(address, space)
-    pitch = operands.source((*operands.all, Literal(length))[2], "u32")
+    pitch = operands.source(operands.all[2] if operands.all[2:] else Literal(length), "u32")
     registers = operands.vector(vector, layout.registers)
     results = [operands.destination(x, layout.word) for x in registers if is_load]
     inputs = [operands.source(x, layout.word) for x in registers if not is_load]
@@ -104,20 +125,11 @@ def _wmma(modifiers: Modifiers, operands: Operands) -> Meeting:
     def parts(frame: Frame) -> Iterator[Array]:
         """The addresses of each part of the fragment, but for those that repeat another."""
         who = frame.access(site)
-        start, step = (
-            pointer.read(frame, site),
-            pitch.read(frame).astype(np.int64) * layout.bits // 8,
-        )
+        start = pointer.read(frame, site)
+        step = pitch.read(frame).astype(np.int64) * layout.bits // 8
         who.require_initialized(frame.marks_of(pitch.key), "takes a stride from")
-        for value in (start, step):
-            if (is_off := value % alignment != 0).any():
-                detail = f", whose address and stride must be multiples of {alignment} bytes."
-                raise who.fault("misaligned", who.first(is_off)[0], "moves a matrix", detail)
-            if value.ndim and (differs := value != value[::WARP].repeat(WARP)).any():
-                detail = ", but the lanes of its warp differ in its address or stride."
-                raise who.fault(
-                    "divergent_barrier", who.first(differs)[0], "moves a matrix", detail
-                )
+        _require_aligned_and_uniform(who, start, alignment)
+        _require_aligned_and_uniform(who, step, alignment)
         for i in range(0, layout.shape[1] * layout.shape[2] // WARP, run):
             line, place = lines[frame.lane_ids, i], places[frame.lane_ids, i]
             addresses = start + line * step + place * layout.bits // 8
@@ -136,14 +148,8 @@ def _wmma(modifiers: Modifiers, operands: Operands) -> Meeting:
         data, marks = read_bytes(frame, inputs)
         for i, addresses in enumerate(parts(frame)):
             own = slice(i * nbytes, (i + 1) * nbytes)
-            scatter(
-                frame,
-                site,
-                space,
-                addresses,
-                data[:, own],
-                None if marks is None else marks[:, own],
-            )
+            own_marks = None if marks is None else marks[:, own]
+            scatter(frame, site, space, addresses, data[:, own], own_marks)
 
     def step(frame: Frame) -> None:
         frame.context.batch.warp_barrier(frame.lanes)

@@ -9,13 +9,7 @@ import numpy as np
 from accy.backends.interp.rounding import Lanes
 from accy.ir import WARP, Array, Source
 from fakegpu.emulator.frames import Frame, Step, by_byte
-from fakegpu.emulator.operands import (
-    Exchange,
-    Held,
-    Input,
-    Meeting,
-    Operands,
-)
+from fakegpu.emulator.operands import Exchange, Held, Input, Meeting, Operands
 from fakegpu.emulator.syntax import Literal, Register
 
 _ALL_LANES = np.uint32(2**WARP - 1)
@@ -30,10 +24,14 @@ def _awaited_in_warp(frame: Frame) -> Array:
     return awaited
 
 
+def lowest_lane(mask: Array) -> Array:
+    return np.bitwise_count((mask - 1) & ~mask)
+
+
 def _first_missing(frame: Frame, missing: Array) -> Array | None:
     if not missing.any():
         return None
-    lowest = np.bitwise_count((missing - 1) & ~missing).astype(np.int64)
+    lowest = lowest_lane(missing).astype(np.int64)
     return np.where(missing == 0, -1, frame.lanes - frame.lane_ids + lowest)
 
 

@@ -17,8 +17,9 @@ from fakegpu.emulator.operands import (
     Row,
     format_of,
 )
+from fakegpu.emulator.refusals import malformed
 from fakegpu.emulator.spaces import WINDOWS, is_within
-from fakegpu.emulator.syntax import TYPE_BITS, Group, Label, malformed
+from fakegpu.emulator.syntax import TYPE_BITS, Group, Label
 
 
 def _copy(type: str) -> Form:
@@ -72,15 +73,19 @@ def _unpack(operands: Operands, type: str, count: int) -> Step:
     return step
 
 
+def _required_space(modifiers: Modifiers) -> str:
+    return modifiers.space(*WINDOWS) or modifiers.need(*WINDOWS)
+
+
 def _convert_address(modifiers: Modifiers) -> Form:
-    window = np.int64(WINDOWS[modifiers.space(*WINDOWS) or modifiers.need(*WINDOWS)])
+    window = np.int64(WINDOWS[_required_space(modifiers)])
     shift = operator.sub if modifiers.flag("to") else operator.add
     modifiers.need("u64")
     return uniform("s64", 1, lambda x: shift(x, window) if window else x)
 
 
 def _is_in_space(modifiers: Modifiers) -> Form:
-    space = modifiers.space(*WINDOWS) or modifiers.need(*WINDOWS)
+    space = _required_space(modifiers)
     # The ISA puts the window of a kernel's parameters inside the global one.
     spaces = ("global", "param") if space == "global" else (space,)
     return Form(

@@ -9,13 +9,14 @@ import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from accy.backends.interp.rounding import Lanes
 from accy.ir import FORMATS, WARP, Array, Format, Source, i1
 from fakegpu.emulator.frames import Context, Frame, Key, Step, Supplied
+from fakegpu.emulator.refusals import malformed, unmodelled
 from fakegpu.emulator.spaces import WINDOWS
 from fakegpu.emulator.syntax import (
     TYPE_BITS,
@@ -30,8 +31,6 @@ from fakegpu.emulator.syntax import (
     Operand,
     Register,
     Variable,
-    malformed,
-    unmodelled,
 )
 from fakegpu.emulator.tokens import literal_bits
 
@@ -96,6 +95,10 @@ class Modifiers:
         names = [name for name, space in _SPACES.items() if space in choices]
         found = self.take(*choices, *names)
         return _SPACES.get(found, found) if found else None
+
+    def vector_length(self) -> int:
+        found = self.take("v2", "v4", "v8")
+        return int(found[1]) if found else 1
 
     def finish(self) -> None:
         if self._left:
@@ -194,8 +197,8 @@ class Surroundings:
     `padding` has the ids of the stores that may be of the padding in a struct.
     """
 
-    dialect: Dialect = "accy"
-    padding: Collection[int] = ()
+    dialect: Dialect
+    padding: Collection[int]
     carry: Register = field(default_factory=lambda: Register("the carry flag", 1))
     indices: dict[Register, tuple[Operand, str]] = field(default_factory=dict)
 
@@ -256,14 +259,14 @@ class Operands:
         return operand
 
     def vector(self, operand: Operand, count: int) -> tuple[Operand, ...]:
-        items = operand.items if is_group(operand, "{") else (operand,)  # type: ignore[union-attr]
+        items = operand.items if is_group(operand, "{") else (operand,)
         if len(items) != count:
             raise malformed(f"{self.opcode} takes {count} registers there, not {len(items)}")
         return items
 
     def pair_of(self, operand: Operand, *types: str, is_required: bool = False) -> list[Register]:
         """Two results that are written `a|b`, or else only the first."""
-        if isinstance(operand, Group) and operand.mark == "|":
+        if is_group(operand, "|"):
             return [self.destination(*each) for each in zip(operand.items, types, strict=True)]
         if is_required:
             raise malformed(f"{self.opcode} has two results, written a|b")
@@ -318,7 +321,7 @@ class Operands:
 Row: TypeAlias = Callable[[Modifiers, Operands], Action]
 
 
-def is_group(operand: Operand, mark: str) -> bool:
+def is_group(operand: Operand, mark: str) -> TypeGuard[Group]:
     return isinstance(operand, Group) and operand.mark == mark
 
 

@@ -7,13 +7,13 @@ import math
 import re
 from collections import ChainMap
 
-from accy.backends.ptx.symbols import unquoted
 from accy.ir import AccyError
 from accy.ir.launches import as_block
+from fakegpu.emulator import limits
 from fakegpu.emulator.declarations import SPACES, Declarations
+from fakegpu.emulator.paths import read_path
+from fakegpu.emulator.refusals import at_line, expected, malformed, unmodelled
 from fakegpu.emulator.syntax import (
-    MAX_CHARACTERS,
-    MAX_NESTING,
     TYPE_BITS,
     Address,
     Function,
@@ -27,12 +27,8 @@ from fakegpu.emulator.syntax import (
     Register,
     Unit,
     Variable,
-    at_line,
-    malformed,
-    too_large,
-    unmodelled,
 )
-from fakegpu.emulator.tokens import END, Tokens, expected, is_name
+from fakegpu.emulator.tokens import END, Tokens, is_name
 
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _TUNING = (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm", ".maxnctapersm")
@@ -43,16 +39,15 @@ _HARMLESS_OPTIONS = {"debug", "texmode_unified", "texmode_independent"}
 # The kernels of a program may share a module, and are loaded one after another.
 @functools.lru_cache(maxsize=2)
 def parse(text: str) -> Unit:
-    if len(text) > MAX_CHARACTERS:
-        raise too_large(f"a module of PTX has at most {MAX_CHARACTERS:,} characters")
     tokens = Tokens(text)
     try:
-        unit = _Parser(tokens).unit(_LLVM_BANNER in text[:100])
+        unit = _Parser(tokens).unit(is_from_llvm=_LLVM_BANNER in text.partition(".version")[0])
     except AccyError as error:
         raise at_line(tokens.line, error) from None
-    for each in (each for variable in unit.variables for each in variable.relocations):
-        if isinstance(each.target, str) and each.target not in unit.functions:
-            raise at_line(each.line, malformed(f"{each.target} is not declared"))
+    for variable in unit.variables:
+        for each in variable.relocations:
+            if isinstance(each.target, str) and each.target not in unit.functions:
+                raise at_line(each.line, malformed(f"{each.target} is not declared"))
     return unit
 
 
@@ -83,12 +78,12 @@ class _Parser:
                     raise malformed(f"{function.name} is defined twice")
                 if function.is_defined or not (earlier or known is entries):
                     known[function.name] = function
-            elif directive in SPACES[:3]:
+            elif directive in (".global", ".const", ".shared"):
                 self.names.variables(directive[1:])
             else:
                 self.annotation(directive)
         stored = tuple(self.names.stored)
-        return Unit(sm, line, self.files, stored, entries, functions, is_from_llvm)
+        return Unit(sm, line, tokens.line, self.files, stored, entries, functions, is_from_llvm)
 
     def header(self) -> tuple[int, int]:
         tokens = self.tokens
@@ -111,7 +106,7 @@ class _Parser:
         tokens = self.tokens
         if directive == ".file":
             number = tokens.integer()
-            self.files[number] = unquoted(tokens.string())
+            self.files[number] = read_path(tokens.string())
             while tokens.accept(","):
                 tokens.integer()
         elif directive == ".loc":
@@ -120,8 +115,9 @@ class _Parser:
             tokens.separated(tokens.string)
             tokens.expect(";")
         elif directive == ".section":
-            while tokens.take() != "}":
-                pass
+            tokens.take()
+            tokens.expect("{")
+            tokens.skip_past("}")
         elif directive.startswith("."):
             raise unmodelled(f"the directive {directive} here")
         else:
@@ -133,15 +129,18 @@ class _Parser:
         outer: Places = ()
         if tokens.accept(","):
             tokens.expect("function_name")
-            while tokens.take() != "inlined_at":
-                pass
+            tokens.take()
+            if tokens.next == "+":
+                tokens.integer()
+            tokens.expect(",")
+            tokens.expect("inlined_at")
             caller = tokens.integer(), tokens.integer(), tokens.integer()
-            outer = (caller[:2], *self.inlined.get(caller, ())[-MAX_NESTING:])
+            outer = (caller[:2], *self.inlined.get(caller, ())[-limits.NESTING :])
         self.inlined[here] = outer
         self.places = (here[:2], *outer)
 
     def function(self, is_entry: bool) -> Function:
-        tokens, names = self.tokens, self.names
+        tokens, names, line = self.tokens, self.names, self.tokens.line
         names.open()
         self.places = ()
         results = () if is_entry else names.parameters()
@@ -157,15 +156,16 @@ class _Parser:
                 self.annotation(directive)
         is_defined = not tokens.accept(";")
         instructions = self.body() if is_defined else []
-        names.scopes.pop()
+        names.close()
         most, required = tuning.get(".maxntid"), tuning.get(".reqntid")
-        limits = math.prod(most[:3]) if most else None, as_block(required) if required else None
-        return Function(name, params, results, instructions, is_defined, *limits)
+        max_threads = math.prod(most[:3]) if most else None
+        block = as_block(required) if required else None
+        return Function(name, line, params, results, instructions, is_defined, max_threads, block)
 
     def body(self) -> list[Instruction]:
         tokens, names = self.tokens, self.names
         instructions: list[Instruction] = []
-        depth = len(names.scopes)
+        depth = names.depth
         if tokens.next != "{":
             raise expected("'{'", tokens.take())
         while True:
@@ -174,9 +174,9 @@ class _Parser:
                 names.open()
                 self.labels = self.labels.new_child()
             elif token == "}":
-                names.scopes.pop()
+                names.close()
                 self.labels = self.labels.parents
-                if len(names.scopes) == depth:
+                if names.depth == depth:
                     return instructions
             elif token == ".reg":
                 names.registers()
@@ -198,8 +198,7 @@ class _Parser:
         if tokens.accept(".branchtargets") or tokens.accept(".calltargets"):
             return tuple(Name(each, self.labels) for each in tokens.enclosed(tokens.name, ";"))
         if tokens.accept(".callprototype"):
-            while tokens.take() != ";":
-                pass
+            tokens.skip_past(";")
             return ()
         return place
 

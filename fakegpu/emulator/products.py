@@ -21,7 +21,7 @@ from fakegpu.emulator.operands import Meeting, Modifiers, Operands, Row, format_
 _Product = Callable[[Array, Array, Array, TensorCore], Array]
 
 
-class Kind(NamedTuple):
+class _Kind(NamedTuple):
     """Types that may be multiplied with each other, the types of their sums, and their shapes."""
 
     factors: tuple[str, ...]
@@ -32,16 +32,16 @@ class Kind(NamedTuple):
 
 _SQUARE = ("m16n16k16", "m8n32k16", "m32n8k16")
 KINDS = (
-    Kind(("f16",), ("f32", "f16"), ("m8n8k4", "m16n8k8", "m16n8k16"), _SQUARE),
-    Kind(("bf16",), ("f32",), ("m16n8k8", "m16n8k16"), _SQUARE),
-    Kind(("tf32",), ("f32",), ("m16n8k4", "m16n8k8"), ("m16n16k8",)),
-    Kind(("e4m3", "e5m2"), ("f32", "f16"), ("m16n8k16", "m16n8k32"), ()),
-    Kind(("f64",), ("f64",), ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"), ("m8n8k4",)),
-    Kind(("u8", "s8"), ("s32",), ("m8n8k16", "m16n8k16", "m16n8k32"), _SQUARE),
-    Kind(("u4", "s4"), ("s32",), ("m8n8k32", "m16n8k32", "m16n8k64"), ("m8n8k32",)),
-    Kind(("b1",), ("s32",), ("m8n8k128", "m16n8k128", "m16n8k256"), ("m8n8k128",)),
+    _Kind(("f16",), ("f32", "f16"), ("m8n8k4", "m16n8k8", "m16n8k16"), _SQUARE),
+    _Kind(("bf16",), ("f32",), ("m16n8k8", "m16n8k16"), _SQUARE),
+    _Kind(("tf32",), ("f32",), ("m16n8k4", "m16n8k8"), ("m16n16k8",)),
+    _Kind(("e4m3", "e5m2"), ("f32", "f16"), ("m16n8k16", "m16n8k32"), ()),
+    _Kind(("f64",), ("f64",), ("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16"), ("m8n8k4",)),
+    _Kind(("u8", "s8"), ("s32",), ("m8n8k16", "m16n8k16", "m16n8k32"), _SQUARE),
+    _Kind(("u4", "s4"), ("s32",), ("m8n8k32", "m16n8k32", "m16n8k64"), ("m8n8k32",)),
+    _Kind(("b1",), ("s32",), ("m8n8k128", "m16n8k128", "m16n8k256"), ("m8n8k128",)),
 )
-KIND_OF: Mapping[str, Kind] = {type: kind for kind in KINDS for type in kind.factors}
+KIND_OF: Mapping[str, _Kind] = {type: kind for kind in KINDS for type in kind.factors}
 SUMS = ("f32", "f16", "f64", "s32")
 
 
@@ -49,14 +49,20 @@ def layout(operand: str, type: str, shape: str, *, is_wmma: bool) -> Layout:
     """`wmma` hides its layouts, so it has those of `mma`. Its f16 factors fill 8 registers."""
     m, n, k = map(int, re.findall(r"\d+", shape))
     extents = {"a": (m, k), "b": (k, n), "c": (m, n)}[operand]
-    return tiled(operand, type, *extents, 16 * (is_wmma and operand != "c" and type == "f16"))
+    repeats = is_wmma and operand != "c" and type == "f16"
+    return tiled(operand, type, *extents, 16 if repeats else 0)
 
 
 def multiply(modifiers: Modifiers, operands: Operands) -> Meeting:
     is_wmma = modifiers.name == "wmma"
     modifiers.need("sync")
-    modifiers.take("aligned") if is_wmma else modifiers.need("aligned")
-    d_type, first = modifiers.need(*SUMS), modifiers.need(*KIND_OF, *["f32"] * is_wmma)
+    if is_wmma:
+        modifiers.flag("aligned")
+    else:
+        modifiers.need("aligned")
+    d_type = modifiers.need(*SUMS)
+    # On f16, wmma names only the types of its sums.
+    first = modifiers.need(*KIND_OF, "f32") if is_wmma else modifiers.need(*KIND_OF)
     if is_wmma and first in ("f16", "f32"):
         types = "f16", "f16", first
     else:
@@ -76,7 +82,8 @@ def multiply(modifiers: Modifiers, operands: Operands) -> Meeting:
             "abcc", (*types, d_type), (*orders, "row", "row"), strict=True
         )
     ]
-    product, to, *sources = _product(modifiers, types[0], d_type), *operands.exactly(4)
+    product = _product(modifiers, types[0], d_type)
+    to, *sources = operands.exactly(4)
     fragments = [
         (each, [operands.source(x, each.word) for x in operands.vector(source, each.registers)])
         for each, source in zip(layouts[:3], sources, strict=True)

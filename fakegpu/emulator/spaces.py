@@ -17,13 +17,12 @@ from accy.backends.interp.storage import Storage
 from accy.backends.interp.threads import Access, Batch
 from accy.backends.ptx.symbols import user_name
 from accy.ir import Array
+from fakegpu.emulator import limits
 from fakegpu.emulator.syntax import TYPE_BITS, Dialect, Variable
 
 WINDOWS = {"global": 0, "local": 1 << 61, "shared": 2 << 61, "const": 3 << 61, "param": -(1 << 61)}
 _NAMES = {base: name for name, base in WINDOWS.items()}
 _GLOBAL_BITS = 60
-# Variables and arguments. It is fixed, so a variable has one address in every launch.
-MAX_REGIONS = 8190
 # A shared or local address fits a 32-bit register, even a signed one.
 _WINDOW_BITS = 31
 # Without this, an index that is a large power of two would land on the next allocation.
@@ -44,6 +43,14 @@ class Piece(NamedTuple):
     region: Region
     at: Array | None
     offsets: Lanes
+
+    @property
+    def rows(self) -> Array | slice:
+        """Its part of an array that has a row for each lane of the access."""
+        return slice(None) if self.at is None else self.at
+
+    def part_of(self, who: Access) -> Access:
+        return who if self.at is None else who._replace(lanes=who.lanes[self.at])
 
 
 def _bases(count: int, bits: int, room: int) -> list[int]:
@@ -73,7 +80,10 @@ class Space:
         if not offsets.ndim or offsets.view(np.uint64).max() < 1 << (self._shift - 2):
             yield Piece(self.name, region, None, offsets)
             return
-        slots = np.clip(self._slot(addresses), 0, len(self.regions) - 1)
+        yield from self._split(addresses, np.clip(self._slot(addresses), 0, len(self.regions) - 1))
+
+    def _split(self, addresses: Array, slots: Array) -> Iterator[Piece]:
+        """`slots` has the number of each address's region."""
         for slot in np.unique(slots).tolist():
             at = np.flatnonzero(slots == slot)
             yield Piece(self.name, self.regions[slot], at, addresses[at] - self.bases[slot])
@@ -93,11 +103,11 @@ def is_within(space: str, addresses: Lanes) -> Lanes:
 
 def global_addresses(count: int) -> list[int]:
     """Those of the first regions of the global space."""
-    return _bases(count, _GLOBAL_BITS, MAX_REGIONS)
+    return _bases(count, _GLOBAL_BITS, limits.REGIONS)
 
 
 def global_space(regions: Sequence[Region]) -> Space:
-    return Space("global", regions, _GLOBAL_BITS, MAX_REGIONS)
+    return Space("global", regions, _GLOBAL_BITS, limits.REGIONS)
 
 
 def variable_region(variable: Variable, memory: Memory) -> Region:

@@ -7,18 +7,11 @@ import typing
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from accy.ir import AccyError, Dim3, Source
-
-MAX_CHARACTERS = 1 << 25
-# Of a kernel, with a copy of each function for every call to it.
-MAX_INSTRUCTIONS = 500_000
-MAX_LOOPS = 2_000
-MAX_LIVE_REGISTERS = 16_384
-# Of braces, parentheses, an array's dimensions, and calls.
-MAX_NESTING = 64
-MAX_VARIABLE_BYTES = 1 << 28
+from fakegpu.emulator.refusals import at_line
 
 # Who wrote a kernel, which decides the idioms that the sanitizer lets pass.
 Dialect: TypeAlias = typing.Literal["accy", "triton", "other"]
@@ -45,24 +38,6 @@ TYPE_BITS = {
     "e4m3x2": 16,
     "e5m2x2": 16,
 }
-
-
-def at_line(line: int, error: AccyError) -> AccyError:
-    if error.message.startswith("line "):
-        return error
-    return AccyError(error.kind, f"line {line} of the PTX: {error.message}")
-
-
-def malformed(message: str) -> AccyError:
-    return AccyError("bad_ptx", message)
-
-
-def unmodelled(what: str) -> AccyError:
-    return AccyError("unsupported", f"the emulator does not model {what}")
-
-
-def too_large(limit: str) -> AccyError:
-    return AccyError("limit", limit)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -178,6 +153,7 @@ class Instruction(NamedTuple):
 @dataclass(frozen=True)
 class Function:
     name: str
+    line: int
     params: tuple[Variable | Register, ...]
     results: tuple[Variable | Register, ...]
     instructions: Sequence[Instruction]
@@ -192,18 +168,25 @@ class Unit:
 
     sm: int
     target_line: int
+    last_line: int
     files: Mapping[int, str]
     variables: tuple[Variable, ...]
     entries: Mapping[str, Function]
     functions: Mapping[str, Function]
     is_from_llvm: bool
 
+    def require_entry(self) -> None:
+        if not self.entries:
+            ending = AccyError("no_kernel", "the text ends, and has defined no .entry")
+            raise at_line(self.last_line, ending)
+
     def dialect_of(self, entry: Function) -> Dialect:
         """Of the compilers that use LLVM's own back end, Triton is the one that fixes the block."""
         return "triton" if self.is_from_llvm and entry.required_block else "other"
 
-    def address_of(self, function: str) -> int:
-        return _FIRST_FUNCTION + 16 * list(self.functions).index(function)
+    @cached_property
+    def function_addresses(self) -> Mapping[str, int]:
+        return {name: _FIRST_FUNCTION + 16 * i for i, name in enumerate(self.functions)}
 
     def sites(self, instructions: Sequence[Instruction]) -> list[Source]:
         """The user's line of each if the PTX gives one, and otherwise the PTX's own.

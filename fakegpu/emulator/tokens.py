@@ -11,22 +11,19 @@ from typing import TypeVar
 import numpy as np
 
 from accy.ir import AccyError
-from fakegpu.emulator.syntax import (
-    MAX_NESTING,
-    TYPE_BITS,
-    Literal,
-    malformed,
-    too_large,
-    unmodelled,
-)
+from accy.ir.limits import check
+from fakegpu.emulator import limits
+from fakegpu.emulator.refusals import at_line, expected, malformed, unmodelled
+from fakegpu.emulator.syntax import TYPE_BITS, Literal
 
-T = TypeVar("T")
+_Item = TypeVar("_Item")
 
-_COMMENT_OR_STRING = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+_STRING = r'"(?:\\[^\n]|[^"\n])*+"?'
+_COMMENT_OR_STRING = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|(?P<open>\Z))", re.S)
 _TOKEN = re.compile(
-    r"""[A-Za-z_$%][\w$.]*(?:::[\w.]+)*     # a name, or an opcode with its modifiers
+    rf"""[A-Za-z_$%][\w$.]*(?:::[\w.]+)*     # a name, or an opcode with its modifiers
       | (?:\d+(?:\.\d*)?|\.\d+)[eE][-+]?\d+ | \d[\w.]*
-      | \.\w+(?:::\w+)* | "[^"]*" | << | >> | \S""",
+      | \.\w+(?:::\w+)* | {_STRING} | << | >> | \S""",
     re.X | re.A,
 )
 _FLOAT_BITS = re.compile(r"0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))")
@@ -47,23 +44,45 @@ _OPERATORS: dict[str, tuple[int, Callable[[int, int], int]]] = {
 
 
 def _without_comment(match: re.Match[str]) -> str:
+    if match["open"] is not None:
+        line = 1 + match.string.count("\n", 0, match.start())
+        raise at_line(line, malformed("this comment has no end"))
     return match[0] if match[0].startswith('"') else " " + "\n" * match[0].count("\n")
+
+
+def _code_of(text: str) -> str:
+    """The text without its comments, but with all of its lines."""
+    check("characters in a module of PTX", len(text), limits.CHARACTERS)
+    # Compilers hand PTX over as a C string.
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
+    code = _COMMENT_OR_STRING.sub(_without_comment, text)
+    check("statements in a module of PTX", code.count(";"), limits.STATEMENTS)
+    return code
+
+
+def _split(code: str) -> tuple[list[str], list[int]]:
+    """The tokens, and the line of each but the last, which is `END`."""
+    tokens: list[str] = []
+    lines: list[int] = []
+    for number, line in enumerate(code.split("\n"), 1):
+        if line and (found := _TOKEN.findall(line)):
+            try:
+                check("tokens in a module", len(tokens) + len(found), limits.TOKENS)
+                if len(line) > limits.TOKEN_LENGTH:
+                    check("characters in a token", max(map(len, found)), limits.TOKEN_LENGTH)
+            except AccyError as error:
+                raise at_line(number, error) from None
+            tokens += found
+            lines += [number] * len(found)
+    tokens.append(END)
+    return tokens, lines
 
 
 class Tokens:
     """`next` is the token that `take` will give, and `line` that of the last one taken."""
 
     def __init__(self, text: str) -> None:
-        self._tokens: list[str] = []
-        self._lines: list[int] = []
-        # Compilers hand PTX over as a C string.
-        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
-        code = _COMMENT_OR_STRING.sub(_without_comment, text)
-        for number, line in enumerate(code.split("\n"), 1):
-            found = _TOKEN.findall(line)
-            self._tokens += found
-            self._lines += [number] * len(found)
-        self._tokens.append(END)
+        self._tokens, self._lines = _split(_code_of(text))
         self._position = 0
         self.next = self._tokens[0]
 
@@ -86,13 +105,19 @@ class Tokens:
         if (found := self.take()) != token:
             raise expected(repr(token), found)
 
-    def separated(self, item: Callable[[], T]) -> list[T]:
+    def skip_past(self, closer: str) -> None:
+        """Pass over tokens of no interest. Among them, a `{` means that `closer` was lost."""
+        while (token := self.take()) != closer:
+            if token == "{":
+                raise expected(repr(closer), token)
+
+    def separated(self, item: Callable[[], _Item]) -> list[_Item]:
         items = [item()]
         while self.accept(","):
             items.append(item())
         return items
 
-    def enclosed(self, item: Callable[[], T], closer: str) -> list[T]:
+    def enclosed(self, item: Callable[[], _Item], closer: str) -> list[_Item]:
         items = [] if self.next == closer else self.separated(item)
         self.expect(closer)
         return items
@@ -105,7 +130,7 @@ class Tokens:
 
     def string(self) -> str:
         token = self.take()
-        if len(token) < 2 or not token.startswith('"'):
+        if len(token) < 2 or not token[0] == token[-1] == '"':
             raise expected("a string", token)
         return token[1:-1]
 
@@ -131,8 +156,7 @@ class Tokens:
         return left
 
     def _signed(self, depth: int) -> Literal:
-        if depth > MAX_NESTING:
-            raise too_large(f"an expression nests at most {MAX_NESTING} deep")
+        check("levels in an expression", depth, limits.NESTING)
         token = self.take()
         if token == "(":
             if self.next in (".s64", ".u64"):
@@ -154,10 +178,6 @@ class Tokens:
 
 def is_name(token: str) -> bool:
     return token[0].isascii() and (token[0].isalpha() or token[0] in "_$%")
-
-
-def expected(what: str, found: str) -> AccyError:
-    return malformed(f"expected {what}, not {found[:40]!r}")
 
 
 def _number(token: str) -> Literal:

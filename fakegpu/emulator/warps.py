@@ -10,7 +10,7 @@ from accy.backends.interp.marks import merge
 from accy.backends.interp.rounding import Lanes
 from accy.ir import WARP, Array
 from fakegpu.emulator.frames import Frame, Step, whole
-from fakegpu.emulator.meetings import exchange
+from fakegpu.emulator.meetings import exchange, lowest_lane
 from fakegpu.emulator.operands import Action, Held, Modifiers, Operands, Row
 
 _LANE_BITS = np.uint32(WARP - 1)
@@ -119,9 +119,8 @@ def _reduce(modifiers: Modifiers, operands: Operands) -> Action:
 
     def compute(frame: Frame, members: Array, held: Held) -> list[Held]:
         own = held[0]
-        rows = _of_members(
-            frame, members, own, own.dtype.type(0) if name in ("add", "xor") else own
-        )
+        neutral = own.dtype.type(0) if name in ("add", "xor") else own
+        rows = _of_members(frame, members, own, neutral)
         total = _REDUCTIONS[name].reduce(rows, axis=1, dtype=own.dtype)
         return [(total, _worst(frame, members, held[1]))]
 
@@ -134,7 +133,7 @@ def _elect(modifiers: Modifiers, operands: Operands) -> Action:
     results = operands.pair_of(operands.exactly(2)[0], "b32", "pred", is_required=True)
 
     def compute(frame: Frame, members: Array) -> list[Held]:
-        lowest = np.bitwise_count((members - 1) & ~members).astype(np.uint32)
+        lowest = lowest_lane(members).astype(np.uint32)
         return [(lowest, None), (lowest == frame.lane_ids, None)]
 
     return exchange("an election", operands, [], results, compute)

@@ -1,17 +1,17 @@
 import functools
 import math
-import random
-import re
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
 import accy
 import fakegpu
-from tests.fakegpu.emulator.running import damaged
+from tests.fuzz.ptx import read
+from tests.fuzz.support import damaged, quick
 
 pytest.importorskip("cuda.bindings.nvrtc")
 SOURCE = Path(__file__).with_name("kernels.cu")
@@ -244,15 +244,43 @@ def test_damaged_output_of_the_compiler_loads_or_is_refused_with_a_line():
         __device__ __noinline__ P g(P p) { p.v[p.i] = 1; printf("%d", p.i); return p; }
         __device__ P (*table[])(P) = {g, 0};
         __global__ void f(P *x, P p) { *x = table[p.i](p); __syncthreads(); }"""
-    text, rng, messages = fakegpu.from_cuda(source, "f").text, random.Random(0), []
-    cut_short = [text[: rng.randrange(len(text))] for _ in range(100)]
-    for each in [*cut_short, *(damaged(text, rng) for _ in range(300))]:
-        try:
-            accy.device("emu").load(each)
-        except accy.AccyError as error:
-            messages.append(error.message)
-    assert len(messages) > 200
-    assert all(re.match(r"line [1-9]\d* of the PTX", each) for each in messages)
+    text = fakegpu.from_cuda(source, "f").text.encode()
+    assert read(text)
+
+    @quick(200)
+    @given(damaged([text]))
+    def reads(data):
+        read(data)
+
+    reads()
+
+
+STORE = """#define AT(i) \\
+    x[i]
+// é 名
+__global__ void f(float *x,
+    int n) {
+    AT(n) = 1;
+}"""
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r", " \t\n"])
+def test_source_reads_the_same_however_it_was_saved(ending, tmp_path):
+    text, path = "\ufeff" + STORE.replace("\n", ending), tmp_path / "a b" / 'я "名".cu'
+    path.parent.mkdir()
+    path.write_bytes(text.encode())
+    for source, file in (text, "名 1.cu"), (path, str(path)):
+        kernel = fakegpu.from_cuda(source, filename="名 1.cu")
+        with pytest.raises(accy.AccyError, match=r"x\[3\]") as caught:
+            accy.device("emu").run(kernel, grid=1, block=1, args=[whole(1), 3])
+        assert (kernel.param_names, caught.value.source) == (("x", "n"), (file, 6))
+
+
+def test_a_header_with_a_byte_order_mark_is_named(tmp_path):
+    (tmp_path / "own.cuh").write_text("#define N 1", "utf-8-sig")
+    (path := tmp_path / "k.cu").write_text('#include "own.cuh"\n__global__ void f() {}')
+    with pytest.raises(accy.AccyError, match=r"(?s)own.cuh\(1\).*byte-order mark"):
+        fakegpu.from_cuda(path)
 
 
 TEMPLATE = """#include <cooperative_groups.h>
@@ -285,6 +313,7 @@ def test_a_template_in_a_namespace_with_cooperative_groups():
         ("__global__ void f() {\n oops; }", "f", "bad_source", r"kernel.cu\(2\).*oops"),
         ("__global__ void f() {}", "g", "no_kernel", "no entry 'g'"),
         ("__global__ void f() {} __global__ void f(int) {}", "f", "no_kernel", "_Z1fv, _Z1fi"),
+        ("__global__ void f() {}\0 more", "f", "bad_source", "NUL"),
         (Path("absent.cu"), "f", "bad_file", "absent.cu"),
     ],
 )

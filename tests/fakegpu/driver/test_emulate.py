@@ -84,7 +84,7 @@ def test_with_no_c_compiler_it_says_so(refusal, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("ACCY_CACHE_DIR", str(tmp_path))
     status, said = refusal(__file__)
-    assert (status, "needs a C compiler" in said) == (3, True)
+    assert (status, "apt install gcc" in said) == (3, True)
 
 
 def test_injected_faults_reach_the_machine_that_the_script_finds(monkeypatch):

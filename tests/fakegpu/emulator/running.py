@@ -1,7 +1,5 @@
 """Hand-written PTX around a few instructions."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -38,10 +36,3 @@ def fault(body, **options):
     with pytest.raises(accy.AccyError) as caught:
         run(body, **options)
     return caught.value
-
-
-def damaged(text, rng):
-    words = re.findall(r"[\w$%]+|\s+|.", text)
-    at = rng.randrange(len(words))
-    replacement = rng.choice([[], [rng.choice(words)], [words[at], rng.choice(words)]])
-    return "".join(words[:at] + replacement + words[at + 1 :] * (rng.random() > 0.05))

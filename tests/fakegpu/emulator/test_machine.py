@@ -98,6 +98,12 @@ def test_a_block_may_wait_for_one_in_a_later_batch():
     assert run(body, block=1024, grid=100)[0] == 5
 
 
+def test_no_more_threads_wait_than_a_gpu_could_hold():
+    body = "spin: ld.relaxed.gpu.global.u32 %r2, [%rd7]; setp.eq.u32 %p0, %r2, 0; @%p0 bra spin;"
+    error = fault(body, block=1024, grid=2**21)
+    assert (error.kind, "room to start" in error.message) == ("timeout", True)
+
+
 @pytest.mark.parametrize(
     "body",
     ["self: bra self;", "a: bra c; b: bra a; c: bra b;", "a: add.u32 %r0, %r0, 1; bra a;"],

@@ -273,9 +273,10 @@ def test_a_freed_pointer_is_an_illegal_address(add):
         (PTX.replace(b"[total]", b"[totl]"), "INVALID_PTX"),
         (PTX.replace(b"sm_75", b"sm_100").replace(b"7.0", b"8.6"), "INVALID_PTX"),
         (PTX.replace(b"7.0", b"10.0"), "UNSUPPORTED_PTX_VERSION"),
+        (b"\xef\xbb\xbf" + PTX.lstrip().replace(b"7.0", b"10.0"), "UNSUPPORTED_PTX_VERSION"),
         (b"\x7fELF", "NO_BINARY_FOR_GPU"),
     ],
-    ids=["text", "undeclared", "later GPU", "later PTX", "cubin"],
+    ids=["text", "undeclared", "later GPU", "later PTX", "byte-order mark", "cubin"],
 )
 def test_a_failed_load_says_why_and_does_no_harm(context, capfd, image, code):
     assert error(cuda.cuModuleLoadData(image)) == code

@@ -1,0 +1,28 @@
+"""PTX from a compiler that has already run, or from a person."""
+
+from __future__ import annotations
+
+import os
+
+from accy.backends.ptx.entries import read_entry
+from accy.ir import AccyError, read_text, require
+from accy.ir.foreign import PtxKernel
+from accy.ir.limits import check
+from fakegpu.emulator import limits
+from fakegpu.emulator.parser import parse
+
+
+def from_ptx(source: str | os.PathLike[str], entry: str | None = None) -> PtxKernel:
+    """The kernel `entry` of a module, which is text or a path. A lone kernel needs no `entry`.
+
+    Only its signature is read here, since a GPU runs some PTX that the emulator refuses.
+    """
+    text = read_text(source, limits.CHARACTERS) if isinstance(source, os.PathLike) else source
+    require(isinstance(text, str), "bad_operand", "the source is a str of PTX, or a Path")
+    check("characters in a module of PTX", len(text), limits.CHARACTERS)
+    try:
+        return read_entry(text, entry)
+    except AccyError:
+        # Damage may have hidden the entry, and the parser says where.
+        parse(text).require_entry()
+        raise
