@@ -19,8 +19,6 @@ Combine: TypeAlias = Callable[[Sequence[Node]], list[Node]]
 
 # Up to so many elements are combined one after another, and more than that in a tree.
 SHORT = 16
-# The attribute with which the translation lets more than that many accumulate as accy's own do.
-WIDENS = "accy.widens"
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def promoted(xs: Sequence[Node], types: Sequence[Type]) -> list[Node]:
 def reduction(site: Site, operands: Sequence[Node]) -> tuple[Scalarwise, list[Node], list[Node]]:
     """The region, the inputs and the inits of `reduce` or `reduce_window`."""
     both, count = promoted(operands, [*site.types] * 2), len(site.types)
-    body = replace(reducer(site.bodies[0], site.types), widens=site[WIDENS])
+    body = replace(reducer(site.bodies[0], site.types), widens=site.widens)
     return body, both[:count], both[count:]
 
 

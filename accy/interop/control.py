@@ -87,7 +87,8 @@ def _scan(site: Site, trip: Region, inits: Sequence[Node], length: int) -> list[
     body = regions.yielding(trip, [*(trip.yields[at] for at in carried), *rows])
 
     def merged(changed: Sequence[Node]) -> list[Node]:
-        return list({**dict(enumerate(inits)), **dict(zip(carried, changed, strict=True))}.values())
+        by_position = dict(zip(carried, changed, strict=True))
+        return [by_position.get(at, init) for at, init in enumerate(inits)]
 
     def once(state: list[Node], _: object) -> tuple[list[Node], list[Node]]:
         made = regions.run(body, merged(state))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,14 +28,12 @@ from accy.ir import (
 )
 from accy.ir.extras import require_extra
 from accy.tensor.positional import Node, vars_of
-from accy.tensor.programs import input_names, output_names
+from accy.tensor.programs import input_names, output_names, program_name
 from accy.tensor.regions import yielding
 from accy.tracing import Trace, step
 
 if TYPE_CHECKING:
     from accy.interop.reading import Reader
-
-CHARACTERS = 1 << 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,24 +56,25 @@ def from_stablehlo(
 
     It has that function's arguments and results. Errors name `file` and the line.
     """
-    reader = _reader(text, file)
-    if entry is None:
-        entry, *others = _entries(reader, file)
-        require(not others, "no_function", f"{file} has no @main. Choose one: entry={entry!r}.")
-    translation, params, results = _translate(reader, entry)
-    return _program(entry, _finish(translation, results), params, _bare(results), math)
+    with _reading(text, file) as reader:
+        if entry is None:
+            entry, *others = _entries(reader)
+            require(not others, "no_function", f"it has no @main. Choose one: entry={entry!r}.")
+        translation, params, results = _translate(reader, entry)
+        return _program(entry, _finish(translation, results), params, _bare(results), math)
 
 
 def for_checking(text: str, file: str) -> dict[str, Imported]:
     """A module's `main`, or else each of its public functions."""
-    # Recorded results may have rounded each partial sum, and used CHLO's formula for erf. A more
-    # accurate program would have an enclosure that leaves them out.
-    has_checks = "@check." in text
-    reader = _reader(text, file, KNOWN - {"chlo.erf"} if has_checks else KNOWN)
-    return {
-        entry: _with_checks(entry, *_translate(reader, entry, widens=not has_checks))
-        for entry in _entries(reader, file)
-    }
+    with _reading(text, file) as reader:
+        # Recorded results may have rounded each partial sum, and used CHLO's formula for erf. A
+        # more accurate program would have an enclosure that leaves them out.
+        if has_checks := reader.has_any(CHECKS):
+            reader.known = KNOWN - {"chlo.erf"}
+        return {
+            entry: _with_checks(entry, *_translate(reader, entry, widens=not has_checks))
+            for entry in _entries(reader)
+        }
 
 
 @step
@@ -102,10 +101,9 @@ def from_jax(fn: Callable[..., Any], /, *examples: Any, math: Math = "strict") -
     reader = Reader(lowered.compiler_ir("stablehlo"), "<jax>", KNOWN)
     translation, params, results = _translate(reader, "main")
     require(len(params) == len(names), "unsupported", "JAX gave the function further arguments")
-    name = getattr(fn, "__name__", "").strip("<>") or "program"
     returned = _nesting(lowered.out_tree).build(results)
     body = _finish(translation, results)
-    return _program(name, body, arguments.build(params), returned, math, names)
+    return _program(program_name(fn), body, arguments.build(params), returned, math, names)
 
 
 def _nesting(structure: Any) -> Tree:
@@ -119,23 +117,29 @@ def _nesting(structure: Any) -> Tree:
     return Tree("list" if node[0] is list else "tuple", tuple(range(len(children))), children)
 
 
-def _reader(text: str, file: str, known: frozenset[str] = KNOWN) -> Reader:
+@contextlib.contextmanager
+def _reading(text: str, file: str) -> Iterator[Reader]:
+    """A reader of `text`. An error that has no line at least names the file."""
     if not isinstance(text, str):
         raise AccyError(
             "bad_operand",
             f"a {type(text).__name__} is not StableHLO text. "
             "Give path.read_text(), or jax.jit(f).lower(x).as_text().",
         )
-    limits.check(f"characters in {file}", len(text), CHARACTERS)
     require_extra("jax", "reading StableHLO")
     from accy.interop.reading import Reader, parse
 
-    return Reader(parse(text.removeprefix("\N{BYTE ORDER MARK}"), file), file, known)
+    try:
+        yield Reader(parse(text.removeprefix("\N{BYTE ORDER MARK}"), file), file, KNOWN)
+    except AccyError as error:
+        if error.source:
+            raise
+        raise AccyError(error.kind, f"{file}: {error.message}") from None
 
 
-def _entries(reader: Reader, file: str) -> list[str]:
+def _entries(reader: Reader) -> list[str]:
     entries = reader.entries()
-    require(entries, "no_function", f"{file} has no public function, such as func.func @main")
+    require(entries, "no_function", "it has no public function, such as func.func @main")
     return entries
 
 

@@ -10,7 +10,7 @@ from accy.interop.combining import Scalarwise
 from accy.interop.syntax import Site
 from accy.ir import i1, i64, other_axes
 from accy.tensor import control, indexing
-from accy.tensor.indexing import clamp, counter
+from accy.tensor.indexing import clamp, counter, positions_along
 from accy.tensor.positional import (
     Ints,
     Node,
@@ -51,8 +51,7 @@ def _starts(
         for at, axis in enumerate(index_map)
     }
     for axis, own in zip(*batching, strict=True):
-        own -= own > vector_axis
-        starts[axis] = iota(counter(shape[own]), shape, own)
+        starts[axis] = positions_along(shape, own - 1 if own > vector_axis else own)
     return shape, starts
 
 
@@ -158,9 +157,8 @@ def _in_rounds(
         due = [select(is_waiting & (first == turns), indices[0].astype(i64), -1), *indices[1:]]
         combined = body([*(indexing.gather(x, indices, axes) for x in current), *updates])
         pairs = zip(current, combined, strict=True)
-        return is_waiting & (first < turns), [
-            indexing.scatter(x, due, new, axes) for x, new in pairs
-        ]
+        updated = [indexing.scatter(x, due, new, axes) for x, new in pairs]
+        return is_waiting & (first < turns), updated
 
     _, results = control.while_loop(
         lambda state: extreme(state[0], "or", range(len(shape))),

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,10 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
+from accy.interop.scanning import check_limits
 from accy.interop.syntax import FORMULA, Block, Nested, Statement, format_name, unsupported
-from accy.ir import FORMATS, AccyError, Constant, Format, Source, Type, limits
-
-BRACKETS = 256
-ELEMENTS = 1 << 32
+from accy.ir import FORMATS, AccyError, Constant, Format, Source, Type
+from accy.ir.table import check_type
 
 _FORMATS = {format_name(format): format for format in FORMATS.values()}
 # The attributes whose fields become attributes of the op itself.
@@ -41,7 +40,8 @@ _FUNCTIONS = (
 _FORMULAS = frozenset(f"chlo.{name}" for name in _FUNCTIONS.split())
 _RETURNS = ("func.return", "stablehlo.return")
 _CALLEES = ("callee", "decomposition")
-_TOKENS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|([(\[{<])|([)\]}>])')
+# An escaped backslash, or a run of escaped bytes that are not ASCII.
+_ESCAPES = re.compile(r"\\\\|((?:\\[89A-Fa-f][0-9A-Fa-f])+)")
 _UNKNOWN_OP = re.compile(
     r"custom op '(.+?)' is unknown|(?:for custom op|unregistered operation) '(.+?)'"
 )
@@ -57,17 +57,12 @@ stablehlo.register_stablehlo_passes()
 
 def parse(text: str, file: str) -> ir.Module:
     """The verified module that `text` spells."""
-    depth = 0
-    for match in _TOKENS.finditer(text):
-        depth = max(0, depth + bool(match[1]) - bool(match[2]))
-        if depth > BRACKETS:  # MLIR's parser is recursive, and would overflow the stack
-            place = Source(file, text.count("\n", 0, match.start()) + 1)
-            raise AccyError("limit", f"brackets nest more than {BRACKETS} deep", place)
+    check_limits(text, file)
     context = make_ir_context()
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = True  # so that such an op is refused like any other
     try:
-        return ir.Module.parse(text.encode(errors="replace"), context)
+        return ir.Module.parse(_ESCAPES.sub(_decoded, text).encode(errors="replace"), context)
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
         # Unlike an op's location, a diagnostic's does not come as the class that it is.
@@ -77,7 +72,14 @@ def parse(text: str, file: str) -> ir.Module:
             raise unsupported(f"{unknown[1] or unknown[2]} is not supported", source) from None
         if op := _QUANTIZED.match(message):
             raise unsupported(f"{op[1]}: quantized types are not supported", source) from None
-        raise AccyError("syntax", message if source else f"{file}: {message}", source) from None
+        raise AccyError("syntax", message, source) from None
+
+
+def _decoded(escapes: re.Match[str]) -> str:
+    """jaxlib aborts on a name that is not UTF-8. No op that is imported needs a string of bytes."""
+    if not escapes[1]:
+        return escapes[0]
+    return bytes.fromhex(escapes[1].replace("\\", "")).decode(errors="replace")
 
 
 def _source(location: Any, file: str) -> Source | None:
@@ -96,13 +98,23 @@ def _source(location: Any, file: str) -> Source | None:
     return next(filter(None, (_source(each, file) for each in inner)), None)
 
 
+def _children(parent: ir.Operation) -> Iterator[ir.Operation]:
+    return (op.operation for region in parent.regions for block in region for op in block)
+
+
+def _walk(parent: ir.Operation) -> Iterator[ir.Operation]:
+    for op in _children(parent):
+        yield op
+        yield from _walk(op)
+
+
 class Reader:
     """Reads a module's functions as they are asked for. Only `known` ops have rules."""
 
     def __init__(self, module: ir.Module, file: str, known: Collection[str]) -> None:
         self._modules = [module]  # which own the ops
         self._file = file
-        self._known = known
+        self.known = known
         self._functions = {
             op.attributes["sym_name"].value: op
             for op in module.body
@@ -121,15 +133,19 @@ class Reader:
             or op.attributes["sym_visibility"].value == "public"
         ]
 
+    def has_any(self, names: Collection[str]) -> bool:
+        """Whether some function has an op of one of these names."""
+        return any(_name(op) in names for each in self._functions.values() for op in _walk(each))
+
     def require_known(self, entry: str) -> None:
         """Refuse the first unknown op that `entry` reaches. It says more than its types would."""
         seen, waiting = {entry}, deque[tuple[str, Source | None]]([(entry, None)])
 
         def visit(parent: ir.Operation, outer: Source | None) -> None:
-            for op in (op.operation for part in parent.regions for block in part for op in block):
+            for op in _children(parent):
                 # JAX gives no line to the ops of its own library's functions.
                 name, source = _name(op), _source(op.location, self._file) or outer
-                if not (name in self._known or name in _FORMULAS or name in _RETURNS):
+                if not (name in self.known or name in _FORMULAS or name in _RETURNS):
                     raise unsupported(f"{name} is not supported", source)
                 callees = {_plain(op.attributes[key]) for key in _CALLEES if key in op.attributes}
                 waiting.extend((callee, source) for callee in callees - seen)
@@ -143,7 +159,7 @@ class Reader:
 
     def _function(self, name: str) -> Block:
         if name not in self._functions:
-            raise AccyError("no_function", f"{self._file} does not define a function @{name}")
+            raise AccyError("no_function", f"it does not define a function @{name}")
         op = self._functions[name]
         try:
             return self._block(op.regions[0])
@@ -164,7 +180,7 @@ class Reader:
         name, source = _name(op), _source(op.location, self._file)
         try:
             results = _typed(op.results)
-            if name not in self._known:
+            if name not in self.known:
                 return Statement(
                     FORMULA, tuple(op.operands), results, {}, (self._formula(op),), source
                 )
@@ -216,8 +232,7 @@ def _tensor_type(type: ir.Type) -> Type:
     if not isinstance(type, ir.RankedTensorType) or not type.has_static_shape:
         raise unsupported(f"{type} is not supported: it is not a tensor of a static shape")
     tensor = Type(_format(type.element_type), tuple(type.shape))
-    limits.check("axes", tensor.rank, limits.RANK)
-    limits.check(f"elements in {type}", max(tensor.size, *tensor.shape, 0), ELEMENTS)
+    check_type(tensor, "graph")
     return tensor
 
 

@@ -13,7 +13,10 @@ from accy.tensor.positional import Node
 Nested: TypeAlias = "Type | tuple[Nested, ...]"
 # A region or a function: it adds its ops to the trace, and gives what it returns.
 Body: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+# It takes the op's site, and then the operands.
+Rule: TypeAlias = Callable[..., Node | Sequence[Any]]
 
+_FLOAT8 = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2"}
 # The name of a statement that stands for its one region, applied to its operands.
 FORMULA = "formula"
 
@@ -47,12 +50,16 @@ class Write(NamedTuple):
 
 @dataclass(frozen=True)
 class Site:
-    """What a rule sees of its op, beside the operands. All sites share `writes`, by result."""
+    """What a rule sees of its op, beside the operands. All sites share `writes`, by result.
+
+    If it `widens`, a long reduction of narrow floats accumulates in f32.
+    """
 
     attrs: Mapping[str, Any]
     types: Sequence[Any]
     bodies: Sequence[Body]
     writes: dict[Var, Write]
+    widens: bool
 
     @property
     def type(self) -> Type:
@@ -62,11 +69,6 @@ class Site:
 
     def __getitem__(self, key: str) -> Any:
         return self.attrs[key]
-
-
-_FLOAT8 = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2"}
-
-Rule: TypeAlias = Callable[..., Node | Sequence[Any]]
 
 
 def format_name(format: Format) -> str:

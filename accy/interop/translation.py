@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from accy.interop.checks import TOLERANCES
-from accy.interop.combining import WIDENS
 from accy.interop.rules import RULES
 from accy.interop.syntax import Block, Site, Statement, Write, unsupported
 from accy.ir import AccyError, Var, flatten, limits, require
@@ -51,13 +50,7 @@ class Translation:
                 limits.check("levels of calls and regions", depth, limits.NESTING)
                 parts = [self._measure(each, callers, depth + 1) for each in statement.regions]
                 if statement.name in _CALLS:
-                    callee = statement.attrs["callee"]
-                    if callee in callers:
-                        raise unsupported(f"{statement.name} is not supported in a recursion")
-                    if callee not in self._sizes:
-                        inner = self.function(callee), [*callers, callee], depth + 1
-                        self._sizes[callee] = self._measure(*inner)
-                    parts.append(self._sizes[callee])
+                    parts.append(self._measure_call(statement, callers, depth + 1))
                 count += 1 + sum(size for size, _ in parts)
                 height = max([height, *(levels + 1 for _, levels in parts)])
                 limits.check("ops", count, limits.OPS)
@@ -65,6 +58,14 @@ class Translation:
             except AccyError as error:
                 raise error.at(statement.source) from None
         return count, height
+
+    def _measure_call(self, call: Statement, callers: list[str], depth: int) -> tuple[int, int]:
+        callee = call.attrs["callee"]
+        if callee in callers:
+            raise unsupported(f"{call.name} is not supported in a recursion")
+        if callee not in self._sizes:
+            self._sizes[callee] = self._measure(self.function(callee), [*callers, callee], depth)
+        return self._sizes[callee]
 
     def _run(self, block: Block, outer: ChainMap[Hashable, Any], given: Sequence[Any]) -> list[Any]:
         values = outer.new_child(dict(zip(block.params, given, strict=True)))
@@ -81,7 +82,8 @@ class Translation:
         operands = [values[key] for key in statement.operands]
         if statement.name in _CALLS:
             returned = self._run(self.function(statement.attrs["callee"]), ChainMap(), operands)
-            self.inputs.update(() if operands else (x.var for x in flatten(returned)[0]))
+            if not operands:
+                self.inputs.update(x.var for x in flatten(returned)[0])
             return returned
         try:
             if statement.name in CHECKS:
@@ -91,11 +93,11 @@ class Translation:
                 for body in bodies:
                     regions.build([], body)
                 return []
-            attrs = {**statement.attrs, WIDENS: self.widens}
-            site = Site(attrs, list(statement.results.values()), bodies, self._writes)
+            types = list(statement.results.values())
+            site = Site(statement.attrs, types, bodies, self._writes, self.widens)
             made = RULES[statement.name](site, *operands)
             results = [made] if isinstance(made, Node) else made
-            found, declared = [x.type for x in flatten(results)[0]], flatten(site.types)[0]
+            found, declared = [x.type for x in flatten(results)[0]], flatten(types)[0]
             if found != declared:
                 raise unsupported(f"it gives {found}, but declares {declared}")
         except AccyError as error:

@@ -30,7 +30,7 @@ from accy.tracing.elementwise import select
 
 
 @dataclass(frozen=True)
-class Window:
+class _Window:
     """Along one axis: the input is `spread` apart and padded, and a window is `dilation` apart."""
 
     size: int = 1
@@ -41,12 +41,12 @@ class Window:
     high: int = 0
 
 
-def _windows(site: Site, sizes: Ints, dilations: str = "", spreads: str = "") -> list[Window]:
+def _windows(site: Site, sizes: Ints, dilations: str = "", spreads: str = "") -> list[_Window]:
     steps = [
         site.attrs.get(key) or [1] * len(sizes) for key in ("window_strides", dilations, spreads)
     ]
     padding = site["padding"].array.tolist() if "padding" in site.attrs else [(0, 0)] * len(sizes)
-    return [Window(*row, *pair) for *row, pair in zip(sizes, *steps, padding, strict=True)]
+    return [_Window(*row, *pair) for *row, pair in zip(sizes, *steps, padding, strict=True)]
 
 
 def pad(x: Node, fill: Node | Number, low: Ints, high: Ints, interior: Ints) -> Node:
@@ -56,7 +56,7 @@ def pad(x: Node, fill: Node | Number, low: Ints, high: Ints, interior: Ints) -> 
     return cut(x, {axis: slice(max(-a, 0), max(n + min(b, 0), 0)) for axis, (a, b, n) in ends})
 
 
-def _slide(x: Node, fill: Node | Number, windows: Sequence[Window]) -> Node:
+def _slide(x: Node, fill: Node | Number, windows: Sequence[_Window]) -> Node:
     """An axis for each of `x` that counts the windows, then one for each that runs within them.
 
     Only windows of more than one element have the latter. Nothing is copied yet: fusion turns the
@@ -69,7 +69,7 @@ def _slide(x: Node, fill: Node | Number, windows: Sequence[Window]) -> Node:
     return x
 
 
-def _slide_along(x: Node, axis: int, window: Window) -> Node:
+def _slide_along(x: Node, axis: int, window: _Window) -> Node:
     size, stride, dilation = window.size, window.stride, window.dilation
     if size == 1:
         return cut(x, {axis: slice(None, None, stride)})
@@ -97,27 +97,28 @@ def reduce_window(site: Site, *operands: Node) -> list[Node]:
 
 
 def _running(
-    body: Scalarwise, xs: list[Node], inits: list[Node], windows: Sequence[Window]
+    body: Scalarwise, xs: list[Node], inits: list[Node], windows: Sequence[_Window]
 ) -> list[Node] | None:
     """JAX spells `cumsum` and its like as windows as long as the axis, which is quadratic work."""
-    axes = [axis for axis, window in enumerate(windows) if window != Window()]
+    axes = [axis for axis, window in enumerate(windows) if window != _Window()]
     if len(axes) != 1 or (extent := xs[0].shape[axes[0]]) <= SHORT:
         return None
     (axis,), combiners = axes, body.combiners() or []
-    if windows[axis] not in (Window(extent, low=extent - 1), Window(extent, high=extent - 1)):
+    if windows[axis] not in (_Window(extent, low=extent - 1), _Window(extent, high=extent - 1)):
         return None
     neutral = {"add": 0, "mul": 1}
     pairs = zip(combiners, inits, strict=False)
     if any(op in neutral and repeated_number(init) != neutral[op] for op, init in pairs):
         return None
     is_backward = windows[axis].high > 0
-    flipped = [axis] * is_backward
     if combiners == ["add"]:
+        flipped = [axis] if is_backward else []
         sums = cumsum(reverse(xs[0], flipped), axis, accumulate=body.accumulator(xs[0], axes))
         return [reverse(sums, flipped) + inits[0]]
     for level in range((extent - 1).bit_length()):
-        shift = [(-1 if is_backward else 1) * (at == axis) << level for at in range(len(windows))]
-        moves = shift, [-n for n in shift], [0] * len(shift)
+        distance = -(2**level) if is_backward else 2**level
+        shift = [distance if at == axis else 0 for at in range(len(windows))]
+        moves = shift, [-amount for amount in shift], [0] * len(shift)
         others = [pad(x, init, *moves) for x, init in zip(xs, inits, strict=True)]
         xs = body([*xs, *others] if is_backward else [*others, *xs])
     return body([*inits, *xs])
@@ -165,7 +166,7 @@ def convolution(site: Site, x: Node, kernel: Node) -> Node:
         kernel, [at for at, flag in enumerate(site.attrs.get("window_reversal", [])) if flag]
     )
     windows = _windows(site, sizes, "rhs_dilation", "lhs_dilation")
-    slid = _slide(x, 0, [Window(), *windows, Window()])
+    slid = _slide(x, 0, [_Window(), *windows, _Window()])
 
     by_batch, by_feature = site["batch_group_count"], site["feature_group_count"]
     groups, batch = by_batch * by_feature, x.shape[0] // by_batch

@@ -38,7 +38,8 @@ def _divide(name: str, op: Op, x: Node, y: Node) -> Node:
     is_open = is_zero = y == 0
     if format.is_signed:
         is_open |= (x == format.min) & (y == -1)
-    by_zero = x if op.name == "rem" else -1 if format.is_signed else format.max
+    all_ones = -1 if format.is_signed else format.max
+    by_zero = x if op.name == "rem" else all_ones
     return select(is_zero, by_zero, native(name, op, x, select(is_open, 1, y)))
 
 
@@ -55,9 +56,9 @@ def _shift(op: Op, x: Node, amount: Node) -> Node:
 
 
 def _ignoring_nan(name: str, op: Op, a: Node, b: Node) -> Node:
-    return (
-        _composed(exact.RULES[op.name])(op, a, b) if a.format.is_float else native(name, op, a, b)
-    )
+    if a.format.is_float:
+        return _composed(exact.RULES[op.name])(op, a, b)
+    return native(name, op, a, b)
 
 
 def _high_product(a: Node, b: Node) -> Node:

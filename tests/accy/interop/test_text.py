@@ -27,7 +27,12 @@ DOUBLE = module("2xf32", "%y = stablehlo.add %x, %x : tensor<2xf32>", x="2xf32")
 
 
 @pytest.mark.parametrize(
-    "text", [DOUBLE, "\ufeff" + DOUBLE.replace("\n", "\r\n\t\r\n") + "// é ((("]
+    "text",
+    [
+        DOUBLE,
+        "\ufeff" + DOUBLE.replace("\n", "  \r\n\t\r\n") + "// é (((",
+        DOUBLE.replace("\nreturn", ' loc("Latin-1 \\E9.py":1:1)\nreturn'),
+    ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(text):
     assert run(text, [1, 2]) == [2, 4]
@@ -189,6 +194,11 @@ REFUSED = {
     ),
     "brackets": ("limit", module("f32", "%y = stablehlo.constant dense<" + "[" * 100_000)),
     "too many ops": ("limit", doubling_calls(30)),
+    "affine_map": ("unsupported", "\n#map = affine_map<(d) -> (" + "-" * 100_000 + "d)>"),
+    "custom_call @名": (
+        "unsupported",
+        module("f32", r'%y = stablehlo.custom_call @"\E5\90\8D\FF"() : () -> tensor<f32>'),
+    ),
 }
 
 
@@ -198,6 +208,32 @@ def test_a_refusal_names_its_cause_and_line(words):
     with pytest.raises(accy.AccyError, match=rf"^f\.mlir:2: .*{words}") as caught:
         accy.from_stablehlo(text, file="f.mlir")
     assert caught.value.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("parts", "words"), [("{0}", "257: .*levels of brackets"), ("{0}, {0}", "17: .*brackets in")]
+)
+def test_aliases_count_as_written_out(parts, words):
+    aliases = (f"!t{n + 1} = tuple<{parts.format(f'!t{n}')}>" for n in range(1000))
+    with pytest.raises(accy.AccyError, match=rf"^f\.mlir:{words}"):
+        accy.from_stablehlo("\n".join(["!t0 = tensor<f32>", *aliases]), file="f.mlir")
+
+
+def test_too_many_ops_are_refused_before_the_text_is_parsed(monkeypatch):
+    monkeypatch.setattr("accy.ir.limits.OPS", 2)
+    with pytest.raises(accy.AccyError, match=r"^f\.mlir:3: too many ops"):
+        accy.from_stablehlo("%x = no.such.op\n" * 3, file="f.mlir")
+
+
+def test_a_check_counts_however_it_is_spelled_but_not_in_a_comment():
+    def keeps_erf(statement):
+        body = f"{statement} %y = chlo.erf %x : tensor<f32> -> tensor<f32>"
+        text = module("f32", body, x="f32")
+        return any(op.name == "erf" for op in for_checking(text, "f")["main"].program.body.ops)
+
+    generic = '"stablehlo.custom_call"(%x, %x) {call_target_name = "check.expect_close"} :'
+    assert keeps_erf(f"// {CHECK}\n")
+    assert not keeps_erf(generic + CHECK.partition(":")[2])
 
 
 def test_one_of_several_functions_must_be_chosen():
