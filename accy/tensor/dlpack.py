@@ -86,7 +86,7 @@ class _Disguised:
         return capsule
 
 
-def view(exporter: Any) -> Array:
+def _view(exporter: Any) -> Array:
     """An array over an exporter's memory, or a copy of it if that is not the host's."""
     source: Any = _Disguised(exporter)
     with _explained(exporter):
@@ -131,11 +131,11 @@ class GpuArray:
 
 
 def take(exporter: Any) -> Array | GpuArray:
-    """As `view`, but a GPU's memory stays there if a kernel can use it as it lies."""
+    """An array over an exporter's memory. A GPU's stays there if a kernel can use it as it lies."""
     with _explained(exporter):
         kind, ordinal = exporter.__dlpack_device__()
         if kind != CUDA:
-            return view(exporter)
+            return _view(exporter)
         capsule = exporter.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
     header = _header(capsule)
     format, shape = _FORMATS.get((header.code, header.bits)), tuple(header.shape[: header.rank])
@@ -145,9 +145,9 @@ def take(exporter: Any) -> Array | GpuArray:
         for axis, extent in enumerate(shape)
     )
     if format is None or header.lanes != 1 or not is_contiguous or address % _VECTOR_BYTES:
-        return view(exporter)
+        return _view(exporter)
     # The capsule is never marked as used, so its own destructor releases the memory.
-    return GpuArray(int(ordinal), address, format, shape, capsule, lambda: view(exporter))
+    return GpuArray(int(ordinal), address, format, shape, capsule, lambda: _view(exporter))
 
 
 @contextmanager

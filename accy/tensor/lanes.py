@@ -19,7 +19,7 @@ from accy.tensor.positional import (
 from accy.tracing import current_trace, inline
 
 # For each axis of a value, the axis of the carries that it runs along.
-Layout: TypeAlias = tuple[int, ...]
+_Layout: TypeAlias = tuple[int, ...]
 
 
 def iterate_lanes(body: Region, carries: Sequence[Node], max_steps: int) -> list[Node]:
@@ -64,7 +64,7 @@ def iterate_lanes(body: Region, carries: Sequence[Node], max_steps: int) -> list
     return emit_all("iterate", *inputs, regions=[region], max_steps=max_steps, carries=len(carries))
 
 
-def _layout(op: Op, layouts: dict[Var, Layout]) -> Layout:
+def _layout(op: Op, layouts: dict[Var, _Layout]) -> _Layout:
     layout, *others = {layouts[var] for var in op.operands if var in layouts}
     if op.name == "transpose":
         return tuple(layout[axis] for axis in op.attrs["order"])

@@ -95,7 +95,8 @@ def _number(x: Array) -> str:
 
 
 def _dtype(x: Array) -> str:
-    return f"np.{x.dtype.type.__name__}" if x.dtype.isbuiltin == 1 else f"jax.numpy.{x.dtype}"
+    is_numpys = x.dtype.type.__module__ == "numpy"
+    return f"np.{x.dtype.type.__name__}" if is_numpys else f"jax.numpy.{x.dtype}"
 
 
 def _wrapped(items: str) -> str:
