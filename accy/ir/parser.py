@@ -13,7 +13,7 @@ from typing import Any, cast, get_args
 from accy.ir import limits
 from accy.ir.errors import AccyError, Source, require
 from accy.ir.files import read_text
-from accy.ir.formats import Format, as_format
+from accy.ir.formats import Format, as_format, i32
 from accy.ir.freedoms import Freedoms, as_freedoms
 from accy.ir.functions import Dim3, Kernel, Port, Program, TileRecord
 from accy.ir.launches import as_block, as_grid
@@ -172,7 +172,9 @@ class _Parser(Tokens):
     def source(self) -> Source:
         file = self.string()
         self.take("mark", ":")
-        return Source(file, self.integer())
+        line = self.integer()
+        require(0 <= line <= i32.max, "syntax", f"no file has a line {line}")
+        return Source(file, line)
 
     def definition(self) -> tuple[str, Var]:
         name = self.take("value")

@@ -5,25 +5,52 @@ import runpy
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import accy
+from accy import f16, f32, u32
+from accy import kernel as k
 from accy import tile as t
 from accy.ir import verify
 from properties.generation import generate
-from properties.kernels import kernel_cases
 from properties.programs import programs
 from tests.fuzz.support import fuzz
 
 GALLERY = Path(__file__).parents[2] / "examples" / "gallery.py"
-MOST_BYTES = 8_000
+
+
+@k.define(k.buffer(f32, 64), grid=1, block=32)
+def moving(x):
+    i, stage, own = k.thread_id(), k.shared(f32, 64), k.scratch(f32, 4)
+    k.copy_async(stage, i, x, i)
+    k.copy_commit()
+    k.copy_wait(1)
+    k.barrier()
+    four = k.insert(k.splat(stage[i], 4), 1, k.dynamic_shared(f32, 16)[i])
+    own.store(0, k.permute(four, [3, 2, 1, 0]), aligned=True)
+    x.store(i, own.load(0, lanes=2, mask=i < 9)[1])
+
+
+@k.define(k.buffer(u32), k.scalar(f16), math="fast")
+def meeting(x, half):
+    count = k.module_global("count", np.arange(3, dtype=np.uint32))
+    k.while_loop(lambda _: k.atomic_load(count, 0) == 0, lambda _: k.fence())
+    with k.loop(0, k.shuffle("xor", k.active_mask(), 1), 2) as i:
+        k.atomic("cas", x, i, k.ballot(i > 1), expected=0)
+    total = k.mma(k.splat(half, 8), k.pack(*[half] * 4), k.constant(f32, [0, 1, 2, np.nan]))
+    k.print("total {}", total[0])
+
+
+@t.define(t.cells(f32, 4, 4, shape=(4, 4)))
+def multiplying(x):
+    x.store(x.load().cumsum(0) @ t.constant(np.eye(4, dtype=np.float32)))
 
 
 @functools.cache
 def samples(count):
-    """The gallery's tile kernels, and the shorter of `count` programs and as many kernels."""
-    kernels = [case.function.kernel for case in generate(kernel_cases, count, "fuzz")]
-    tiles = runpy.run_path(str(GALLERY))["KERNELS"]
-    texts = (str(each).encode() for each in (*generate(programs, count, "fuzz"), *kernels, *tiles))
-    return [text for text in texts if len(text) <= MOST_BYTES]
+    """Some kernels, and the gallery's, with `count` generated programs."""
+    kernels = moving, meeting, multiplying, *runpy.run_path(str(GALLERY))["KERNELS"]
+    return [str(each).encode() for each in (*kernels, *generate(programs, count, "fuzz"))]
 
 
 def read(data):
@@ -35,12 +62,12 @@ def read(data):
         except accy.AccyError as error:
             refusal = error
         else:
-            return check_accepted(function)
+            check_accepted(function)
+            return
     assert str(refusal).startswith(file.name)
     if refusal.kind != "bad_file":
         assert 1 <= refusal.source.line <= len(data.splitlines()) + 1
         assert 1 <= refusal.column <= len(data) + 1
-    return None
 
 
 def check_accepted(function):

@@ -137,6 +137,7 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
         ('"x", "n"', '"x"', "bad_arity", ":1:1: .*needs a name"),
         ('"fill"', '"fill', "syntax", ":2:8: .*not closed"),
         ('"fill"', r'"C:\Users"', "syntax", ":2:11: .*backslash"),
+        ('py":9', 'py":-9', "syntax", ":19:33: .*line -9"),
         ("grid = None\n", "", "syntax", ":1:1: .*no grid"),
         ("grid = None", "grid = None gird = 1", "syntax", ":5:13: .*gird"),
         ("(4, 1, 1)", "(0, 1, 1)", "bad_launch", ":6:1: block"),
