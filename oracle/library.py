@@ -14,11 +14,12 @@ from oracle.executors import Choice, Panel, Subject, isolated
 from oracle.inputs import by_name, by_position, is_telling
 from oracle.judge import Trial, judge
 from oracle.judge.opaque import without_accidents
+from oracle.judge.sizes import require_modest
 from oracle.listening import listener
 from oracle.restating import as_program
 from oracle.shrinking import QUICK_BUDGET, shrink
 from oracle.truth import Enclosure, evaluate
-from properties import InputSet, Launch, choose_inputs
+from properties import INPUT_KINDS, InputSet, Launch, choose_inputs
 from reports import Report, files
 
 
@@ -135,11 +136,14 @@ def _require(program: object) -> None:
             f"this {type(program).__name__} is not a program. "
             "Use accy.trace on a function, or put a kernel in an oracle.Launch.",
         )
+    require_modest(program)
 
 
 def _input_sets(function: Program | Launch, inputs: Any, seed: int) -> Iterable[InputSet]:
     if inputs is None:
-        return choose_inputs(function, seed=seed)
+        # One set at a time, since all of them together may not fit in memory.
+        kinds = INPUT_KINDS if function.inputs else INPUT_KINDS[:1]
+        return (choose_inputs(function, seed=seed, kinds=[kind])[0] for kind in kinds)
     return [InputSet("the given", _given(function, inputs))]
 
 

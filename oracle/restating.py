@@ -24,7 +24,7 @@ def as_program(launch: Launch, inputs: Sequence[Array] | None) -> Program:
     arrays = choose_inputs(launch, kinds=["random"])[0].arrays if inputs is None else inputs
     bench = LaunchJudge(Trial(launch, tuple(arrays), launch.name, launch.name), launch, ())
     reference, positions = bench.as_reference()
-    fixed, ports = bench.case()[1], tuple(map(launch.port, launch.outputs))
+    fixed, ports = bench.arrays, tuple(map(launch.port, launch.outputs))
     with Trace("graph", by_user=False) as trace:
         params = nodes([trace.parameter(Type(port.format, port.shape)) for port in launch.inputs])
         given = dict(zip(launch.input_positions, params, strict=True))

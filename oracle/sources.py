@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 from accy.interop.importing import Imported, for_checking
 from accy.ir import AccyError, Kernel, Program, load, read_text, require
+from oracle.judge.sizes import require_modest
 from oracle.scripts import run_script
 from properties import Launch
 from reports.reading import naming
@@ -23,8 +24,6 @@ _SUFFIXES = (".py", ".accy", ".mlir")
 _NOT_SOURCES = ("pyvenv.cfg", REPORT)
 # The kinds of error with which a well-formed StableHLO file is refused.
 _REFUSALS = ("unsupported", "limit")
-# In one value of a StableHLO file. The reference holds several copies of each, in f64.
-_MOST_ELEMENTS = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,9 @@ def definitions(path: Path) -> Mapping[str, _Definition | Imported]:
     if path.suffix.lower() not in _SUFFIXES:
         raise AccyError("bad_file", f"{path} is neither a .py nor an .accy file, nor an .mlir one")
     if _is_mlir(path):
-        return _imports(path)
+        text = read_text(path)
+        with _placing(path):
+            return for_checking(text, str(path))
     if path.suffix.lower() == ".accy":
         function = load(path)
         return {function.name: function}
@@ -132,37 +133,28 @@ def _is_mlir(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
 
 
-def _imports(path: Path) -> dict[str, Imported]:
-    text = read_text(path)
-    try:
-        return for_checking(text, str(path))
-    except AccyError as error:
-        # With debug information, the line is one of the code that the file was made from.
-        where = error.source
-        if where is None:
-            raise
-        place = f"{path}:{where.line}" if where.file == str(path) else f"{path}: {where}"
-        raise AccyError(error.kind, f"{place}: {error.message}") from None
-
-
-def _require_modest(program: Program, path: Path) -> None:
-    """A line of text can declare a tensor that no memory holds."""
-    made = [(op.source, var) for op in program.body.walk() for var in op.results]
-    for source, var in (*made, *((None, var) for var in program.body.params)):
-        if (count := math.prod(var.shape)) > _MOST_ELEMENTS:
-            place = f"{path}:{source.line}" if source else path
-            raise AccyError(
-                "limit",
-                f"{place}: {var.type} is too large to judge: "
-                f"{count:,} elements, where the limit is {_MOST_ELEMENTS:,}",
-            )
-
-
 def _checkable(sources: Sequence[Source]) -> list[Source]:
+    """All but bare kernels, which have no arguments to run on."""
+    checkable = []
     for source in sources:
-        if source.imported:
-            _require_modest(source.imported.program, source.path)
-    return [source for source in sources if not isinstance(source.load(), Kernel)]
+        if not isinstance(function := source.load(), Kernel):
+            with _placing(source.path):
+                require_modest(function)
+            checkable.append(source)
+    return checkable
+
+
+@contextmanager
+def _placing(path: Path) -> Iterator[None]:
+    """An error names `path`. Its own line may be in another file, which `path` was made from."""
+    try:
+        yield
+    except AccyError as error:
+        where = error.source
+        if where and Path(where.file).name == path.name:
+            raise AccyError(error.kind, f"{path}:{where.line}: {error.message}") from None
+        message = str(error).removeprefix(f"{path}: ")
+        raise AccyError(error.kind, f"{path}: {message}") from None
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ def naming(place: Path | str) -> Iterator[None]:
     except AccyError as error:
         kind = "limit" if error.kind == "limit" else "bad_file"
         raise AccyError(kind, f"{place}: {error}") from None
+    except json.JSONDecodeError as error:
+        raise AccyError("bad_file", f"{place}: it is not whole JSON. {error}") from None
     except (OSError, ValueError) as error:
         raise AccyError("bad_file", f"{place}: {error}") from None
     except RecursionError:

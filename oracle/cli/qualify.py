@@ -100,9 +100,9 @@ def _first_gpu(names: Sequence[str], target: Target | None) -> tuple[Gpu, Target
 
 def _require_room(answers: Path) -> None:
     """Refuse before the run, and never write over a file of another kind."""
-    is_writable = answers.parent.is_dir() and os.access(answers.parent, os.W_OK)
+    is_writable = os.path.isdir(answers.parent) and os.access(answers.parent, os.W_OK)
     require(is_writable, "bad_file", f"cannot write in {answers.parent}")
-    if answers.exists():
+    if os.path.exists(answers):
         Answers.read(answers)
 
 

@@ -27,6 +27,13 @@ def say(line: str) -> None:
     write(f"{printable(line)}\n", sys.stdout)
 
 
+def write_listing(text: str) -> None:
+    """It may be on its way to a file, and accy's files are UTF-8 whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    write(text.rstrip("\n") + "\n", sys.stdout)
+
+
 def write(text: str, stream: TextIO) -> None:
     """A closed pipe or a full log loses the text, but must not change the exit status."""
     try:

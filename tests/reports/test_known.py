@@ -40,6 +40,8 @@ def test_a_file_may_accept_nothing(known):
         (ENTRY.replace("[[known]]", "[known]"), "'known' is not a list"),
         (ENTRY.replace("[[known]]", "[[knwon]]"), "'knwon' is not an accepted finding"),
         (ENTRY.replace('"fuse-1"', "fuse-1"), ".*line 2"),
+        pytest.param("a = " + "[" * 10**5, "it is nested too deeply", id="deep list"),
+        pytest.param(ENTRY + "a." * 10**5 + "a = 1", "the key on line 4 is nested", id="deep key"),
     ],
 )
 def test_a_mistake_is_placed(known, text, message):

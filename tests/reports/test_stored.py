@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -7,9 +8,10 @@ import numpy as np
 import pytest
 
 import accy
+from accy.ir import limits
 from accy.ir.foreign import PtxKernel, PtxParam
 from reports import Shard, read, render, write
-from reports.cases import case_folder
+from reports.cases import case_files, case_folder
 from reports.junit import as_junit
 from reports.page import as_page
 from reports.stored import as_json
@@ -44,6 +46,22 @@ def test_a_report_is_read_back_whole(tmp_path, make):
         assert new.inputs[0].tobytes() == old.inputs[0].tobytes()
 
 
+def test_text_files_are_read_however_they_were_saved(folder):
+    before = read(folder)
+    for file in [*folder.rglob("*.json"), *folder.rglob("*.accy")]:
+        text = file.read_text().replace("\n ", "\n\t").replace("\n", "  \r\n\r\n")
+        file.write_bytes(text.encode("utf-8-sig"))
+    after = read(folder)
+    assert as_json(after) == as_json(before)
+    assert [case_files(each.finding, "") for each in after.entries] == [
+        case_files(each.finding, "") for each in before.entries
+    ]
+
+
+def test_cases_whose_names_are_in_another_script_have_tests_of_different_names():
+    assert case_files(flushed(), "名前").keys() != case_files(flushed(), "別名").keys()
+
+
 def test_ptx_text_keeps_the_formats_of_its_inputs(tmp_path):
     formats = accy.bf16, accy.f8e4m3, accy.f8e5m2, accy.i32
     params = tuple(PtxParam(format.name, None) for format in formats)
@@ -74,6 +92,8 @@ def test_a_file_that_is_cut_short_is_named(folder, name):
         (lambda record: record.pop("seed"), "seed must be a whole number"),
         (lambda record: record["executors"]["cpu"].update(passed=9), "not the sums"),
         (lambda record: record.update(shards=[{"number": 4, "of": 3}]), "no shard 4/3"),
+        (lambda record: record.update(seed=10**4000), "seed is too large"),
+        (lambda record: record.update(request={"a": json.loads("[" * 33 + "]" * 33)}), "too deep"),
         (lambda record: record["findings"][1].update(status="old"), r"findings\[1\].status"),
         (lambda record: record["findings"][0].update(signature="../x"), "may hold only letters"),
         (
@@ -85,6 +105,26 @@ def test_a_file_that_is_cut_short_is_named(folder, name):
 def test_damage_is_placed(folder, change, message):
     edit(folder / "report.json", change)
     with pytest.raises(accy.AccyError, match=f"report.json: .*{message}"):
+        read(folder)
+
+
+@pytest.mark.parametrize("name", ["report.json", f"{CASE}/case.json", f"{CASE}/program.accy"])
+def test_a_file_past_the_limit_is_refused_unread(folder, name):
+    os.truncate(folder / name, limits.FILE_BYTES + 1)
+    with pytest.raises(accy.AccyError, match=f"too many bytes in .*{name}"):
+        read(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda record: record.pop("files"), "files must be a list"),
+        (lambda record: record["settings"].update(ulps={"exp": -1}), "settings.ulps.exp must be 0"),
+    ],
+)
+def test_damage_to_a_case_shows_when_its_report_is_read(folder, change, message):
+    edit(folder / CASE / "case.json", change)
+    with pytest.raises(accy.AccyError, match=f"case.json: {message}"):
         read(folder)
 
 
@@ -126,6 +166,23 @@ def test_nothing_outside_the_folder_is_read(folder, case):
     )
     with pytest.raises(accy.AccyError, match=r"is not a folder in cases/|is a link"):
         read(folder)
+
+
+@pytest.mark.parametrize("name", ["cases", CASE, f"{CASE}/reproduce.py", "report.json"])
+def test_no_link_is_followed(folder, name):
+    (folder / name).symlink_to((folder / name).rename(folder.parent / "outside"))
+    with pytest.raises(accy.AccyError, match=f"{name} is a link"):
+        read(folder)
+
+
+def test_a_case_cannot_list_a_file_outside_it_to_have_it_removed(folder):
+    (mine := folder / "mine").write_text("mine")
+    edit(
+        folder / CASE / "case.json",
+        lambda record: record["files"].extend(["../../mine", str(mine)]),
+    )
+    write(report(), folder)
+    assert (mine.read_text(), (folder / CASE).exists()) == ("mine", False)
 
 
 def test_inputs_of_another_shape_are_refused(folder):

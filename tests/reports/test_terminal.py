@@ -1,9 +1,14 @@
+import os
 import shlex
+import subprocess
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from reports import render
 from reports.model import Cell, Verdict
+from reports.wording import printable, shell_word
 from tests.reports.samples import CELL, flushed, full_report, hostile_report, report
 
 
@@ -25,6 +30,15 @@ def test_the_replay_command_survives_a_shell():
     folder = Path("my runs; $HOME")
     (line,) = (line for line in words(report(flushed()), folder) if line.startswith("replay"))
     assert shlex.split(line)[1:] == ["accy", "replay", str(folder / "cases" / flushed().signature)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["名\N{IDEOGRAPHIC SPACE}前", "a\N{ZERO WIDTH NON-JOINER}b", "it's\t1\n", "caf\udce9 $x"],
+)
+def test_any_path_is_printed_as_a_shell_reads_it_back(name):
+    line = printable(f"printf %s {shell_word(Path(name))}")
+    assert subprocess.check_output(["bash"], input=line.encode()) == os.fsencode(name)
 
 
 def test_users_text_is_neither_markup_nor_a_control():

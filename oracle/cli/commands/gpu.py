@@ -55,7 +55,7 @@ def qualify(
     baseline: BaselineOption = None,
     out: OutOption = OUT,
 ) -> None:
-    """The nightly job: run the suites on a GPU, and hold the emulator against it."""
+    """Run the suites on a GPU, and hold the emulator against it."""
     options = Options(
         names(on), target, seed, jobs, budget, timeout, shard, ray, known, baseline, out
     )

@@ -1,6 +1,5 @@
 """The arguments of `accy show`, `accy sweep` and `accy doctor`."""
 
-import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -29,10 +28,10 @@ def show(
     target: TargetOption = None,
 ) -> None:
     """Print a program or kernel at one stage of compiling."""
-    from oracle.cli.screen import write
+    from oracle.cli.screen import write_listing
     from oracle.cli.show import text
 
-    write(text(path, stage, freedoms, target).rstrip("\n") + "\n", sys.stdout)
+    write_listing(text(path, stage, freedoms, target))
 
 
 def sweep(
@@ -63,7 +62,7 @@ def sweep(
 
 
 def doctor() -> None:
-    """Say which executors work here, and what to install for the others."""
+    """Say which executors work here, and what the others need."""
     from oracle.cli.doctor import run
 
     raise typer.Exit(run())

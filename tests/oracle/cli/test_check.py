@@ -63,6 +63,16 @@ def test_damaged_ptx_is_shown_with_its_values_and_bits_and_can_be_replayed(run, 
     assert Path("accy-report", result.report["findings"][0]["case"], "inputs.npz").exists()
 
 
+def test_paths_may_have_spaces_and_any_script(run, plugins):
+    folder, out = Path("мои модели::2"), "報告\N{IDEOGRAPHIC SPACE}it's $HOME"
+    folder.mkdir()
+    Path("add.py").rename(folder / "λ 和.py")
+    result = check(run, folder, "--on", "subtracting", "--cases", 1, "--out", out)
+    (command,) = (line for line in result.out.splitlines() if "accy replay" in line)
+    assert (result.status, "λ 和.py::add" in result.out) == (1, True)
+    assert run(*shlex.split(command)[2:], inline=True).status == 1
+
+
 def test_a_dropped_tail_is_shown_with_its_values_and_bits(run, plugins):
     np.savez("in.npz", a=A, b=B)
     result = check(run, "add.py", "--inputs", "in.npz", "--on", "tailless")
@@ -185,6 +195,7 @@ FILES = {
     "exits.py": "import sys; sys.exit(0)",
     "mixed.py": "import accy\naccy.trace(lambda x: x + x.astype('i8'), accy.spec('f32', n=1))",
     "cut.accy": "accy 1 graph\nname =",
+    "huge.py": "import accy\np = accy.trace(lambda x: -x, accy.spec('f32', n=2**30))",
     "notes.txt": "",
     "text.npz": "1,2,3",
     "theirs/report.json": "{}",
@@ -198,13 +209,14 @@ MISTAKES = {
     "exits.py": "exits.py:1: the script exits",
     "mixed.py": "mixed.py:2: add: the operands are f32 and i8",
     "cut.accy": "cut.accy:2",
+    "huge.py": "huge.py:2: f32[1073741824] is too large to judge",
     "notes.txt": "neither a .py nor an .accy file",
     "add.py::sub": "no program or launch 'sub'; it has add",
-    "add.py --inputs missing.npz": "cannot read missing.npz",
+    "add.py --inputs missing.npz": "missing.npz is missing",
     "add.py --inputs text.npz": "text.npz: it is not a whole .npz file",
     "add.py --inputs cut.npz": "cut.npz: it is not a whole .npz file",
-    "add.py --inputs damaged.npz": "cannot read damaged.npz",
-    "add.py --inputs pickled.npz": "cannot read pickled.npz",
+    "add.py --inputs damaged.npz": "damaged.npz: it is damaged",
+    "add.py --inputs pickled.npz": "pickled.npz: array 'b': it holds Python objects",
     "add.py --inputs shape.npz": "argument 'b': its shape is (100,), but must be (101,)",
     "add.py --inputs format.npz": "argument 'b': it is f64, but must be f32",
     "add.py --inputs count.npz": "needs b: f32[n=101], but is given only a",

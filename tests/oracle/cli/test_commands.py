@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import accy
+from accy.ir.extras import Extra
 
 TWO = """
 import accy
@@ -13,15 +14,25 @@ first = accy.trace(lambda x: x + 1, accy.spec(accy.f32, n=9))
 second = accy.trace(lambda x: x + 2, accy.spec(accy.f32, n=9))
 sums = library.prefix_sum()
 """
+EVERY_HELP = """
+import contextlib, sys
+from oracle.cli import main
+from oracle.cli.commands import app
+for command in [], *([each.callback.__name__] for each in app.registered_commands):
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+print(*sys.modules, file=sys.stderr)
+"""
 
 
-def test_help_loads_none_of_the_compiler():
-    command = [sys.executable, "-X", "importtime", "-m", "oracle", "--help"]
+def test_no_help_loads_anything_heavy():
+    command = [sys.executable, "-c", EVERY_HELP]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "doctor" in result.stdout
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert result.stdout.count("Usage: accy") == 11
+    imported = set(result.stderr.split())
     assert "typer" in imported
-    assert not imported & {"accy", "numpy", "hypothesis"}
+    heavy = {"accy", "reports", "numpy", "hypothesis", "llvmlite", "jinja2", "rich", "pytest"}
+    assert not imported & heavy
 
 
 @pytest.mark.parametrize(
@@ -67,6 +78,31 @@ def test_shown_ptx_is_one_module_with_an_entry_for_each_kernel(run):
 def test_bad_usage_gives_one_line(run, arguments):
     result = run(*arguments.split())
     assert (result.status, result.out, len(result.err.splitlines())) == (2, "", 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra", "status"),
+    [
+        ("check model.mlir", "jax", 2),
+        ("show model.mlir", "jax", 2),
+        ("check add.py --on xla --cases 1", "jax", 3),
+        ("check add.py --ray auto", "ray", 2),
+        ("qualify --ray auto", "ray", 2),
+        ("check source.py", "cuda", 2),
+        ("check imports.py", "triton", 2),
+    ],
+)
+def test_a_missing_extra_gives_the_command_that_installs_it(
+    run, monkeypatch, arguments, extra, status
+):
+    monkeypatch.setattr(Extra, "installed", lambda extra: None)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    Path("model.mlir").write_text("")
+    Path("source.py").write_text("import fakegpu\nfakegpu.from_cuda('', 'f')")
+    Path("imports.py").write_text("import triton")
+    result = run(*arguments.split(), inline=True)
+    assert result.status == status
+    assert f"pip install '.[{extra}]'" in result.out + result.err
 
 
 def test_sweep_reports_the_worst_error(run):

@@ -142,8 +142,43 @@ def test_a_bad_field_is_refused(run, overrun, change):
     assert (result.status, "case.json" in result.err) == (2, True)
 
 
-@pytest.mark.parametrize("x", [np.ones(40), np.array([print], object)], ids=["f64", "pickled"])
-def test_inputs_that_do_not_fit_are_refused(run, overrun, x):
-    np.savez(CASE / "inputs.npz", out=np.ones(40, np.float32), x=x, by=np.uint32(1))
+CHECK = {"name": "check.expect_eq", "place": "", "tolerance": 0, "output": 0, "expected": 0}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"transform": {"name": "eval", "fixed": [], "size": 1}},
+        {"transform": {"name": "vmap", "fixed": [], "size": 10**9}},
+        {"checks": [CHECK | {"output": 1}]},
+        {"checks": [CHECK | {"expected": ["f32", [3], "00000000"]}]},
+        {"checks": [CHECK | {"expected": ["f32", [40], "0000"]}]},
+        {"ulps": {"tanhh": 5}},
+    ],
+    ids=lambda settings: str(settings)[-30:],
+)
+def test_settings_that_do_not_fit_the_program_are_refused(run, overrun, settings):
+    program, inputs = accy.trace(lambda x: x + x, SPEC), overrun.inputs[:1]
+    files.write_case(replace(overrun, program=program, inputs=inputs, settings=settings), CASE)
+    result = run("replay", CASE, inline=True)
+    assert (result.status, result.err.startswith("accy: a case")) == (2, True)
+
+
+def test_a_reference_that_does_not_fit_is_bad_input_and_no_internal_error(run, overrun):
+    settings = {**overrun.settings, "outputs": [0]}
+    reference = accy.trace(lambda x: x.sum(), SPEC)
+    inputs = *overrun.inputs[:2], np.array(0, np.uint32)
+    files.write_case(replace(overrun, inputs=inputs, reference=reference, settings=settings), CASE)
+    result = run("replay", CASE, inline=True)
+    assert (result.status, "a case: the reference of shift" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"x": np.ones(40)}, {"x": np.array([print], object)}, {"by": np.ones(2, "u4")}, {"y": 1}],
+    ids=["f64", "pickled", "no scalar", "extra"],
+)
+def test_inputs_that_do_not_fit_are_refused(run, overrun, change):
+    np.savez(CASE / "inputs.npz", **overrun.named_inputs | change)
     result = run("replay", CASE)
     assert (result.status, "inputs.npz" in result.err) == (2, True)
