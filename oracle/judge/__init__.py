@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import TypeAlias
 
 from accy.ir import Program
+from accy.ir.memory import room_for
 from oracle.executors import DeviceExecutor, Executor, Panel
 from oracle.judge import checks, transforms
 from oracle.judge.launches import LaunchJudge
@@ -29,6 +30,11 @@ _Bench: TypeAlias = ProgramJudge | LaunchJudge
 
 def judge(trial: Trial, panel: Panel) -> Report:
     require_modest(trial.function)
+    with room_for(f"judging {trial.function.name}"):
+        return _judge(trial, panel)
+
+
+def _judge(trial: Trial, panel: Panel) -> Report:
     bench: _Bench
     if isinstance(function := trial.function, Program):
         bench = ProgramJudge(trial, function)
@@ -108,7 +114,7 @@ def _finding(
 
 
 def _answer(executor: str, outcome: Outcome, fault: Fault) -> Answer:
-    element = fault.mismatch and _element(outcome, fault.mismatch)
+    element = _element(outcome, fault.mismatch) if fault.mismatch else None
     remarks = dict.fromkeys(each.cause for each in outcome.faults) or [outcome.reason]
     remark = "" if outcome.verdict is Verdict.PASSED else "; ".join(remarks)
     return Answer(executor, outcome.verdict.value, element, remark)

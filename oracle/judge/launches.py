@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -35,6 +35,7 @@ from oracle.judge.outcomes import (
     SkipError,
     Trial,
     blaming,
+    skipping,
 )
 from oracle.judge.references import Reference
 from oracle.judge.stages import latest, lowered
@@ -48,6 +49,8 @@ _NOT_COMPARED = "it has no reference, and a GPU need not give the emulator's bit
 _REJECTED = "the sanitizer rejects the kernel"
 # The kinds of error that mean a wrong call, and no fault of the kernel.
 _USAGE = ("bad_ptx", "bad_launch", "bad_arity", "format_mismatch", "no_kernel", "limit")
+# A target may lack what an author asks of it, and that is nobody's fault.
+_LACKS = ("unsupported", "out_of_memory")
 
 # By position, what a buffer holds on the interpreter, and what it may hold elsewhere.
 _Results: TypeAlias = Mapping[int, tuple[Array, Enclosure]]
@@ -148,11 +151,7 @@ class LaunchJudge:
     def _run_text(self, device: Device, name: str) -> dict[int, Array]:
         launch = self.launch
         try:
-            with (
-                self.trial.guard(name, RUNNING),
-                blaming(AUTHOR, self.what),
-                _skipping_unsupported(),
-            ):
+            with self.trial.guard(name, RUNNING), blaming(AUTHOR, self.what), skipping(*_LACKS):
                 return dict(zip(launch.outputs, launch.run(device, self.trial.inputs), strict=True))
         except FaultError as error:
             if isinstance(cause := error.__cause__, AccyError) and cause.kind in _USAGE:
@@ -185,7 +184,7 @@ class LaunchJudge:
         assert isinstance(self.launch.kernel, Kernel)
         if target not in self._interpreted:
             try:
-                with blaming(AUTHOR, self.what), _skipping_unsupported():
+                with blaming(AUTHOR, self.what), skipping(*_LACKS):
                     self._interpreted[target] = self._interpret(self.launch.kernel, target)
             except FaultError as error:
                 self._interpreted[target] = error
@@ -207,7 +206,7 @@ class LaunchJudge:
         launch, device = self.launch, executor.device
         args = launch.arguments(self.trial.inputs)
         with self.trial.guard(executor.name, RUNNING), blaming("", self.what):
-            with _skipping_unsupported():
+            with skipping(*_LACKS):
                 code = _lowered(executor, launch).lowered
             assert code is not None
             device.run(
@@ -263,14 +262,3 @@ class LaunchJudge:
 
 
 _lowered = functools.lru_cache(maxsize=8)(lowered)
-
-
-@contextmanager
-def _skipping_unsupported() -> Iterator[None]:
-    """A target may lack what an author asks of it, and that is nobody's fault."""
-    try:
-        yield
-    except AccyError as error:
-        if error.kind == "unsupported":
-            raise SkipError(error.message) from None
-        raise

@@ -139,12 +139,24 @@ def back_end(language: str) -> str:
 @contextmanager
 def blaming(stage: str, what: str, *also: type[BaseException]) -> Iterator[None]:
     """Make any `Exception` a fault of `stage`, and `also` these."""
+    caught: tuple[type[BaseException], ...] = (Exception, *also)
     try:
         yield
     except (FaultError, SkipError):
         raise
-    except (Exception, *also) as error:
+    except caught as error:
         raise FaultError(_fault(error, stage, what)) from error
+
+
+@contextmanager
+def skipping(*kinds: str) -> Iterator[None]:
+    """Make an error of one of these kinds the reason for a skip."""
+    try:
+        yield
+    except AccyError as error:
+        if error.kind in kinds:
+            raise SkipError(error.message) from None
+        raise
 
 
 def stopped(kind: str, stage: str, what: str, detail: str) -> Fault:

@@ -35,6 +35,7 @@ from oracle.judge.outcomes import (
     SkipError,
     Trial,
     blaming,
+    skipping,
 )
 from oracle.judge.provenance import cell, cone, part, selection
 from oracle.judge.stages import unlowered
@@ -143,7 +144,8 @@ class ProgramJudge:
             with self.trial.guard(executor.name, RUNNING), blaming("", self.scene.what):
                 executable = executor.compile(self.program)
                 launches = executable.kernels
-                capture = executable.capture(self.trial.inputs)
+                with skipping("out_of_memory"):
+                    capture = executable.capture(self.trial.inputs)
             whole = compare(truth, capture.outputs)
             outcome, suspects = self._by_kernel(executor, executable.plan, capture, whole)
             outcome = replace(outcome, outputs=self._named(capture.outputs))

@@ -116,8 +116,8 @@ def _step_back(op: Op, at: Index, value: Callable[[Var], Array]) -> Iterator[tup
             case "reduce" if position == 0:
                 kept = dict(zip(other_axes(rank, attrs["axes"]), at, strict=True))
                 window = tuple(kept.get(axis, slice(None)) for axis in range(rank))
-                term = iter(_oddest(np.asarray(value(operand)[window])))
-                yield tuple(i if isinstance(i, int) else next(term) for i in window), False
+                oddest = iter(_oddest(np.asarray(value(operand)[window])))
+                yield tuple(i if isinstance(i, int) else next(oddest) for i in window), False
             case "dot":
                 *batch, row, column = at
                 left, right = (value(var)[tuple(batch)] for var in op.operands)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from accy.ir import AccyError, Array, Port, Program, Type, as_format
-from accy.tensor import Builder
+from accy.ir import AccyError, Array, Constant, Port, Program, Type, Var, as_format
+from accy.tracing import Trace, Value
 from oracle.judge.causes import Model
 from oracle.judge.comparison import native
 from oracle.judge.outcomes import Trial
@@ -63,13 +63,12 @@ class Reference:
 
     def giving(self, results: Sequence[Enclosure]) -> Program:
         """A reference that gives these single values, whatever its inputs."""
-        builder = Builder("reference")
-        for position, x in enumerate(self._arrays):
-            if position not in self._launch.outputs:
-                builder.input(as_format(x.dtype), x.shape)
-        constants = [builder.constant(each.lo) for each in results]
-        # A NaN that is computed may have any bits, as one from the function may.
-        return builder.finish([x * 1 if x.format.is_float else x for x in constants])
+        with Trace("graph", by_user=False) as trace:
+            for position, array in enumerate(self._arrays):
+                if position not in self._launch.outputs:
+                    trace.parameter(Type(as_format(array.dtype), array.shape))
+            body = trace.finish([_computed(trace, each.lo) for each in results])
+        return Program.of("reference", body)
 
     def taken_by(self, program: Program) -> list[int]:
         """The positions of the arguments that are its inputs."""
@@ -114,3 +113,9 @@ class Reference:
                 "bad_reference",
                 f"the reference of {self._launch.name} {verb} {its}, where the launch has {wanted}",
             )
+
+
+def _computed(trace: Trace, array: Array) -> Var:
+    """A NaN that is computed may have any bits, as one from a function may."""
+    x = Value(trace, *trace.emit("constant", value=Constant.of(array)))
+    return (x * 1 if x.format.is_float else x).var

@@ -1,13 +1,17 @@
 """Each subject here commits one known fault, in NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import accy
 import oracle
 from accy import kernel as k
+from accy.ir import SCALAR_OPS
 from oracle.executors import Panel
-from oracle.judge import Trial, judge, launches
+from oracle.judge import Trial, judge, launches, variants
+from oracle.truth import scalar
 from tests.oracle.damaged import subtracting, with_code_changed
 
 F32, F64, F16, I8 = (accy.spec(format, n=101) for format in ("f32", "f64", "f16", "i8"))
@@ -124,7 +128,7 @@ def test_a_cause_inside_the_enclosure_is_shown_on_the_kernel():
 def test_a_freedom_that_would_have_allowed_it_is_shown():
     program = accy.trace(lambda x: x / 41, F32)
     report = oracle.check(program, subject=lambda x: x * (1 / np.float32(41)))
-    assert "by the freedom reciprocal" in str(report)
+    assert "reciprocal would have allowed this result" in str(report)
 
 
 def test_no_experiment_makes_a_loop_endless(monkeypatch):
@@ -151,3 +155,14 @@ def test_excess_does_not_excuse_the_rounding_of_an_output(format):
     program = accy.trace(lambda x: x.astype(format), accy.spec("f32"))
     (allowed,) = oracle.reference(program, x, allow={"excess"})
     assert allowed.lo == allowed.hi == 1 + 2.0**-format.fraction_bits
+
+
+def test_the_ops_that_read_their_width_are_not_widened():
+    def reads_width(row):
+        points = itertools.product((-128, -3, 0, 1, 7, 127), repeat=row.arity)
+        formats = accy.i8, accy.i32
+        results = ([scalar.apply(row.name, format, *at) for format in formats] for at in points)
+        return any(narrow != scalar.wrap(wide, accy.i8) for narrow, wide in results)
+
+    rows = [row for row in SCALAR_OPS.values() if accy.i8 in row.formats]
+    assert {row.name for row in rows if reads_width(row)} == variants._WIDTH_OPS - {"tf32_round"}

@@ -3,6 +3,7 @@ import pytest
 import accy
 import oracle
 from accy import kernel as k
+from accy.ir import memory
 from oracle.judge.sizes import require_modest
 
 LARGEST = accy.spec(accy.f32, i=2**26)
@@ -24,9 +25,24 @@ TOO_LARGE = {
 @pytest.mark.parametrize("function", TOO_LARGE.values(), ids=TOO_LARGE)
 def test_what_is_too_large_to_judge_is_refused(function):
     with pytest.raises(accy.AccyError, match="too large to judge") as caught:
-        require_modest(function)
+        oracle.check(function)
     assert caught.value.kind == "limit"
 
 
-def test_both_limits_are_accepted():
-    require_modest(accy.trace(lambda a, b, c: a + b + c, *[LARGEST] * 3))
+def test_both_limits_are_accepted_where_there_is_the_memory(monkeypatch):
+    program = accy.trace(lambda a, b, c: a + b + c, *[LARGEST] * 3)
+    monkeypatch.setattr(memory, "_free_bytes", lambda: 2**33)
+    require_modest(program)
+    monkeypatch.setattr(memory, "_free_bytes", lambda: 2**32)
+    with pytest.raises(accy.AccyError, match="8,192 MiB, and 4,096 MiB are free"):
+        require_modest(program)
+
+
+def test_a_device_with_no_room_is_skipped_and_not_blamed(monkeypatch):
+    def full(*args):
+        raise accy.AccyError("out_of_memory", "there is no room")
+
+    device = accy.device("emu")
+    monkeypatch.setattr(device, "alloc", full)
+    report = oracle.check(accy.trace(abs, accy.spec(accy.f32)), on=[device], inputs=[1.0])
+    assert (report.findings, report.reasons) == ([], {("emu", "skipped: there is no room"): 1})
