@@ -52,7 +52,8 @@ class CubinsUnit:
                 program=launch.kernel,
                 inputs=as_arrays(launch, launch.arguments(inputs)),
                 origin=str(self),
-                settings=settings_of(launch),
+                # A case does not hold the cubin, so a replay must not be taken for a pass.
+                settings={**settings_of(launch), "reference_is_function": True},
             )
         return None
 
