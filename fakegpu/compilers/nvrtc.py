@@ -49,12 +49,16 @@ def from_cuda(
     source = _cleaned(source)
     flags += [f"-I{folder}" for folder in include_folders()]
     try:
-        kernel = read_entry(*_compile(source, filename, flags, name))
+        ptx, symbol = _compile(source, filename, flags, name)
     except AccyError:
-        if name is None:
+        # A template's errors show only while it is named.
+        if name is None or "<" in name:
             raise
         # Either the source is at fault, or else `name` is no expression but may be a symbol.
-        kernel = read_entry(_compile(source, filename, flags, None)[0], name)
+        ptx, symbol = _compile(source, filename, flags, None)[0], name
+    advice = 'A template needs its arguments in the name, as in "f<float>".'
+    require(".entry" in ptx, "no_kernel", f"{filename} has no __global__ function. {advice}")
+    kernel = read_entry(ptx, symbol)
     return replace(kernel, params=_named(kernel, source))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from accy.backends import Code
 from accy.backends.ptx import BACKEND
-from accy.backends.ptx.symbols import choose_entry, declared_format, global_identifier, user_name
+from accy.backends.ptx.entries import choose_entry, declared_format
+from accy.backends.ptx.symbols import global_identifier, user_name
 from accy.ir import TARGETS, AccyError, Format, GpuTarget, Target
 from accy.ir.limits import check
 from accy.ir.memory import room_for

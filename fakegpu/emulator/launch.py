@@ -10,7 +10,8 @@ import numpy as np
 
 from accy.backends.interp.memory import Memory
 from accy.backends.interp.threads import Batch, Grid
-from accy.backends.ptx.symbols import check_argument_size, user_name
+from accy.backends.ptx.entries import check_argument_size
+from accy.backends.ptx.symbols import user_name
 from accy.ir import AccyError, GpuTarget
 from accy.runtime.device import Buffer, Dispatch
 from fakegpu.emulator import limits

@@ -24,7 +24,7 @@ def _awaited_in_warp(frame: Frame) -> Array:
     return awaited
 
 
-def lowest_lane(mask: Array) -> Array:
+def lowest_lane(mask: Lanes) -> Lanes:
     return np.bitwise_count((mask - 1) & ~mask)
 
 

@@ -82,7 +82,7 @@ class Space:
             return
         yield from self._split(addresses, np.clip(self._slot(addresses), 0, len(self.regions) - 1))
 
-    def _split(self, addresses: Array, slots: Array) -> Iterator[Piece]:
+    def _split(self, addresses: Lanes, slots: Lanes) -> Iterator[Piece]:
         """`slots` has the number of each address's region."""
         for slot in np.unique(slots).tolist():
             at = np.flatnonzero(slots == slot)

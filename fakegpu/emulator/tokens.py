@@ -106,9 +106,9 @@ class Tokens:
             raise expected(repr(token), found)
 
     def skip_past(self, closer: str) -> None:
-        """Pass over tokens of no interest. Among them, a `{` means that `closer` was lost."""
+        """Pass over tokens of no interest. If code begins among them, `closer` was lost."""
         while (token := self.take()) != closer:
-            if token == "{":
+            if token in ("{", ".entry", ".func"):
                 raise expected(repr(closer), token)
 
     def separated(self, item: Callable[[], _Item]) -> list[_Item]:

@@ -314,6 +314,8 @@ def test_a_template_in_a_namespace_with_cooperative_groups():
         ("__global__ void f() {}", "g", "no_kernel", "no entry 'g'"),
         ("__global__ void f() {} __global__ void f(int) {}", "f", "no_kernel", "_Z1fv, _Z1fi"),
         ("__global__ void f() {}\0 more", "f", "bad_source", "NUL"),
+        ("", None, "no_kernel", "kernel.cu has no __global__"),
+        ("template <class T> __global__ void f(T x) { x.oops; }", "f<int>", "bad_source", "oops"),
         (Path("absent.cu"), "f", "bad_file", "absent.cu"),
     ],
 )

@@ -174,6 +174,7 @@ def test_what_is_not_modelled_is_refused_by_name_and_line(code, name):
         ("/* ret;", "comment has no end"),
         (".loc 1 2 3, function_name g, ret; .loc 1 2 3, inlined_at 1 1 1", "expected 'inlined_at'"),
         (".section .debug_str { .b8 0 { ret; }", "expected '}'"),
+        (".section .debug_str { .b8 0 .entry f() }", "expected '}'"),
     ],
 )
 def test_malformed_text_is_refused_with_its_line(code, words):
