@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from accy.ir import AccyError, Array, Math, Program, Target, as_freedoms, as_target, require
+from accy.ir.memory import room_for
 from oracle.environment import new_report
 from oracle.executors import Choice, Panel, Subject, isolated
 from oracle.inputs import by_name, by_position, is_telling
@@ -70,23 +71,12 @@ def check(
     report = new_report(panel, seed)
     if out is not None:
         files.claim(Path(out))
-    for given in _input_sets(function, inputs, seed):
-        origin = f"{function.name} on {given.kind} inputs"
-        trial = Trial(
-            function,
-            given.arrays,
-            function.name,
-            origin,
-            allow=granted,
-            ulps=ulps,
-            must_decide=True,
-            is_telling=is_telling(given.kind),
-            is_strict=is_strict,
-        )
-        report.add(judge(trial, panel))
-        if any(finding.kind == "hang" for finding in report.findings):
-            report.notes.append("no further inputs were tried after the hang")
-            break
+    name = function.name
+    blank = Trial(
+        function, (), name, name, allow=granted, ulps=ulps, must_decide=True, is_strict=is_strict
+    )
+    with room_for(f"judging {name}"):
+        _judge_each(report, blank, _input_sets(function, inputs, seed), panel)
     if subject is not None:
         report.findings = without_accidents(report.findings)
     # A subject may be right to know only the inputs that it was given.
@@ -124,9 +114,10 @@ def reference(
 ) -> list[Enclosure]:
     """What each output may be: from `lo` to `hi`, or a NaN where `may_be_nan`."""
     _require(program)
-    arrays = by_position(program, inputs)
-    program = as_program(program, arrays) if isinstance(program, Launch) else program
-    return evaluate(program, arrays, allow=allow, ulps=ulps)
+    with room_for(f"the reference of {program.name}"):
+        arrays = by_position(program, inputs)
+        program = as_program(program, arrays) if isinstance(program, Launch) else program
+        return evaluate(program, arrays, allow=allow, ulps=ulps)
 
 
 def _require(program: object) -> None:
@@ -137,6 +128,18 @@ def _require(program: object) -> None:
             "Use accy.trace on a function, or put a kernel in an oracle.Launch.",
         )
     require_modest(program)
+
+
+def _judge_each(report: Report, blank: Trial, input_sets: Iterable[InputSet], panel: Panel) -> None:
+    for given in input_sets:
+        origin = f"{blank.group} on {given.kind} inputs"
+        trial = replace(
+            blank, inputs=given.arrays, origin=origin, is_telling=is_telling(given.kind)
+        )
+        report.add(judge(trial, panel))
+        if any(finding.kind == "hang" for finding in report.findings):
+            report.notes.append("no further inputs were tried after the hang")
+            break
 
 
 def _input_sets(function: Program | Launch, inputs: Any, seed: int) -> Iterable[InputSet]:

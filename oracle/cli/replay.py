@@ -70,7 +70,7 @@ def _without_reference(saved: Finding) -> Status:
     inputs = shell_word(Path(saved.origin, cases.INPUTS))
     say(
         f"Only the reference of {saved.what} shows this failure, and its case does not hold it. "
-        f"Check the launch's own file with --inputs {inputs}"
+        f"Repeat the run that found it; for a launch of your own, with --inputs {inputs}"
     )
     return Status.INCOMPLETE
 

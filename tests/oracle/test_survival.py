@@ -21,7 +21,7 @@ UNGUARDED = """
 import numpy, oracle.library
 from tests.oracle.test_survival import PROGRAM, displaced
 print("started")
-oracle.library._BUDGET = oracle.reducer.Budget(attempts=0)
+oracle.library.QUICK_BUDGET = oracle.reducer.Budget(attempts=0)
 X = [numpy.ones(40, "f")] * 2
 print(*(each.kind for each in oracle.check(PROGRAM, on=[displaced(2**50)], inputs=X).findings))
 """
@@ -52,7 +52,7 @@ def test_a_write_beyond_either_end_lands_in_a_guard_zone(function, by, words):
 
 
 def test_the_library_survives_a_crash_and_saves_its_case(tmp_path, monkeypatch):
-    monkeypatch.setattr("oracle.library._BUDGET", oracle.reducer.Budget(attempts=0))
+    monkeypatch.setattr("oracle.library.QUICK_BUDGET", oracle.reducer.Budget(attempts=0))
     x = np.ones(40, np.float32)
     report = oracle.check(PROGRAM, on=[displaced(2**50), "interp"], inputs=(x, x), out=tmp_path)
     (finding,) = report.findings
