@@ -12,13 +12,8 @@ import numpy as np
 
 from accy.backends import Code
 from accy.backends.ptx import BACKEND
-from accy.backends.ptx.symbols import (
-    check_argument_size,
-    choose_entry,
-    declared_format,
-    global_identifier,
-    user_name,
-)
+from accy.backends.ptx.entries import check_argument_size, choose_entry, declared_format
+from accy.backends.ptx.symbols import global_identifier, user_name
 from accy.ir import TARGETS, AccyError, Array, Format, GpuTarget, Target
 from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
 from accy.runtime.driver import Owned, open_context

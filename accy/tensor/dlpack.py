@@ -154,7 +154,7 @@ def take(exporter: Any) -> Array | GpuArray:
 def _explained(exporter: object) -> Iterator[None]:
     try:
         yield
-    except (BufferError, RuntimeError, TypeError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise AccyError(
             "bad_operand", f"this {type(exporter).__name__} cannot be read by DLPack: {error}"
         ) from None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.interop.export import RULES, refusal
+from accy.interop.export import RULES, refusal, scalars
 from accy.ir import OPS, Program, Type
 from accy.tracing import Trace
 from oracle.truth import evaluate, judge
@@ -77,12 +77,11 @@ def test_constants_keep_every_bit(format):
 
 def composed(variant):
     """Whether it takes more than one op of StableHLO's. In f64, `log2` is not faithful."""
-    names = "abs copysign div exp2 fma fmin isnan log2 rem shl shr tf32_round trunc umulhi ushr"
-    is_guarded = variant.op == "convert" and (
-        variant.attrs.get("saturate") or not variant.attrs["to"].is_float
-    )
-    is_faithful = (variant.op, variant.format) != ("log2", accy.f64)
-    return (variant.op in names.split() or is_guarded) and is_faithful
+    if variant.op == "convert":
+        return variant.attrs.get("saturate") or not variant.attrs["to"].is_float
+    if variant.op not in RULES or (variant.op, variant.format) == ("log2", accy.f64):
+        return False
+    return getattr(RULES[variant.op], "func", None) is not scalars._plain
 
 
 @pytest.mark.extras
