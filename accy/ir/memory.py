@@ -22,7 +22,7 @@ _CAPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_byt
 
 def require_free(nbytes: int) -> None:
     """Raise `MemoryError`, as an allocator that kept its promises would."""
-    if nbytes >= _BYTES_WORTH_ASKING and nbytes > (free := _free_bytes()):
+    if nbytes >= _BYTES_WORTH_ASKING and nbytes > (free := free_bytes()):
         raise MemoryError(f"it needs {nbytes >> 20:,} MiB, and {free >> 20:,} MiB are free")
 
 
@@ -41,7 +41,7 @@ def room_for(what: str, nbytes: int = 0) -> Iterator[None]:
         raise no_room(what, error) from None
 
 
-def _free_bytes() -> int:
+def free_bytes() -> int:
     sizes = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", _read("/proc/meminfo"))
     free = 1024 * sum(map(int, sizes)) if sizes else sys.maxsize
     return min([free, *(int(cap) for cap in map(_read, _CAPS) if cap.isdecimal())])

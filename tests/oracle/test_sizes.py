@@ -31,9 +31,9 @@ def test_what_is_too_large_to_judge_is_refused(function):
 
 def test_both_limits_are_accepted_where_there_is_the_memory(monkeypatch):
     program = accy.trace(lambda a, b, c: a + b + c, *[LARGEST] * 3)
-    monkeypatch.setattr(memory, "_free_bytes", lambda: 2**33)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 2**33)
     require_modest(program)
-    monkeypatch.setattr(memory, "_free_bytes", lambda: 2**32)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 2**32)
     with pytest.raises(accy.AccyError, match="8,192 MiB, and 4,096 MiB are free"):
         require_modest(program)
 
