@@ -1,4 +1,4 @@
-"""Users' names as PTX identifiers and back, and the rules for calling into a module.
+"""Users' names and paths as PTX identifiers and strings, and back.
 
 An identifier is an escaped name, then `$$` and a tag that makes it unique. Escaping writes each
 byte that an identifier cannot hold as `$` and two hex digits, so no name can end one early.
@@ -7,10 +7,7 @@ byte that an identifier cannot hold as `$` and two hex digits, so no name can en
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from urllib.parse import quote, unquote
-
-from accy.ir import FORMATS, AccyError, Format, u8
 
 # What no identifier holds, and the starts that are the toolchain's own: `__` and C++'s `_Z`.
 _UNSAFE = re.compile(r"^(?!_?[A-Za-z]).|^_(?=Z)|[^A-Za-z0-9_]", re.S)
@@ -76,31 +73,3 @@ def unquoted(text: str) -> str:
         return unquote(text, errors=_ERRORS)
     except UnicodeDecodeError:
         return text
-
-
-def choose_entry(entries: Sequence[str], wanted: str | None) -> str:
-    """The entry that a caller means. A module with only one needs no name."""
-    if wanted is None and len(entries) == 1:
-        return entries[0]
-    if wanted is not None and wanted in entries:
-        return wanted
-    named = [each for each in entries if user_name(each) == wanted]
-    if len(named) == 1:
-        return named[0]
-    is_ambiguous = wanted is None or named
-    problem = "say which entry= to run" if is_ambiguous else f"there is no entry {wanted!r}"
-    raise AccyError("no_kernel", f"{problem}; the PTX has {', '.join(entries) or 'none'}")
-
-
-def declared_format(type: str) -> Format:
-    """The format in which the host sees a variable of a PTX type, such as "s32"."""
-    return FORMATS.get(type.replace("s", "i").replace("b", "u"), u8)
-
-
-def check_argument_size(kernel: str, param: str, given: int, declared: int) -> None:
-    """PTX's parameters have sizes, not formats. A buffer is passed as its 8-byte address."""
-    if given != declared:
-        raise AccyError(
-            "format_mismatch",
-            f"argument {param!r} of {kernel}: it has {given} bytes, but must have {declared}",
-        )
