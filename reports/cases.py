@@ -156,8 +156,10 @@ def _inputs(
 def _input(arrays: Mapping[str, Array], name: str, type: Type | BufferType) -> Array:
     require(name in arrays, "bad_file", f"it has no array for {name!r}")
     array = restored(arrays[name], type.format)
-    is_buffer = isinstance(type, BufferType)
-    fits = type.size in (None, array.size) if is_buffer else type.shape == array.shape
+    if isinstance(type, BufferType):
+        fits = type.size in (None, array.size)
+    else:
+        fits = type.shape == array.shape
     message = f"{name!r} is {array.dtype} of shape {array.shape}, but must be {type}"
     require(fits and array.dtype == type.format.dtype, "bad_file", message)
     return np.array(array, order="C")

@@ -156,6 +156,8 @@ class Listing:
 
     @staticmethod
     def of(title: str, text: str) -> Listing:
+        # PTX names its source files in full, and a case is passed on to other people.
+        text = re.sub(r'(?m)^(\.file \d+ ").*/', r"\1", text)
         if (more := len(text) - _LONGEST_LISTING) > 0:
             text = f"{text[:_LONGEST_LISTING]}\n... and {more:,} more characters"
         return Listing(title, text)

@@ -55,11 +55,12 @@ def _fits(check: Check, program: Program) -> bool:
     types = dict(enumerate(var.type for var in program.body.yields))
     if check.name not in TOLERANCES or check.output not in types:
         return False
-    type, expected = types[check.output], check.expected
+    expected = check.expected
     if not isinstance(expected, Constant):
-        return types.get(expected) == type
-    is_whole = expected.is_uniform or len(expected.data) == type.size * type.format.nbytes
-    return is_whole and expected.type == type
+        return types.get(expected) == types[check.output]
+    nbytes = expected.type.size * expected.type.format.nbytes
+    is_whole = expected.is_uniform or len(expected.data) == nbytes
+    return is_whole and expected.type == types[check.output]
 
 
 def own_executor(saved: Finding) -> str:

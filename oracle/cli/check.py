@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accy.ir import Freedoms, as_freedoms, require
+from accy.ir.memory import free_bytes
 from oracle import sources
 from oracle.cli.conduct import Work, conduct
-from oracle.cli.options import Options, Status
-from oracle.units import FileUnit, Unit, file_units, given_units, required_cells, share, suite_units
+from oracle.cli.options import Options, Status, cores
+from oracle.judge.sizes import bytes_needed
+from oracle.units import (
+    FileUnit,
+    Unit,
+    file_units,
+    function_of,
+    given_units,
+    required_cells,
+    share,
+    suite_units,
+)
 from properties import SUITES
 from reports import Report, wording
 
@@ -56,7 +67,16 @@ def run(request: Request, options: Options) -> Status:
             "timed": is_timed,
         },
     )
+    if options.jobs is None and options.ray is None:
+        options = replace(options, jobs=_default_jobs(given))
     return conduct(work, options)
+
+
+def _default_jobs(units: Sequence[FileUnit]) -> int:
+    """Workers start together, so each alone would take all the memory to be free."""
+    functions = (function_of(source, None) for source in {unit.source for unit in units})
+    needed = max(map(bytes_needed, functions), default=0)
+    return max(1, min(cores(), free_bytes() // needed)) if needed else cores()
 
 
 def _file_units(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accy
-from reports.evidence import Element, Spread
+from reports.evidence import Element, Listing, Spread
 from reports.model import Cell, Tally, Verdict
 from tests.reports.samples import CELL, flushed, report
 
@@ -98,3 +98,8 @@ def test_only_a_new_finding_fails_a_run_and_it_outranks_an_incomplete_one():
     assert report(flushed(), known=known, unavailable=missing).exit_status == 3
     assert report(flushed(), unavailable=missing).exit_status == 1
     assert report(flushed(), errors=["oops"]).exit_status == 4
+
+
+def test_a_listing_keeps_no_folder_of_its_authors():
+    listing = Listing.of("PTX", '.target sm_90\n.file 1 "/home/me/model.py"\n// a/b\n')
+    assert listing.text == '.target sm_90\n.file 1 "model.py"\n// a/b\n'

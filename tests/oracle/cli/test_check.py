@@ -110,6 +110,17 @@ def test_a_seed_gives_the_same_report_for_any_number_of_workers(run, plugins, mo
     assert run(*arguments, "-j", 2).report == alone
 
 
+@pytest.mark.parametrize(("room", "jobs"), [(2.5, 2), (100, 16)])
+def test_by_default_there_are_no_more_workers_than_memory_holds(run, monkeypatch, room, jobs):
+    chosen = []
+    monkeypatch.setattr("oracle.cli.check.cores", lambda: 16)
+    monkeypatch.setattr("oracle.cli.check.free_bytes", lambda: int(room * 128 * 101))
+    monkeypatch.setattr(
+        "oracle.cli.check.conduct", lambda _, options: chosen.append(options.jobs) or 0
+    )
+    assert (run("check", "add.py").status, chosen) == (0, [jobs])
+
+
 def test_an_error_outside_any_executor_is_internal_and_the_run_goes_on(run, plugins):
     result = check(run, "add.py", "--on", "faithless", "--cases", 2)
     assert result.status == 4
