@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from accy.ir import Freedoms, Op, Program, Region, Shape, Var
 from accy.schedules.access import SOURCES, Element, cost, reduced_point, reshaped
@@ -121,7 +121,7 @@ class Draft:
             axes = [op.attrs["axis"]]
         self._coordinates += [(op.result, point[axis]) for point in points for axis in axes]
 
-    def finish(self, math: Freedoms, order: dict[Op, int]) -> Group:
+    def finish(self, freedoms: Freedoms, order: Mapping[Op, int]) -> Group:
         ops = sorted(self.ops, key=order.__getitem__)
         inputs = dict.fromkeys(var for op in ops for var in op.operands if var in self.needs)
         if self.kind == "scatter":
@@ -130,10 +130,18 @@ class Draft:
         layouts = [(var, self.layouts[var]) for var in self.outputs if var in self.layouts]
         writes = [(v, ravel(tuple(map(Index.of, axes)), extents(axes))) for v, axes in layouts]
         outputs = tuple(var for op in ops for var in op.results if var in self.outputs)
-        graph = Program.of(_name(ops), Region(tuple(inputs), tuple(ops), outputs), math)
+        graph = Program.of(_name(ops), Region(tuple(inputs), tuple(ops), outputs), freedoms)
         accesses = (*reads, *writes, *self._coordinates)
-        loops = self.rows, self.columns, self.turned
-        return Group(graph, self.kind, self.domain, self.layouts, accesses, *loops)
+        return Group(
+            graph,
+            self.kind,
+            self.domain,
+            self.layouts,
+            accesses,
+            self.rows,
+            self.columns,
+            self.turned,
+        )
 
 
 def _axes(shape: Sequence[int], first: int) -> Axes:

@@ -18,7 +18,7 @@ from accy.passes.drafts import Draft
 from accy.passes.fold import FOLD_LIMIT
 from accy.schedules import Group, can_attend
 from accy.schedules.access import EXPENSIVE, SOURCES, VIEWS, cost
-from accy.schedules.group import Axes, extents, size
+from accy.schedules.group import Axes, Kind, extents, size
 from accy.schedules.index import Point
 
 _MOST_COST = 600
@@ -30,6 +30,8 @@ _MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
 # To try every earlier draft would take quadratic time.
 _MOST_SIBLINGS = 32
+# A flat group that costs less than this may be done again for each tile of attention's scores.
+_SCALING = 2 * EXPENSIVE
 # A row is one team's work, so a few very long ones would leave the processor idle.
 LONG_ROW, ENOUGH_ROWS = 32_768, 64
 
@@ -82,6 +84,7 @@ class _Fuser:
         return tuple(n.finish(self.math, self.order) if isinstance(n, Draft) else n for n in nodes)
 
     def place(self, op: Op) -> None:
+        """Give `op` to the earliest draft that uses it, or start one that runs before them all."""
         users = list(dict.fromkeys(user for var in op.results for user in self.users[var]))
         if self._is_free(op):
             for user in [user for user in users if _can_take(user, op)]:
@@ -104,31 +107,32 @@ class _Fuser:
         drafts = [n for level in self.levels.values() for n in level if isinstance(n, Draft)]
         writers = {var: draft for draft in drafts for var in draft.outputs}
 
-        def feeders(draft: Draft, kind: str, into: set[Draft]) -> list[Draft]:
+        def feeders(draft: Draft, kind: Kind, into: set[Draft]) -> list[Draft]:
+            """The drafts of `kind` that `draft` reads, and that nothing outside `into` does."""
             found = dict.fromkeys(writers[var] for var in draft.needs if var in writers)
-            return [
-                feeder
-                for feeder in found
-                if feeder.kind == kind and feeder in self.levels[feeder.level]
-                if all(
-                    v not in self.stored and self.users[v].keys() <= into for v in feeder.outputs
-                )
-            ]
+            return [d for d in found if d.kind == kind and self._only_feeds(d, into)]
 
         for last in drafts:
             if last.kind != "matrix" or last not in self.levels[last.level]:
                 continue
-            for rows in feeders(last, "reduce", {last})[:1]:
-                for first in feeders(rows, "matrix", {rows, last})[:1]:
-                    scalings = [
-                        d for d in feeders(first, "flat", {first}) if d.cost < 2 * EXPENSIVE
-                    ]
-                    earlier = [rows, first, *scalings]
-                    joined = chain(last, earlier, self.order)
-                    if joined and can_attend(joined.finish(self.math, self.order), self.target):
-                        for draft in (last, *earlier):
-                            self.levels[draft.level].remove(draft)
-                        self.levels[joined.level].append(joined)
+            rows = feeders(last, "reduce", {last})[:1]
+            scores = rows and feeders(rows[0], "matrix", {*rows, last})[:1]
+            if scores:
+                scalings = [d for d in feeders(scores[0], "flat", {*scores}) if d.cost < _SCALING]
+                self._merge(last, [*rows, *scores, *scalings])
+
+    def _only_feeds(self, draft: Draft, into: set[Draft]) -> bool:
+        is_unmerged = draft in self.levels[draft.level]
+        return is_unmerged and all(
+            var not in self.stored and self.users[var].keys() <= into for var in draft.outputs
+        )
+
+    def _merge(self, last: Draft, earlier: Sequence[Draft]) -> None:
+        joined = chain(last, earlier, self.order)
+        if joined and can_attend(joined.finish(self.math, self.order), self.target):
+            for draft in (last, *earlier):
+                self.levels[draft.level].remove(draft)
+            self.levels[joined.level].append(joined)
 
     def _gains(self, draft: Draft, op: Op) -> bool:
         """Whether `draft` can take `op`, and is better for it."""

@@ -91,12 +91,12 @@ class Plan:
 
     @property
     def launches(self) -> list[Launch]:
-        return [step for step in walk(self.steps) if isinstance(step, Launch)]
+        return [step for step in _walk(self.steps) if isinstance(step, Launch)]
 
     @property
     def buffers(self) -> list[Slot]:
         """Every slot: the inputs, the outputs, and then constants and temporaries."""
-        used = (slot for step in walk(self.steps) for slot in slots_of(step))
+        used = (slot for step in _walk(self.steps) for slot in slots_of(step))
         return list(dict.fromkeys((*self.inputs, *self.outputs, *used)))
 
     def __str__(self) -> str:
@@ -115,19 +115,20 @@ def _lines(steps: Sequence[Step], names: dict[Slot, str], indent: str) -> Iterat
     for step in steps:
         match step:
             case Launch():
-                writes, reads = (
-                    ", ".join(map(names.__getitem__, s)) for s in (step.writes, step.reads)
-                )
+                writes = ", ".join(names[slot] for slot in step.writes)
+                reads = ", ".join(names[slot] for slot in step.reads)
                 shape = f"{step.schedule}, grid {step.grid}, block {step.block}"
                 yield f"{indent}{writes} = {step.name}({reads})  # {shape}"
             case Copy(to, source, stacked):
                 ends = (names[slot] + "[trip]" * (slot is stacked) for slot in (to, source))
                 yield indent + " = ".join(ends)
-            case Loop(body, trips, reverse, test, flag):
-                count = f" {trips} times{', backwards' * reverse}"
-                yield f"{indent}repeat{'' if flag else count}:"
+            case Loop(body, trips, reverse, flag=None):
+                yield f"{indent}repeat {trips} times{', backwards' * reverse}:"
+                yield from _lines(body, names, deeper)
+            case Loop(body, test=test, flag=Slot() as flag):
+                yield f"{indent}repeat:"
                 yield from _lines(test, names, deeper)
-                yield from [f"{deeper}stop unless {names[flag]}"] if flag else ()
+                yield f"{deeper}stop unless {names[flag]}"
                 yield from _lines(body, names, deeper)
             case Branch(flag, if_true, if_false):
                 yield f"{indent}if {names[flag]}:"
@@ -136,14 +137,14 @@ def _lines(steps: Sequence[Step], names: dict[Slot, str], indent: str) -> Iterat
                 yield from _lines(if_false, names, deeper)
 
 
-def walk(steps: Sequence[Step]) -> Iterator[Step]:
+def _walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step at any depth, each before those inside it."""
     for step in steps:
         yield step
         if isinstance(step, Loop):
-            yield from walk(step.test + step.body)
+            yield from _walk(step.test + step.body)
         elif isinstance(step, Branch):
-            yield from walk(step.if_true + step.if_false)
+            yield from _walk(step.if_true + step.if_false)
 
 
 def map_steps(steps: Sequence[Step], change: Callable[[Step], Step]) -> tuple[Step, ...]:

@@ -24,9 +24,8 @@ from accy.schedules import Group, schedule
 def make_plan(fused: Fused, target: Target) -> Plan:
     body = fused.program.body
     inputs, outputs = _slots(body.params), _slots(body.yields)
-    return Plan(
-        fused.program, target, inputs, outputs, _Planner(target).run(fused, inputs, outputs)
-    )
+    steps = _Planner(target).run(fused, inputs, outputs)
+    return Plan(fused.program, target, inputs, outputs, steps)
 
 
 def _slots(vars: Sequence[Var]) -> tuple[Slot, ...]:
@@ -115,11 +114,8 @@ class _Planner:
     def _scan(self, node: Whole, operands: Sequence[Slot], results: Sequence[Slot]) -> list[Step]:
         (body,), attrs = node.bodies, node.op.attrs
         region, count, end = body.program.body, attrs["carries"], attrs["carries"] + attrs["sliced"]
-        carries, xs, ys = (
-            results[:count],
-            _slots(region.params[count:end]),
-            _slots(region.yields[count:]),
-        )
+        carries = results[:count]
+        xs, ys = _slots(region.params[count:end]), _slots(region.yields[count:])
         steps = (
             *(Copy(x, stack, stack) for x, stack in zip(xs, operands[count:end], strict=True)),
             *self._trip(body, [*carries, *xs, *operands[end:]], carries, ys),

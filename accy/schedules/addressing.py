@@ -41,10 +41,9 @@ class Addressing:
         self._values: dict[Index, Value] = {}
 
     def value(self, index: Index) -> Value:
-        known = self._values.get(index)
-        if known is None or not self.trace.in_scope(known.var):
-            known = self._values[index] = self._compute(index)
-        return known
+        if index not in self._values or not self.trace.in_scope(self._values[index].var):
+            self._values[index] = self._compute(index)
+        return self._values[index]
 
     def _compute(self, index: Index) -> Value:
         if not index.terms:
@@ -103,9 +102,8 @@ class Addressing:
         """A vector if the lanes of `offset` differ, and else a scalar. Masked lanes read 0."""
         lane = offset.lane
         if lane is None:
-            return buffer.load(
-                self.value(offset), mask=None if mask is None or mask.shape else mask
-            )
+            scalar_mask = None if mask is None or mask.shape else mask
+            return buffer.load(self.value(offset), mask=scalar_mask)
         start = adjacent(offset)
         if start is None:
             return buffer.load(self.value(offset), mask=mask)
@@ -146,6 +144,7 @@ def adjacent(offset: Index) -> Index | None:
 
 
 def _age(atom: Atom) -> float:
+    """Greater for what is made later, and so further in. Lanes come last of all."""
     parts = list(Index.of(atom).atoms())
     if any(isinstance(part, Lane) for part in parts):
         return math.inf

@@ -162,9 +162,8 @@ def _in_passes(block: _Block) -> Sums:
         with repeat(writer.format, block.chunks) as chunk:
             block.score(chunk * block.chunk)
             with block.each_row() as row:
-                value = block.reduce(
-                    op, row, chunk * block.chunk, writer.address.load(results, row)
-                )
+                so_far = writer.address.load(results, row)
+                value = block.reduce(op, row, chunk * block.chunk, so_far)
                 k.warp_barrier()
                 block.record(results, row, value)
             k.barrier()
@@ -182,10 +181,14 @@ def _online(block: _Block, softmax: Softmax) -> Sums:
     peaks, shifts, scales, totals = (
         block.per_row(peak.result, name) for name in ("peaks", "shifts", "scales", "totals")
     )
-    rows = [row for row, _ in block.team.cells()]
     with block.each_row() as row:
         block.record(peaks, row, block.init(peak))
         block.record(totals, row, k.constant(peaks.format, 0))
+
+    def by_row(op: str, sums: Sums) -> Sums:
+        """Each sum, multiplied or divided by its row's scale."""
+        cells = zip(block.team.cells(), sums, strict=True)
+        return [apply(op, x, address.load(scales, row).astype(x.format)) for (row, _), x in cells]
 
     def step(chunk: Index, sums: Sums) -> Sums:
         first = chunk * block.chunk
@@ -199,18 +202,15 @@ def _online(block: _Block, softmax: Softmax) -> Sums:
             writer.elements.give(peak.result, shift)
             new_total = block.reduce(total, row, first, old_total * scale) if total else old_total
             k.warp_barrier()
-            for buffer, value in zip(
-                (peaks, shifts, scales, totals), (new, shift, scale, new_total), strict=True
-            ):
-                block.record(buffer, row, value)
+            block.record(peaks, row, new)
+            block.record(shifts, row, shift)
+            block.record(scales, row, scale)
+            block.record(totals, row, new_total)
         k.barrier()
         block.publish(peak, shifts)
         if total:
             writer.elements.give(total.result, lambda point: k.constant(totals.format, 1))
-        scaled = [
-            s * address.load(scales, r).astype(s.format) for s, r in zip(sums, rows, strict=True)
-        ]
-        return block.weigh(scaled, first)
+        return block.weigh(by_row("mul", sums), first)
 
     sums = fold(writer.format, block.chunks, block.team.zeros(), step)
     with block.each_row() as row:
@@ -224,4 +224,4 @@ def _online(block: _Block, softmax: Softmax) -> Sums:
     block.publish(peak, peaks)
     if total:
         block.publish(total, totals)
-    return [s / address.load(scales, r).astype(s.format) for s, r in zip(sums, rows, strict=True)]
+    return by_row("div", sums)

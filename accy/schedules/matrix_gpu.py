@@ -67,10 +67,9 @@ def _tile(op: Op) -> tuple[int, int]:
     """The largest that leaves enough blocks, and whose sums fit a thread's registers."""
     *batch_shape, m, n = op.result.shape
     for columns in (128, 64) if op.result.format is f32 else (64,):
-        if (
-            math.prod(batch_shape) * ((m + 32) // 128) * ((n + 16) // columns)
-            >= _BLOCKS_TO_FILL_A_GPU
-        ):
+        # A tile at the edge counts only if it is nearly full.
+        blocks = math.prod(batch_shape) * ((m + 32) // 128) * ((n + 16) // columns)
+        if blocks >= _BLOCKS_TO_FILL_A_GPU:
             return 128, columns
     return 64 if m > 32 else 32, 64 if n > 32 else 32
 

@@ -24,7 +24,7 @@ Cell: TypeAlias = tuple[Index, Index]
 
 @dataclass(frozen=True)
 class Multiplier(ABC):
-    """The threads of a block, sharing out `rows` × `columns` sums in the format `format`."""
+    """The threads of a block, sharing out `rows` × `columns` sums of `format`."""
 
     writer: Writer
     thread: Index

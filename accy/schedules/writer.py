@@ -91,8 +91,9 @@ class Writer:
             self.address.store(self.outputs[var], offset, value, mask)
 
     def finish(self, schedule: str, blocks: int, threads: int = 1) -> Scheduled:
-        graph, shape = self.group.graph, ((blocks, 1, 1), (threads, 1, 1))
-        kernel = Kernel(graph.name, self.trace.finish(), graph.math, tuple(self._names), *shape)
+        graph, grid, block = self.group.graph, (blocks, 1, 1), (threads, 1, 1)
+        body = self.trace.finish()
+        kernel = Kernel(graph.name, body, graph.math, tuple(self._names), grid, block)
         read_only = {buffer.var for buffer in self.elements.inputs.values()}
         kernel = share(hoist(prune(kernel), read_only))
         return Scheduled(
