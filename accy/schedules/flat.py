@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+
 from accy import kernel as k
+from accy.ir import WARP
+from accy.kernel import Value
 from accy.schedules.access import EXPENSIVE
 from accy.schedules.group import Axes, Group, size, spread
 from accy.schedules.index import Index, known, lanes
 from accy.schedules.loops import ceil_div, power_of_two, round_up
+from accy.schedules.sectors import gpu_width, largest_head
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing.elementwise import maximum, minimum
 
 GPU_THREADS = 256
 _GPU_VECTORS_FROM = 4096
+_STRETCH = 8 * WARP
 # Past this cost a mask is cheap beside the arithmetic, and a second copy of the body is not.
 _HEAVY = 96
 
@@ -70,7 +76,10 @@ def gpu(writer: Writer) -> Scheduled:
     total = size(group.domain)
     is_worth_it = total >= _GPU_VECTORS_FROM and group.cost < _HEAVY
     width = gpu_width(group, group.domain, ragged=True) if is_worth_it else 1
-    threads = min(GPU_THREADS, round_up(ceil_div(total, width), 32))
+    outer, inner = group.split(group.domain)
+    if is_worth_it and width == 1 and size(inner) >= _STRETCH:
+        return _by_stretches(writer, outer, inner)
+    threads = min(GPU_THREADS, round_up(ceil_div(total, width), WARP))
     blocks = ceil_div(total, threads * width)
 
     count = minimum(writer.scalar("count", total), total)
@@ -82,20 +91,42 @@ def gpu(writer: Writer) -> Scheduled:
 
     def tail() -> None:
         if width > 1:
-            with k.loop(start, count) as offset:
-                writer.write(spread(known(offset, total), group.domain))
+            _one_by_one(writer, start, count)
 
     k.cond(start + width <= count, whole, tail)
     return writer.finish("flat", blocks, threads)
 
 
-def gpu_width(group: Group, axes: Axes, *, ragged: bool = False) -> int:
-    """How many elements along `axes` a thread can move at once, up to 16 bytes of them.
+def _by_stretches(writer: Writer, outer: Axes, inner: Axes) -> Scheduled:
+    """A warp has a stretch of one odd row, so it reads only once what is the same all along it."""
+    group, address, rows, length = writer.group, writer.address, size(outer), size(inner)
+    stretches = ceil_div(length, _STRETCH)
+    each = round_up(ceil_div(length, stretches), WARP)
+    blocks = ceil_div(rows * stretches * WARP, GPU_THREADS)
+    warp, lane = divmod(writer.block(blocks) * GPU_THREADS + writer.thread(GPU_THREADS), WARP)
+    row, stretch = divmod(warp, stretches)
+    count = minimum(writer.scalar("count", rows * length), rows * length)
+    start = address.value(row * length)
 
-    If `ragged`, the caller deals with a last vector that is not full.
-    """
-    outer, inner = group.split(axes)
-    width = min(16 // max(var.format.nbytes for var, _ in group.accesses), 8)
-    while size(inner) % width and (outer or not ragged):
-        width //= 2
-    return width
+    def whole() -> None:
+        place = spread(known(address.value(row), rows), outer)
+        head = largest_head(group, inner[-1], place)
+        positions = [stretch * each + first + lane for first in range(0, each, WARP)]
+        places = [place | spread((position + head) % length, inner) for position in positions]
+        for at, var in itertools.product(places, writer.outputs):  # no load waits for a store
+            writer.elements.at(var, group.point(var, at))
+        for at, position in zip(places, positions, strict=True):
+            writer.write(at, address.inside(position, length))
+
+    def tail() -> None:
+        first = start + address.value(stretch * each + lane)
+        _one_by_one(writer, first, minimum(first + each, count), WARP)
+
+    k.cond(start + length <= count, whole, tail)
+    return writer.finish("flat", blocks, GPU_THREADS)
+
+
+def _one_by_one(writer: Writer, start: Value, end: Value, step: int = 1) -> None:
+    domain = writer.group.domain
+    with k.loop(start, end, step) as offset:
+        writer.write(spread(known(offset, size(domain)), domain))

@@ -86,11 +86,20 @@ class Group:
             cut -= 1
         return axes[:cut], axes[cut:]
 
+    @cached_property
+    def memory_accesses(self) -> list[tuple[Var, Index]]:
+        """The offsets into inputs and outputs."""
+        stored = {*self.graph.body.params, *self.graph.body.yields}
+        return [(var, offset) for var, offset in self.accesses if var in stored]
+
+    def runs(self, along: Axis) -> list[tuple[Var, Index]]:
+        """The accesses to memory whose elements are adjacent along an axis."""
+        return [(var, offset) for var, offset in self.memory_accesses if offset.stride(along) == 1]
+
     def adjacent_bytes(self, axes: Axes) -> int:
         """The size of the buffers whose elements are adjacent along the last of `axes`."""
-        stored = {*self.graph.body.params, *self.graph.body.yields}
-        along = [var for var, offset in self.accesses if axes and offset.stride(axes[-1]) == 1]
-        return sum(math.prod(var.shape) * var.format.nbytes for var in along if var in stored)
+        runs = self.runs(axes[-1]) if axes else []
+        return sum(buffer_bytes(var) for var, _ in runs)
 
     def __str__(self) -> str:
         return f"# {self.kind} over {list(extents(self.domain))}\n{self.graph}"
@@ -99,6 +108,10 @@ class Group:
 def _continues(offset: Index, outer: Axis, inner: Axis) -> bool:
     step = offset.stride(inner)
     return step is not None and offset.stride(outer) == step * inner.extent
+
+
+def buffer_bytes(var: Var) -> int:
+    return math.prod(var.shape) * var.format.nbytes
 
 
 def extents(axes: Sequence[Axis]) -> tuple[int, ...]:

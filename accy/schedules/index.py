@@ -82,7 +82,7 @@ class Index:
         reaches = [n * (atom.extent - 1) for atom, n in self.terms.items()]
         self.low = constant + sum(reach for reach in reaches if reach < 0)
         self.high = constant + sum(reach for reach in reaches if reach > 0)
-        self.depth: int = max((1 + i.depth for a in self.terms for i in inside(a)), default=0)
+        self.depth: int = max((1 + index.depth for index in self._nested()), default=0)
         self._hash = hash((constant, frozenset(self.terms.items())))
 
     @staticmethod
@@ -155,23 +155,29 @@ class Index:
     @property
     def reach(self) -> int:
         """The greatest magnitude of this index, or of any that it is computed from."""
-        nested = (index.reach for atom in self.terms for index in inside(atom))
-        return max(-self.low, self.high, *nested)
+        return max(-self.low, self.high, *(index.reach for index in self._nested()))
 
     def is_multiple(self, factor: int) -> bool:
+        for atom, n in self.terms.items():
+            # `n * (x % d)` differs from `n * x` by a multiple of `n * d`.
+            if n % factor and isinstance(atom, Remainder) and n * atom.extent % factor == 0:
+                return (self + (atom.index - Index.of(atom)) * n).is_multiple(factor)
         return all(n % factor == 0 for n in (self.constant, *self.terms.values()))
+
+    def _nested(self) -> Iterator[Index]:
+        return (index for atom in self.terms for index in _inside(atom))
 
     def atoms(self) -> Iterator[Atom]:
         """The atoms at any depth."""
         for atom in self.terms:
             yield atom
-            for index in inside(atom):
+            for index in _inside(atom):
                 yield from index.atoms()
 
     def stride(self, atom: Atom) -> int | None:
         """How much this grows with `atom`, or None if that is not a constant."""
-        nested = any(atom in index.atoms() for outer in self.terms for index in inside(outer))
-        return None if nested else self.terms.get(atom, 0)
+        is_nested = any(atom in index.atoms() for index in self._nested())
+        return None if is_nested else self.terms.get(atom, 0)
 
     @property
     def lane(self) -> Lane | None:
@@ -182,7 +188,7 @@ class Index:
 Point: TypeAlias = tuple[Index, ...]
 
 
-def inside(atom: Atom) -> Point:
+def _inside(atom: Atom) -> Point:
     """The indices that `atom` is computed from."""
     if isinstance(atom, Quotient | Remainder):
         return (atom.index,)
@@ -220,9 +226,11 @@ def ravel(point: Sequence[Index], shape: Sequence[int]) -> Index:
 
 def unravel(offset: Index, shape: Shape) -> Point:
     """The point at a place in C order. An offset past the end overflows the slowest axis."""
-    slowest = next((axis for axis, extent in enumerate(shape) if extent > 1), len(shape))
+    if max(shape, default=1) <= 1:
+        return (Index(),) * len(shape)
+    slowest = next(axis for axis, extent in enumerate(shape) if extent > 1)
     point = [Index()] * len(shape)
     for axis in range(len(shape) - 1, slowest, -1):
         offset, point[axis] = divmod(offset, shape[axis])
-    point[slowest : slowest + 1] = [offset] * (slowest < len(shape))
+    point[slowest] = offset
     return tuple(point)

@@ -16,10 +16,11 @@ from accy.kernel import Buffer, Value
 from accy.schedules import columns
 from accy.schedules.access import EXPENSIVE, cost, reduced_point
 from accy.schedules.addressing import Mask, both, widen
-from accy.schedules.flat import GPU_THREADS, gpu_width
+from accy.schedules.flat import GPU_THREADS
 from accy.schedules.group import Group, Place, offset_of, size, spread
 from accy.schedules.index import Point, lanes
-from accy.schedules.loops import ceil_div, power_of_two
+from accy.schedules.loops import across_lanes, ceil_div, power_of_two
+from accy.schedules.sectors import gpu_width, largest_head
 from accy.schedules.teams import (
     SHORT_FOR_LANES,
     Alone,
@@ -70,13 +71,20 @@ def _columns(writer: Writer) -> Scheduled:
 def _stacked(writer: Writer) -> Scheduled:
     group, thread = writer.group, writer.thread(GPU_THREADS)
     count = size(group.rows)
-    width = min(
-        gpu_width(group, group.rows), 16 // group.widest, power_of_two(ceil_div(count, WARP))
-    )
+    most = min(16 // group.widest, power_of_two(ceil_div(count, WARP)))
+    aligned = min(gpu_width(group, group.rows), most)
+    width = aligned if aligned > 1 else most
     blocks = ceil_div(count, WARP * width)
-    row = (writer.block(blocks) * WARP + thread % WARP) * width + lanes(width)
-    mask = writer.address.guard(row, count)
-    _pipeline(writer, Stack(writer, thread, width), spread(row, group.rows), mask)
+    (warp, lane), first = divmod(thread, WARP), writer.block(blocks) * WARP * width
+    if aligned == width:
+        own = lane * width + lanes(width)
+    else:
+        # A warp's turns lie eight columns apart, so in f32 one rotation suits them all.
+        start = spread(first, group.rows) | spread(warp, group.columns)
+        head = largest_head(group, group.rows[-1], start)
+        own = (lanes(width) * WARP + lane + head) % (WARP * width)
+    mask = writer.address.guard(first + own, count)
+    _pipeline(writer, Stack(writer, thread, own), spread(first + own, group.rows), mask)
     return writer.finish("column", blocks, GPU_THREADS)
 
 
@@ -90,8 +98,9 @@ def gpu(writer: Writer) -> Scheduled:
     blocks = ceil_div(rows, teams)
     thread = writer.thread(team * teams)
     row = writer.block(blocks) * teams + thread // team
-    place, mask = spread(row, group.rows), writer.address.inside(row, rows)
-    _pipeline(writer, Warps(writer, thread, team), place, mask)
+    # A team past the last row does an earlier one again, and stores nothing.
+    place, mask = spread(row % rows, group.rows), writer.address.inside(row, rows)
+    _pipeline(writer, Warps(writer, place, thread, team), place, mask)
     return writer.finish("row", blocks, team * teams)
 
 
@@ -132,6 +141,8 @@ def _reduce(writer: Writer, team: Team, op: Op, row: Place, kept: Mapping[Var, B
         for var, buffer in kept.items():
             element = elements.at(var, group.point(var, {**row, **column}))
             writer.address.store(buffer, offset_of(column, group.columns), element, mask)
+        if not so_far.shape:  # a GPU thread has one partial result, however wide its vectors
+            value = across_lanes(combiner, widen(value, offset_of(column, group.columns).lane))
         combined: Value = apply(combiner, so_far, value)
         return combined if mask is None else select(mask, combined, so_far)
 

@@ -9,10 +9,10 @@ from accy.ir import WARP, Format, u32
 from accy.ir.graph_ops import identity
 from accy.kernel import Buffer, Value
 from accy.schedules.addressing import Mask, widen
-from accy.schedules.flat import gpu_width
 from accy.schedules.group import Place, size, spread
 from accy.schedules.index import Index, known, lanes
 from accy.schedules.loops import ceil_div, fold, fold_vectors, power_of_two, round_up, where
+from accy.schedules.sectors import gpu_width
 from accy.schedules.teams import SHORT_FOR_LANES, own_rows, rows_in_turn
 from accy.schedules.writer import Scheduled, Writer
 from accy.tracing.elementwise import clz, maximum, minimum, select

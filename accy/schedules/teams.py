@@ -12,7 +12,7 @@ from accy import kernel as k
 from accy.ir import WARP, GpuTarget
 from accy.kernel import Value
 from accy.schedules.addressing import Mask
-from accy.schedules.flat import GPU_THREADS, cpu_block_elements, gpu_width
+from accy.schedules.flat import GPU_THREADS, cpu_block_elements
 from accy.schedules.group import Axes, Place, size, spread
 from accy.schedules.index import Index, Lane, known, lanes
 from accy.schedules.loops import (
@@ -24,6 +24,7 @@ from accy.schedules.loops import (
     power_of_two,
     round_up,
 )
+from accy.schedules.sectors import can_align, gpu_lanes, gpu_width, largest_head
 from accy.schedules.writer import Writer
 from accy.tracing import apply
 from accy.tracing.elementwise import minimum
@@ -34,11 +35,13 @@ Visit: TypeAlias = Callable[[Place, Mask, Any], Any]
 SHORT_FOR_LANES = 8
 # Values of an unrolled row stay in registers from one pass over it to the next.
 _GPU_UNROLL = 8
+# In a shorter row, the two ends would be too large a part.
+_WORTH_ROTATING = 128
 
 
 class Team(Protocol):
     def lane(self, columns: Axes) -> Lane | None:
-        """The lanes of the values that `fold` visits."""
+        """The lanes of a member's partial results."""
 
     def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
         """Fold `visit` over this member's share of `columns`. Its mask is off past their end."""
@@ -111,32 +114,51 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Warps:
-    """Whole warps, `threads` in all, share a row. `thread` counts through the block."""
+    """Whole warps, `threads` in all, share `row`. `thread` counts through the block."""
 
     writer: Writer
+    row: Place
     thread: Index
     threads: int
 
     def lane(self, columns: Axes) -> Lane | None:
-        return lanes(self._width(columns)).lane
-
-    def _width(self, columns: Axes) -> int:
-        most = max(size(columns) // self.threads, 1)
-        return min(gpu_width(self.writer.group, columns), 1 << most.bit_length() - 1)
+        return None
 
     def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
-        count, width = size(columns), self._width(columns)
+        group, count = self.writer.group, size(columns)
+        most = min(gpu_lanes(group), 1 << ceil_div(count, self.threads).bit_length() - 1)
+        width = min(gpu_width(group, columns), most)
+        if width < most and count >= _WORTH_ROTATING and can_align(group, columns, most):
+            return self._fold_rotated(columns, most, init, visit)
+        return self._fold_vectors(columns, Index(), count // width, width, init, visit)
 
+    def _fold_rotated(self, columns: Axes, width: int, init: Any, visit: Visit) -> Any:
+        """Vectors from the row's first whole sector on, and then its two ends, one by one."""
+        address, count = self.writer.address, size(columns)
+        head = largest_head(self.writer.group, columns[-1], self.row)
+        vectors = (count - head.high) // width
+        carry = self._fold_vectors(columns, head, vectors, width, init, visit)
+
+        def step(position: Value, carry: Any) -> Any:
+            return visit(spread((known(position, count) + head) % count, columns), None, carry)
+
+        first = address.value(self.thread % self.threads + vectors * width)
+        return k.for_loop(first, count, self.threads, carry, step)
+
+    def _fold_vectors(
+        self, columns: Axes, first: Index, count: int, width: int, init: Any, visit: Visit
+    ) -> Any:
         def step(trip: Index, carry: Any) -> Any:
-            start = (trip * self.threads + self.thread % self.threads) * width
-            mask = self.writer.address.inside(start, count)
-            return visit(spread(start + lanes(width), columns), mask, carry)
+            vector = trip * self.threads + self.thread % self.threads
+            # Threads past the end wrap around, so that no load needs a guard for each lane.
+            column = first + vector % count * width + lanes(width)
+            return visit(spread(column, columns), self.writer.address.inside(vector, count), carry)
 
-        trips = ceil_div(count, self.threads * width)
+        trips = ceil_div(count, self.threads)
         return fold(self.writer.format, trips, init, step, unroll=max(_GPU_UNROLL // width, 4))
 
     def combine(self, op: str, partial: Value) -> Value:
-        result, warps = across_warp(op, across_lanes(op, partial)), self.threads // WARP
+        result, warps = across_warp(op, partial), self.threads // WARP
         if warps == 1:
             return result
         address = self.writer.address
@@ -153,18 +175,21 @@ class Warps:
 
 @dataclass(frozen=True)
 class Stack:
-    """A block's warps take turns along `width` rows for each lane. `thread` counts through it."""
+    """A block's warps take turns along its rows, of which a thread has `own`.
+
+    `thread` counts through the block. Each warp has all the rows, but in an order of its own.
+    """
 
     writer: Writer
     thread: Index
-    width: int
+    own: Index
 
     @property
     def _warps(self) -> int:
         return (self.thread.high + 1) // WARP
 
     def lane(self, columns: Axes) -> Lane | None:
-        return lanes(self.width).lane
+        return self.own.lane
 
     def fold(self, columns: Axes, init: Any, visit: Visit) -> Any:
         def step(trip: Index, carry: Any) -> Any:
@@ -175,12 +200,11 @@ class Stack:
         return fold(self.writer.format, ceil_div(size(columns), self._warps), init, step)
 
     def combine(self, op: str, partial: Value) -> Value:
-        address, stride = self.writer.address, WARP * self.width
+        address, stride = self.writer.address, self.own.high + 1
         partials = k.shared(partial.format, self._warps * stride, name="partials")
-        address.store(partials, self.thread * self.width + lanes(self.width), partial)
+        address.store(partials, self.thread // WARP * stride + self.own, partial)
         k.barrier()
-        first = self.thread % WARP * self.width + lanes(self.width)
-        shares = (address.load(partials, first + warp * stride) for warp in range(self._warps))
+        shares = (address.load(partials, self.own + warp * stride) for warp in range(self._warps))
         return functools.reduce(functools.partial(apply, op), shares)
 
     def leader(self) -> Mask:

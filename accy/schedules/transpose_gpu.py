@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+
 from accy import kernel as k
 from accy.ir import WARP
 from accy.schedules.crossing import Crossing, find_crossing
-from accy.schedules.flat import GPU_THREADS, gpu_width
+from accy.schedules.flat import GPU_THREADS
 from accy.schedules.index import Index, lanes, unravel
-from accy.schedules.loops import repeat
+from accy.schedules.loops import ceil_div, repeat, round_up
+from accy.schedules.sectors import gpu_width, head, largest_head
 from accy.schedules.writer import Scheduled, Writer
 
 _HEAVY = 64  # a thread would have many copies of such arithmetic
+_TILES, _TILE_BYTES = ((128, 64), (64, 64), (32, 32)), 32_768
 
 
 def gpu(writer: Writer) -> Scheduled:
@@ -18,11 +22,9 @@ def gpu(writer: Writer) -> Scheduled:
     assert crossing
     group, (down, across) = writer.group, (crossing.down, crossing.across)
     side = min(gpu_width(group, (down,)), gpu_width(group, (across,)))
-    return (
-        _in_registers(writer, crossing, side)
-        if side >= 4 and group.cost < _HEAVY
-        else _in_shared(writer, crossing)
-    )
+    if side >= 4 and group.cost < _HEAVY:
+        return _in_registers(writer, crossing, side)
+    return _in_shared(writer, crossing)
 
 
 def _in_registers(writer: Writer, crossing: Crossing, side: int) -> Scheduled:
@@ -45,19 +47,39 @@ def _in_registers(writer: Writer, crossing: Crossing, side: int) -> Scheduled:
 
 
 def _in_shared(writer: Writer, crossing: Crossing) -> Scheduled:
+    """Warps read the tile's columns and write its lines, each rotated to meet the sectors."""
     address, warps = writer.address, GPU_THREADS // WARP
-    stride = WARP + 1  # so that a column falls in 32 banks
-    corner, blocks = crossing.corner(writer, WARP, WARP)
+    height, length = _shared_tile(crossing)
+    corner, blocks = crossing.corner(writer, height, length)
     warp, lane = divmod(writer.thread(GPU_THREADS), WARP)
-    tiles = {var: k.shared(var.format, WARP * stride, name="tile") for var in crossing.offsets}
-    for line in (warp + first for first in range(0, WARP, warps)):
+    # Lines are padded by a word, so that a column falls in 32 banks.
+    strides = {var: length + ceil_div(4, var.format.nbytes) for var in crossing.offsets}
+    tiles = {var: k.shared(var.format, height * strides[var], name="tile") for var in strides}
+    for column in (warp + first for first in range(0, length, warps)):
         for var, offset in crossing.offsets.items():
-            value = writer.elements.read(var, offset.at(crossing.moved(corner, lane, line)))
-            address.store(tiles[var], lane * stride + line, value)
+            start = offset.at(crossing.moved(corner, Index(), column))
+            down = (lanes(height // WARP) * WARP + lane + head(var, start)) % height
+            value = writer.elements.read(var, start + down)
+            address.store(tiles[var], down * strides[var] + column, value)
     k.barrier()
-    with repeat(writer.format, WARP // warps) as trip:
+    with (
+        repeat(writer.format, height // warps) as trip,
+        repeat(writer.format, length // WARP) as part,
+    ):
         line = trip * warps + warp
+        first = largest_head(writer.group, crossing.across, crossing.moved(corner, line, Index()))
+        across = (part * WARP + lane + first) % length
         for var, tile in tiles.items():
-            writer.elements.give(var, address.load(tile, line * stride + lane))
-        crossing.write(writer, crossing.moved(corner, line, lane))
+            writer.elements.give(var, address.load(tile, line * strides[var] + across))
+        crossing.write(writer, crossing.moved(corner, line, across))
     return writer.finish("transpose", blocks, GPU_THREADS)
+
+
+def _shared_tile(crossing: Crossing) -> tuple[int, int]:
+    """Long sides have few ends to straddle sectors, but all the tiles must fit."""
+    nbytes = sum(var.format.nbytes for var in crossing.offsets)
+    height, length = next(sides for sides in _TILES if math.prod(sides) * nbytes <= _TILE_BYTES)
+    return (
+        min(height, round_up(crossing.down.extent, WARP)),
+        min(length, round_up(crossing.across.extent, WARP)),
+    )

@@ -9,7 +9,7 @@ from accy.schedules import matrix_gpu
 from tests.accy.programs import floats, layer_norm, product, softmax
 from tests.accy.schedules.test_products import attention, heads
 
-MATRIX = floats(row=64, col=1024)
+MATRIX, ODD = floats(row=64, col=1024), floats(row=17, col=1021)
 
 
 def integers(program):
@@ -17,17 +17,17 @@ def integers(program):
     return [rng.integers(-3, 4, port.shape).astype(port.format.dtype) for port in program.inputs]
 
 
-def counted(program, target="sm_90"):
+def counted(program, target="sm_90", used=0.9, in_16_bytes=0.8):
     emu = accy.device("emu", target=target)
     executable, arrays = accy.compile(program, emu), integers(program)
     with emu.counting() as launches:
         result = executable(*arrays)
     for launch, counts in zip(executable.kernels, launches, strict=True):
         assert not any(assemble(launch.code, target).spilled_bytes.values())
-        assert counts.efficiency >= 0.9, counts
+        assert counts.efficiency >= used, counts
         assert not counts.bank_conflicts, counts
         moved = {width: width * count for width, count in counts.global_requests.items()}
-        assert moved[16] >= 0.8 * sum(moved.values()), counts
+        assert moved.get(16, 0) >= in_16_bytes * sum(moved.values()), counts
     return arrays, result, launches
 
 
@@ -47,6 +47,33 @@ def counted(program, target="sm_90"):
 )
 def test_memory_is_moved_in_whole_sectors_and_16_bytes_at_a_time(fn, specs):
     counted(accy.trace(fn, *specs))
+
+
+@pytest.mark.parametrize(
+    ("fn", "spec"),
+    [
+        (softmax, ODD),
+        (softmax, accy.spec(accy.f16, row=17, col=1021)),
+        (softmax, floats(batch=3, row=5, col=1022)),
+        (lambda x: x.sum("col"), floats(row=9, col=9001)),
+    ],
+)
+def test_odd_rows_are_moved_in_whole_sectors_and_16_bytes_at_a_time(fn, spec):
+    counted(accy.trace(fn, spec))
+
+
+@pytest.mark.parametrize(
+    ("fn", "specs", "used"),
+    [
+        (layer_norm, [ODD, floats(col=1021), floats(col=1021)], 0.9),
+        (lambda x: x.sum("row"), [floats(row=67, col=1021)], 0.9),
+        (lambda x: x.transpose("col", "row"), [floats(row=127, col=253)], 0.9),
+        (lambda x: x.transpose("col", "row"), [accy.spec(accy.f16, row=127, col=253)], 0.84),
+        (lambda x, ids: x.gather(ids, "row") + 1, [ODD, accy.spec(accy.i32, id=17)], 0.86),
+    ],
+)
+def test_runs_that_cannot_all_be_aligned_split_few_sectors(fn, specs, used):
+    counted(accy.trace(fn, *specs), used=used, in_16_bytes=0)
 
 
 @pytest.mark.parametrize(("format", "math"), [("f32", "strict"), ("f32", "tf32"), ("bf16", ())])

@@ -38,6 +38,7 @@ def test_an_index_agrees_with_integers_and_stays_in_its_range(steps):
         for name, operand in steps:
             expected = getattr(expected, name)(place.get(operand, operand))
         assert index.low <= value(index, place) == expected <= index.high
+        assert not any(index.is_multiple(factor) and expected % factor for factor in range(2, 9))
 
 
 @settings(derandomize=True, deadline=None)
@@ -54,3 +55,10 @@ def test_lanes_stay_adjacent_across_rows_that_they_divide():
     assert adjacent(offset % 64) is not None
     assert adjacent(offset % 63) is None
     assert ravel(unravel(offset, (26, 63)), (26, 63)) == offset
+
+
+def test_an_odd_row_is_aligned_from_its_head_on():
+    start = Index.of(Axis(0, 100)) * 1021
+    aligned = start + start * -1 % 8
+    assert [aligned.is_multiple(factor) for factor in (4, 8, 16)] == [True, True, False]
+    assert not (aligned + start).is_multiple(4)

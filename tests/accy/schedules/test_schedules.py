@@ -21,6 +21,16 @@ def test_a_flat_kernel_takes_its_count_as_an_argument(device, built, launched):
     assert list(out) == [*(x + 1), *[-1] * (built - launched)]
 
 
+@pytest.mark.parametrize("launched", [15 * 301, 7 * 301 + 200])
+def test_a_flat_kernel_over_odd_rows_stops_at_its_count(device, launched):
+    program = accy.trace(lambda x, bias: -x + bias, floats(row=15, col=301), floats(col=301))
+    (launch,) = accy.compile(program, device).kernels
+    x, bias = np.arange(launched, dtype=np.float32), np.arange(301, dtype=np.float32)
+    out = np.full(15 * 301, -1, np.float32)
+    device.run(launch.kernel, args=[x, bias, out, launched])
+    assert list(out) == [*(np.resize(bias, launched) - x), *[-1] * (out.size - launched)]
+
+
 def test_rank_eight_with_every_axis_turned(device):
     b = accy.Builder()
     x = b.input(accy.i32, (2, 3, 1, 2, 5, 2, 1, 3))
