@@ -7,7 +7,7 @@ import functools
 import math
 import struct
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,13 +76,18 @@ class Launcher:
             *(scalar.ljust(WORD, b"\0") for scalar in scalars),
             *(array.ctypes.data.to_bytes(WORD, "little") for array in loaded.globals),
         ]
-        self._job = b"".join(words)
+        self.job = b"".join(words)
         self._pack = struct.Struct(f"{job.buffers}P").pack
         self._workers = job.workers
         self._pool = loaded.pool
         self._loaded = loaded
         self._reports = loaded.needs.reports
         self._extents = dispatch.grid, dispatch.block
+
+    @property
+    def is_solitary(self) -> bool:
+        """Whether it needs no other thread, and has nothing to report."""
+        return not (self._workers or self._reports)
 
     def __call__(self, *arrays: Array) -> None:
         pool = self._pool
@@ -92,13 +97,27 @@ class Launcher:
         objects = self._pack(*map(id, arrays))
         if self._reports:
             reports = Reports(self._loaded.code.kernel.name, self._loaded.sites, *self._extents)
-            stopped = pool.launch(self._job, objects, Report(reports.receive))
+            stopped = pool.launch(self.job, objects, Report(reports.receive))
             reports.deliver()
         else:
-            stopped = pool.launch(self._job, objects, None)
+            stopped = pool.launch(self.job, objects, None)
         if stopped == OUT_OF_MEMORY:
             name = self._loaded.code.kernel.name
             raise AccyError("out_of_memory", f"there is no room for the scratch memory of {name}")
+
+
+class Chain:
+    """Solitary launchers as one native call, which takes the arrays of each in turn."""
+
+    def __init__(self, launchers: Sequence[Launcher], arrays: int) -> None:
+        self._launchers = launchers  # which keep their code loaded
+        self._jobs = (ctypes.c_char_p * (len(launchers) + 1))(*(each.job for each in launchers))
+        self._pack = struct.Struct(f"{arrays}P").pack
+        self._launch_all = _pool().launch_all
+
+    def __call__(self, *arrays: Array) -> None:
+        if self._launch_all(self._jobs, self._pack(*map(id, arrays))) == OUT_OF_MEMORY:
+            raise AccyError("out_of_memory", "there is no room for a kernel's scratch memory")
 
 
 def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:

@@ -10,7 +10,7 @@ import numpy as np
 
 from accy.ir import Array, Op, Shape
 from accy.passes.plan import Copy, Launch, Plan, Slot, slots_of
-from accy.runtime.cpu import CpuDevice, Launcher
+from accy.runtime.cpu import Chain, CpuDevice, Launcher
 from accy.runtime.device import Buffer, Module
 from accy.runtime.host_memory import aligned_empty
 from accy.runtime.steps import Stepper, spans
@@ -36,9 +36,23 @@ class HostPlan:
             launch: (_bind(device, launch, module), [self._places[s] for s in slots_of(launch)])
             for launch, module in modules.items()
         }
+        self._chain = self._chained()
         pairs = zip(plan.outputs, plan.program.outputs, strict=True)
         self._makers = [_maker(slot, port.shape) for slot, port in pairs]
         self._idle: list[_Run] = []
+
+    def _chained(self) -> tuple[Chain, list[int]] | None:
+        """A plan that is only a row of small launches need not come back to Python after each."""
+        launchers, places = [], []
+        for step in self._steps:
+            if not isinstance(step, Launch) or step.workspace or step.updates:
+                return None
+            launcher, own = self._launches[step]
+            if not launcher.is_solitary:
+                return None
+            launchers.append(launcher)
+            places += own
+        return (Chain(launchers, len(places)), places) if launchers else None
 
     def outputs(self) -> list[Array]:
         return [make() for make in self._makers]
@@ -55,7 +69,11 @@ class HostPlan:
             run = _Run(self._places, self._launches, inner)
         run.arrays[:0] = ports
         try:
-            run.steps(self._steps)
+            if self._chain:
+                chain, places = self._chain
+                chain(*map(run.arrays.__getitem__, places))
+            else:
+                run.steps(self._steps)
         finally:
             del run.arrays[: len(ports)]
             self._idle.append(run)

@@ -13,6 +13,7 @@ from accy.ir import AccyError
 
 Report = ctypes.CFUNCTYPE(None, *[ctypes.c_uint32] * 5, ctypes.c_void_p)
 _Launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
+_LaunchAll = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p)
 
 _MOST_THREADS = 1024
 
@@ -32,6 +33,7 @@ def thread_count() -> int:
 
 class Pool:
     """`launch(job, arrays, report)` runs a job on the calling thread and any idle workers.
+    `launch_all(jobs, arrays)` runs several in order.
 
     Workers start at the first `grow`, and are never stopped: they end with the process.
     """
@@ -39,8 +41,8 @@ class Pool:
     def __init__(self, object_file: bytes) -> None:
         self._library = Library(object_file)
         self._libc = ctypes.CDLL(None)
-        entry = self._library.address("launch")
-        self.launch: Callable[[bytes, bytes, object], int] = _Launch(entry)
+        self.launch: Callable[..., int] = _Launch(self._library.address("launch"))
+        self.launch_all: Callable[..., int] = _LaunchAll(self._library.address("launch_all"))
         self._state = {name: self._symbol(name) for name in ("state", "mutex", "wakeup")}
         self._worker = self._symbol("worker")
         self._libc.pthread_key_create(self._symbol("memory_key"), self._libc.free)

@@ -109,6 +109,28 @@ finish:
   ret i64 %stopped
 }
 
+; Runs the jobs of a list that ends with null, until one stops. Each takes the next of the arrays.
+define i64 @launch_all(ptr %jobs, ptr %arrays) nounwind {
+entry:
+  br label %pick
+pick:
+  %at = phi ptr [%jobs, %entry], [%at.next, %go]
+  %own = phi ptr [%arrays, %entry], [%own.next, %go]
+  %job = load ptr, ptr %at, align 1
+  %ended = icmp eq ptr %job, null
+  br i1 %ended, label %done, label %go
+go:
+  %stopped = call i64 @launch(ptr %job, ptr %own, ptr null)
+  %buffers = call i64 @word(ptr %job, i64 $buffers)
+  %own.next = getelementptr ptr, ptr %own, i64 %buffers
+  %at.next = getelementptr ptr, ptr %at, i64 1
+  %ran = icmp eq i64 %stopped, 0
+  br i1 %ran, label %pick, label %done
+done:
+  %why = phi i64 [0, %pick], [%stopped, %go]
+  ret i64 %why
+}
+
 define ptr @worker(i64 %ordinal) nounwind {
 entry:
   br label %idle

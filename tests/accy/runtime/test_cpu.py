@@ -12,6 +12,7 @@ import accy
 from accy import kernel as k
 from accy.ir import f32
 from accy.passes.lowering import lower
+from accy.runtime.cpu import Launcher
 
 
 @k.define(k.buffer(f32), k.scalar(f32), k.buffer(f32), grid=1, block=4)
@@ -115,3 +116,16 @@ def test_a_large_result_is_recycled_only_when_no_view_of_it_is_left():
     del view
     assert executable(x).ctypes.data == address
     assert (other == 1).all()
+
+
+def test_a_row_of_small_kernels_is_one_native_call(monkeypatch):
+    def cubed(x):
+        right = x.rename(i="j", j="k")
+        return x.contract(right, "j").rename(k="j").contract(right, "j"), x.sum("i")
+
+    executable = accy.compile(accy.trace(cubed, accy.spec(f32, i=4, j=4)))
+    assert len(executable.kernels) > 1
+    monkeypatch.delattr(Launcher, "__call__")
+    x = np.arange(16, dtype=np.float32).reshape(4, 4)
+    cube, total = executable(x)
+    assert (cube.tolist(), total.tolist()) == ((x @ x @ x).tolist(), [24, 28, 32, 36])
