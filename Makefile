@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-extras lint bench
+.PHONY: run test test-all test-extras test-install lint bench
 
 run: .venv/core
 	$(BIN)/accy check examples
@@ -14,6 +14,9 @@ test-all: test test-extras
 
 test-extras: .venv/test-all
 	$(BIN)/pytest -n auto -m "extras and not slow"
+
+test-install: .venv/test
+	$(BIN)/pytest -n auto -m extras tests/test_install.py
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -57,6 +57,22 @@ jobs:
         run: python -m venv .venv && .venv/bin/pip install --quiet torch==2.13.0
       - run: make test-extras
 
+  install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.13"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+      - name: Install from a wheel, an sdist and a git URL
+        run: make test-install
+
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 30
