@@ -1,7 +1,9 @@
-"""The Python examples in the README and the docs run, top to bottom on each page."""
+"""The Python examples in the README and the docs run, top to bottom, and the links hold."""
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -36,3 +38,33 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     copy = tmp_path / page.name
     copy.write_text(script(page), encoding="utf-8")
     runpy.run_path(str(copy), run_name="__main__")
+
+
+@pytest.mark.extras
+def test_the_finding_in_the_readme_is_real(tmp_path):
+    if pytest.importorskip("jaxlib").__version__ != "0.10.2":
+        pytest.skip("the README shows a fault of jaxlib 0.10.2")
+    readme = PAGES[0].read_text(encoding="utf-8")
+    command, headline, *rest = re.search(r"^\$ accy (.*?)```", readme, re.M | re.S)[1].splitlines()
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    arguments = [sys.executable, "-m", "oracle", *command.split()]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert {headline, rest[-1]} <= set(done.stdout.splitlines())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
