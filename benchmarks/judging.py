@@ -24,7 +24,8 @@ from oracle.runner import Runner
 from oracle.units import SuiteUnit
 from properties.programs import BATCHES, functions
 from properties.programs.reach import SCHEDULES, schedules
-from reports import Checkpoints, Report, render, write
+from reports import Report, render, write
+from reports.checkpoints import Checkpoints
 from reports.model import Verdict
 
 _LARGE = 4096

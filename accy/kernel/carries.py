@@ -60,7 +60,7 @@ class _Carry(Value):
     def _is_number(self) -> bool:
         return self._carries.types[self._position] is None
 
-    def meet(self, others: Sequence[object]) -> None:
+    def _meet(self, others: Sequence[object]) -> None:
         for other in others:
             if isinstance(other, Value) and not (isinstance(other, _Carry) and other._is_number):
                 self._carries.settle(self._position, other.format)

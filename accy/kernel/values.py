@@ -31,7 +31,7 @@ from accy.tracing import as_number, common_format, current_trace, natural_format
 class Value(tracing.Value):
     """A scalar, or a vector whose lanes `v[i]` reads. Arithmetic repeats a scalar in each lane."""
 
-    def align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
+    def _align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
         shape = max(value.shape for value in values)
         if all(value.shape == shape for value in values):
             return values

@@ -31,7 +31,7 @@ from accy.passes.lowering import lower
 from accy.runtime.arguments import Update, about, as_scalar, memory_of, write_back, wrong_format
 from accy.tensor.arrays import admit, contiguous
 from accy.tensor.dlpack import GpuArray
-from accy.tile import is_tile
+from accy.tile.definition import is_tile
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -49,7 +50,11 @@ def _method(function: Callable[P, R]) -> Callable[Concatenate[Builder, P], R]:
     def method(builder: Builder, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return builder._run(lambda: call(*args, **kwargs))
 
-    method.__doc__ = function.__doc__
+    # So that `help` shows the function's own name, parameters and docstring.
+    owner = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    shown = signature.replace(parameters=[owner, *signature.parameters.values()])
+    functools.update_wrapper(method, function)
+    vars(method)["__signature__"] = shown
     return method
 
 

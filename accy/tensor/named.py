@@ -53,7 +53,7 @@ class Tensor(Value):
     def like(self, var: Var) -> Any:
         return Tensor(self.trace, var, self.axis_names)
 
-    def align(self, op: str, values: Sequence[Self]) -> Sequence[Any]:
+    def _align(self, op: str, values: Sequence[Self]) -> Sequence[Any]:
         if all(v.axis_names == self.axis_names and v.shape == self.shape for v in values):
             return values
         has_predicate = op == "select" and self.format.kind == "bool"

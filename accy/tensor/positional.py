@@ -36,7 +36,7 @@ Ints: TypeAlias = Sequence[int]
 class Node(Value):
     """A value of a graph. The operands of an elementwise op have one shape, or are scalars."""
 
-    def align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
+    def _align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
         shape = max((value.shape for value in values), key=len)
         return [v if v.shape else v.like(expand(v, shape, ()).var) for v in values]
 

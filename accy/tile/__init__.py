@@ -2,7 +2,7 @@
 
 from accy.kernel import scalar
 from accy.tile.control import assert_, break_if, cond, for_loop, loop, print, when, while_loop
-from accy.tile.definition import TileKernel, cells, define, is_tile, pointer
+from accy.tile.definition import TileKernel, cells, define, pointer
 from accy.tile.memory import Cells, Pointer, module_global, scratch
 from accy.tile.values import Tile, block_id, cat, constant, full, grid_size, iota, matmul
 from accy.tracing.elementwise import uge, ugt, ule, ult
@@ -24,7 +24,6 @@ __all__ = [
     "full",
     "grid_size",
     "iota",
-    "is_tile",
     "loop",
     "matmul",
     "module_global",

@@ -37,7 +37,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 class Tile(Value):
     """An array that a whole block holds. Operands broadcast as in NumPy."""
 
-    def align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
+    def _align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
         shape = common_shape(*values)
         return [value.broadcast(shape) for value in values]
 

@@ -38,7 +38,7 @@ def _reflected(name: str) -> Callable[[V, Operand], V]:
 
 
 class Value:
-    """A handle on an SSA value. A language says how its operands line up by overriding `align`."""
+    """A handle on an SSA value. A language says how its operands line up by overriding `_align`."""
 
     __array_ufunc__ = None  # makes NumPy's scalars defer to the reflected operators
     __hash__ = None  # type: ignore[assignment]
@@ -66,10 +66,10 @@ class Value:
         """A value of this language for `var`, which is laid out as this one is."""
         return type(self)(self.trace, var)
 
-    def meet(self, others: Sequence[object]) -> None:
+    def _meet(self, others: Sequence[object]) -> None:
         """Told what stands beside it in an op, before anything asks for its format."""
 
-    def align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
+    def _align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
         """Bring the traced operands of `op`, of which this is the first, to one shape."""
         return values
 
@@ -211,11 +211,11 @@ def lift(op: str, operands: Sequence[V | Operand]) -> list[V]:
     alike = operands[1:] if op == "select" else operands
     for operand in alike:
         if isinstance(operand, Value):
-            operand.meet(alike)
+            operand._meet(alike)
     first = traced[0]
     (active_trace() or first.trace).check([value.var for value in traced])
     if len(traced) > 1:
-        traced = list(first.align(op, traced))
+        traced = list(first._align(op, traced))
     model, aligned = traced[0], iter(traced)
     formats = [model.format] * len(operands)
     if op == "select":

@@ -25,7 +25,8 @@ from oracle.shrinking import is_reducible
 from oracle.units import Unit
 from oracle.worker import Survey
 from reports import Report
-from reports.model import Cell
+from reports.checkpoints import Checkpoints
+from reports.model import Cell, Shard
 
 # The most that each step after the units takes of a budget: a share, and seconds for each item.
 _REPLAYING = 0.1, 3.0
@@ -95,7 +96,7 @@ def _begin(runner: Runner, work: Work, options: Options, target: Target | None) 
     report.notes += work.notes
     report.required, report.is_sample = work.required, work.is_sample
     report.request = {**work.request, "target": options.target}
-    report.shards = (reports.Shard(*options.shard),) if options.shard else ()
+    report.shards = (Shard(*options.shard),) if options.shard else ()
     return report
 
 
@@ -145,7 +146,7 @@ class _Keeper:
 
     def __init__(self, report: Report, work: Work, options: Options) -> None:
         self._report, self._work = report, work
-        self._checkpoints = reports.Checkpoints(options.out)
+        self._checkpoints = Checkpoints(options.out)
         self._budget = options.budget or math.inf
         self._end = options.started + self._budget
         self._longest_write = 0.0

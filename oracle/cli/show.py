@@ -11,7 +11,7 @@ from accy.ir import AccyError, CpuTarget, GpuTarget, Kernel, Program, Target, as
 from accy.ir.foreign import PtxKernel
 from accy.passes.lowering import lower
 from accy.passes.plan import Plan
-from accy.tile import is_tile
+from accy.tile.definition import is_tile
 from oracle.sources import select
 from properties import Launch
 

@@ -13,6 +13,7 @@ import reports
 from accy.ir import AccyError
 from properties import SUITES
 from reports import Report, records
+from reports.checkpoints import Checkpoints
 from reports.files import PAGE
 from reports.stored import REPORT
 from reports.wording import printable
@@ -41,7 +42,7 @@ class Triage:
         self._folder, self._seed = folder, seed
         self._parts: dict[bool, list[Report]] = {True: [], False: []}
         self._reasons: dict[str, str] = {}
-        self._checkpoints: reports.Checkpoints | None = None
+        self._checkpoints: Checkpoints | None = None
 
     def add(self, parcel: bytes, test: str, *, is_expected: bool) -> None:
         part: Report = pickle.loads(parcel)
@@ -56,7 +57,7 @@ class Triage:
             parts[:] = [reports.merge(parts)]
         if part.findings and not is_expected:
             with suppress(AccyError):  # the last write will say so
-                self._checkpoints = self._checkpoints or reports.Checkpoints(self._folder)
+                self._checkpoints = self._checkpoints or Checkpoints(self._folder)
                 self._checkpoints.save(self._whole())
 
     def finish(self, is_interrupted: bool, *, is_wanted: bool) -> str:

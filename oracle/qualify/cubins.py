@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from accy.ir import AccyError, Array
 from accy.runtime.cuda import CudaDevice
-from accy.tile import assembler, is_tile
+from accy.tile import assembler
+from accy.tile.definition import is_tile
 from oracle.executors import DeviceExecutor, Panel
 from oracle.judge.outcomes import RUNNING, Fault, FaultError, Guard, SkipError, blaming
 from oracle.qualify.comparison import on_each_gpu

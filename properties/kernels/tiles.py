@@ -19,6 +19,7 @@ import accy
 from accy import tile as t
 from accy.ir import COMBINERS, INTEGERS, SCALAR_OPS, Format, Program, Shape, Type, Var, i32, u32
 from accy.ir.tile_ops import ACCUMULATORS
+from accy.tile.definition import is_tile
 from properties import values
 from properties.choices import Chooser, mostly
 from properties.generation import seeds
@@ -306,7 +307,7 @@ def launch(recipe: TileRecipe) -> Launch:
 def is_repeatable(function: Program | Launch) -> bool:
     """Whether it is a launch of a tile kernel that leaves no order of roundings open."""
     kernel = function.kernel if isinstance(function, Launch) else None
-    return t.is_tile(kernel) and not any(
+    return is_tile(kernel) and not any(
         (op.name == "matmul" or op.attrs.get("op") in ("add", "mul")) and op.result.format.is_float
         for op in kernel.traced.body.walk()
     )

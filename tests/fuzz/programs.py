@@ -12,6 +12,7 @@ from accy import f16, f32, u32
 from accy import kernel as k
 from accy import tile as t
 from accy.ir import verify
+from accy.tile.definition import is_tile
 from properties.generation import generate
 from properties.programs import programs
 from tests.fuzz.support import fuzz
@@ -73,7 +74,7 @@ def read(data):
 def check_accepted(function):
     verify(function)
     assert accy.parse(str(function)) == function
-    if t.is_tile(function):
+    if is_tile(function):
         verify(function.record)
         try:
             function.text(), function.bytecode()

@@ -17,6 +17,7 @@ from oracle.cli.cases import open_case
 from reports.arrays import read_npz
 from reports.cases import case_files
 from reports.junit import as_junit
+from reports.model import Shard
 from reports.page import as_page
 from reports.stored import as_json
 from tests.fuzz.support import fuzz
@@ -28,7 +29,7 @@ CASES = sorted((STORED / "report" / "cases").iterdir())
 
 def _samples():
     whole = full_report()
-    yield as_json(replace(whole, findings=whole.findings[:1], shards=(reports.Shard(1, 2),)))
+    yield as_json(replace(whole, findings=whole.findings[:1], shards=(Shard(1, 2),)))
     record = json.loads((STORED / "report" / "report.json").read_bytes())
     for finding in record["findings"]:
         yield json.dumps({**record, "findings": [finding], "coverage": []}, indent=1).encode()

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import accy
-from reports import Checkpoints, read, write
+from reports import read, write
 from reports.cases import case_folder
+from reports.checkpoints import Checkpoints
 from tests.reports.samples import NARROWING, flushed, report
 
 

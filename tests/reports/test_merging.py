@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import accy
-from reports import Report, Shard, merge, read, write
-from reports.model import Entry, Standing, Tally
+from reports import Report, merge, read, write
+from reports.model import Entry, Shard, Standing, Tally
 from reports.stored import as_json
 from tests.reports.samples import flushed, report
 

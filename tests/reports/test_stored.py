@@ -10,9 +10,10 @@ import pytest
 import accy
 from accy.ir import limits
 from accy.ir.foreign import PtxKernel, PtxParam
-from reports import Shard, read, render, write
+from reports import read, render, write
 from reports.cases import case_files, case_folder
 from reports.junit import as_junit
+from reports.model import Shard
 from reports.page import as_page
 from reports.stored import as_json
 from tests.reports.samples import flushed, full_report, hostile_report, report

@@ -14,6 +14,7 @@ from accy import kernel as k
 from accy import tile as t
 from accy.ir import limits
 from accy.passes.lowering import lower
+from accy.tile.definition import is_tile
 from tests.accy.kernel.running import refused
 
 
@@ -37,7 +38,7 @@ def test_the_record_depends_only_on_the_body_and_survives_text_and_workers():
 def test_a_changed_copy_is_a_thread_kernel():
     vadd = make_vadd()
     changed = replace(vadd, body=replace(vadd.body, ops=()))
-    assert not t.is_tile(changed)
+    assert not is_tile(changed)
     assert str(changed).startswith("accy 1 kernel\n")
     assert changed != vadd
     with refused("unsupported"):

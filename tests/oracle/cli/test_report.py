@@ -11,7 +11,7 @@ import accy
 import oracle
 import reports
 from accy import kernel as k
-from reports import Shard
+from reports.model import Shard
 from tests.reports.samples import flushed, report
 
 SPEC = accy.spec(accy.f32, n=8)
