@@ -21,7 +21,9 @@ def _row(workload: Workload) -> list[str]:
     assembled = [assemble(launch.code, emu.target) for launch in executable.kernels]
     traffic = [each for counts in launches for each in counts.traffic if each.space == "global"]
     used = sum(each.used_bytes for each in traffic)
-    opcodes = " ".join(opcode for counts in launches for opcode in counts.instructions)
+    # A copy counts only if it moves something: a kernel that starts none still waits for them.
+    opcodes = {each.opcode for each in traffic}
+    opcodes.update(op for counts in launches for op in counts.instructions if op.startswith("mma"))
     return [
         str(workload),
         str(len(launches)),
@@ -30,7 +32,7 @@ def _row(workload: Workload) -> list[str]:
         f"{sum(each.used_bytes for each in traffic if each.width == 16) / used:.0%}",
         f"{used / (32 * sum(each.sectors for each in traffic)):.0%}",
         f"{sum(counts.bank_conflicts.total() for counts in launches):,}",
-        ", ".join(name for name in ("mma", "cp.async") if f" {name}." in f" {opcodes}"),
+        ", ".join(name for name in ("mma", "cp.async") if any(name in op for op in opcodes)),
     ]
 
 
