@@ -1,6 +1,5 @@
 """The reference: what the contract allows a program to compute. It knows only the IR."""
 
-from oracle.truth.duals import differentiate, gradient
 from oracle.truth.elementary import true_value, ulp_error
 from oracle.truth.enclosure import Enclosure
 from oracle.truth.evaluation import evaluate
@@ -9,9 +8,7 @@ from oracle.truth.verdicts import Judgement, is_conclusive, judge, ulp_distance,
 __all__ = [
     "Enclosure",
     "Judgement",
-    "differentiate",
     "evaluate",
-    "gradient",
     "is_conclusive",
     "judge",
     "true_value",

@@ -186,7 +186,11 @@ def _custom_call(op: Op, *operands: Dual) -> list[Dual]:
     step = _STEP * size / (speed or 1)
 
     def at(offset: int) -> list[Array]:
-        shifted = [x.value + offset * step * x.tangent if x.is_float else x.value for x in operands]
+        # Not even zero steps are added to the point itself, since a step may be infinite.
+        shifted = [
+            x.value + offset * step * x.tangent if offset and x.is_float else x.value
+            for x in operands
+        ]
         results = tensors.call_reference(op, [np.asarray(x) for x in shifted])
         if results is None:
             problem = f"{op.attrs['target']!r} was registered with no reference"
@@ -289,24 +293,3 @@ def run_duals(
     regions.check_count(program, tangents)
     with np.errstate(all="ignore"):
         return _run(program.body, list(map(_argument, program.inputs, primals, tangents)))
-
-
-def differentiate(
-    program: Program, primals: Sequence[Array], tangents: Sequence[Array | None]
-) -> tuple[list[Array], list[Array]]:
-    """The outputs and their tangents, with floats in f64. A tangent of None is zero."""
-    results = run_duals(program, primals, tangents)
-    return [x.value for x in results], [x.tangent for x in results]
-
-
-def gradient(program: Program, primals: Sequence[Array], wrt: int = 0) -> Array:
-    """Of the first output, a scalar, in one input. It takes one pass for each element."""
-    require(not program.outputs[0].shape, "shape_mismatch", f"{program.outputs[0]} is not a scalar")
-    shape = program.inputs[wrt].shape
-    result = np.zeros(shape)
-    for at in np.ndindex(shape):
-        tangents: list[Array | None] = [None] * len(primals)
-        tangents[wrt] = direction = np.zeros(shape)
-        direction[at] = 1
-        result[at] = differentiate(program, primals, tangents)[1][0]
-    return result

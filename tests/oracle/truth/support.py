@@ -8,6 +8,7 @@ import numpy as np
 from accy.ir import SCALAR_OPS, Constant, Program, Type, as_format, i1
 from accy.tracing import Trace
 from oracle.truth import Enclosure, evaluate, judge
+from oracle.truth.duals import run_duals
 from oracle.truth.enclosure import extremes, from_ordinal, is_nan, ordinal
 
 
@@ -127,3 +128,21 @@ def escapes(outer, inner):
     """Where `inner` allows something that `outer` does not."""
     ends = judge(outer, inner.lo).failed | judge(outer, inner.hi).failed
     return ends | (inner.may_be_nan & ~outer.may_be_nan)
+
+
+def differentiate(program, primals, tangents):
+    """The outputs and their tangents by dual numbers. A tangent of None is zero."""
+    results = run_duals(program, primals, tangents)
+    return [x.value for x in results], [x.tangent for x in results]
+
+
+def gradient(program, primals, wrt=0):
+    """Of the first output, a scalar, in one input. It takes one pass for each element."""
+    shape = program.inputs[wrt].shape
+    result = np.zeros(shape)
+    for at in np.ndindex(shape):
+        tangents = [None] * len(primals)
+        tangents[wrt] = direction = np.zeros(shape)
+        direction[at] = 1
+        result[at] = differentiate(program, primals, tangents)[1][0]
+    return result

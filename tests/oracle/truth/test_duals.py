@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from accy.ir import OPS, Type, f16, f64, i32
-from oracle.truth import differentiate, duals, evaluate, gradient
-from tests.oracle.truth.support import GRAPH_OPS, build
+from oracle.truth import duals, evaluate
+from tests.oracle.truth.support import GRAPH_OPS, build, differentiate, gradient
 
 
 def assert_matches_differences(body, *shapes):

@@ -5,8 +5,8 @@ import pytest
 
 from accy import kernel as k
 from accy.ir import AccyError, Type, f16, f32, i32, register_custom_call
-from oracle.truth import Enclosure, differentiate, evaluate, is_conclusive, regions
-from tests.oracle.truth.support import allows, build, enclose, is_exactly, one_op
+from oracle.truth import Enclosure, evaluate, is_conclusive, regions
+from tests.oracle.truth.support import allows, build, differentiate, enclose, is_exactly, one_op
 
 single = np.float32
 GRID = np.arange(6, dtype=single).reshape(2, 3)
@@ -170,6 +170,8 @@ def test_a_custom_call_means_what_its_reference_computes():
     program = calling("reference.cube", lambda x: x**3)
     assert is_exactly(evaluate(program, [single([2])])[0], 8)
     assert differentiate(program, [single([2])], [single([1])])[1][0] == pytest.approx(12, rel=1e-9)
+    # The step of the differences is then infinite, which must not reach the value.
+    assert differentiate(program, [single([np.inf])], [single([1])])[0][0] == np.inf
 
 
 def test_a_custom_call_with_no_reference_is_inconclusive():

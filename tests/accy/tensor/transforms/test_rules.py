@@ -9,9 +9,9 @@ import accy
 from accy.ir import OPS, SCALAR_OPS
 from accy.tensor import as_function
 from accy.tensor.transforms import batching, cotangents, forward, tangents
-from oracle.truth import differentiate, gradient
 from tests.accy.tensor.support import middles, op_names, true_results
 from tests.accy.tensor.transforms.cases import CASES, NARROWED
+from tests.oracle.truth.support import differentiate, gradient
 
 GRAPH_OPS = {name for name, row in OPS.items() if "graph" in row.dialects}
 SOURCES = {"constant", "iota"}
