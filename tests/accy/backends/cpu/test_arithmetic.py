@@ -12,7 +12,6 @@ from accy.backends.cpu.arithmetic import RULES
 from accy.backends.cpu.prepare import REWRITTEN
 from accy.backends.cpu.threads import STATEMENTS
 from accy.expand import is_core
-from accy.expand.rules import PLAIN
 from accy.ir import FORMATS, OPS, ROUNDINGS, SCALAR_OPS, TARGETS, f16, f32, f64, i64, u8
 from accy.ir.kernel_ops import ID_OPS
 from accy.passes.lowering import lower
@@ -20,6 +19,7 @@ from accy.tracing import apply
 from accy.tracing.rewrite import prune
 from properties import values
 from tests.accy.backends.cpu.support import assert_matches_interpreter
+from tests.accy.backends.support import always_expanded
 
 DIRECT = [format for format in FORMATS.values() if not format.is_narrow]
 CPU_TARGETS = [TARGETS[name] for name in ("avx2", "avx512", "neon")]
@@ -148,7 +148,7 @@ def test_threads_atomics_and_warp_ops_call_no_helper(target):
 def test_every_kernel_op_has_a_rule_or_is_always_expanded():
     declarations = {"shared", "dynamic_shared", "scratch", "global"}
     covered = {*RULES, *STATEMENTS, *REWRITTEN, *ID_OPS, *declarations}
-    expanded = {*PLAIN, "load_matrix", "length"}
+    expanded = {*always_expanded(BACKEND, TARGETS["avx512"]), "load_matrix", "length"}
     kernel_ops = {name for name, row in OPS.items() if "kernel" in row.dialects}
     assert kernel_ops - covered - expanded == {"estimate"}
 

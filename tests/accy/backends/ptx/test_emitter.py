@@ -13,6 +13,7 @@ from accy.ir import FORMATS, OPS, TARGETS, bf16, f16, f32, f64, i32, u8, u32
 from accy.passes.lowering import lower
 from accy.tracing.lengths import pass_lengths
 from properties import SUITES
+from tests.accy.backends.support import always_expanded
 
 GPUS = ("sm_75", "sm_80", "sm_90")
 
@@ -35,8 +36,9 @@ def assemble_all(kernels, target):
 
 def test_every_kernel_op_has_a_row_or_is_always_expanded():
     kernel_ops = {name for name, row in OPS.items() if "kernel" in row.dialects}
-    assert ROWS.keys() <= kernel_ops
-    assert kernel_ops - ROWS.keys() - PLAIN.keys() == {"fma_pairs", "length"}
+    expanded = always_expanded(BACKEND, TARGETS["sm_90"])
+    assert expanded <= PLAIN.keys()
+    assert ROWS.keys() == kernel_ops - expanded - {"fma_pairs", "length"}
 
 
 def test_an_op_that_was_not_expanded_is_refused_with_its_line():
