@@ -246,13 +246,15 @@ def test_damaged_output_of_the_compiler_loads_or_is_refused_with_a_line():
         __global__ void f(P *x, P p) { *x = table[p.i](p); __syncthreads(); }"""
     text = fakegpu.from_cuda(source, "f").text.encode()
     assert read(text)
+    modules = [read(text[: len(text) * percent // 100]) for percent in range(100)]
 
-    @quick(200)
+    @quick(300)
     @given(damaged([text]))
     def reads(data):
-        read(data)
+        modules.append(read(data))
 
     reads()
+    assert modules.count(None) > 200
 
 
 STORE = """#define AT(i) \\
