@@ -19,6 +19,8 @@ OF_PTX = ["add", "sm_90", "%r0", "%tid.x", "$L1_end", "WARP_SZ", "inlined_at", "
 OF_RUNTIMES = ["llvm.trap", "launch", "memcpy", "free", "vprintf", "__assertfail", "A7"]
 ALIKE = ["a b", "a_b", "a$20b", "a%20b", "a_b$$2"]
 NAMES = [*SCRIPTS, *SYNTAX, *OF_PTX, *OF_RUNTIMES, *ALIKE]
+# No `print` could show these.
+UNPRINTABLE = ["\ud800", "%s\0"]
 
 BODY = """
 def body(out):
@@ -33,7 +35,7 @@ def body(out):
 def named(name):
     """A kernel whose file, parameter, buffers and messages have its name too."""
     scope = {"name": name, "k": k, "np": np, "u32": u32}
-    exec(compile(BODY, name, "exec"), scope)
+    exec(compile(BODY, name.replace("\0", ""), "exec"), scope)
     return replace(k.define(k.buffer(u32), name=name)(scope["body"]), param_names=(name,))
 
 
@@ -54,11 +56,11 @@ def anonymous_llvm(name):
 @pytest.mark.parametrize("anonymous", [anonymous_ptx, anonymous_llvm])
 def test_a_name_changes_only_its_own_symbol(anonymous):
     plain = anonymous("plain")
-    assert [name for name in (*NAMES, "\ud800") if anonymous(name) != plain] == []
+    assert [name for name in (*NAMES, *UNPRINTABLE) if anonymous(name) != plain] == []
 
 
 def test_all_names_assemble_in_one_module_and_stay_apart():
-    kernels = [named(name) for name in NAMES * 2]
+    kernels = [named(name) for name in (*NAMES, *UNPRINTABLE) * 2]
     text, entries = ptx.BACKEND.emit(kernels, TARGETS["sm_90"])
     assert len(set(entries)) == len(kernels)
     assert ptx.assemble(text, "sm_90").registers.keys() == set(entries)
@@ -83,6 +85,16 @@ def test_a_name_comes_back_as_it_was(device, name, capfd):
     if device.name != "cpu":
         assert f"reads {name}[1]" in fault(0).message
         assert f"writes {name}[5]" in fault(0, 5).message
+
+
+@pytest.mark.parametrize("name", UNPRINTABLE, ids=ascii)
+def test_an_unprintable_name_comes_back_from_ptx(name):
+    emu = accy.device("emu")
+    assert emu.download(emu.module_global(emu.load(named(name)), name)).tolist() == [7]
+    with pytest.raises(accy.AccyError) as caught:
+        emu.run(named(name), grid=1, block=1, args=[np.uint32([0])])
+    assert f"kernel {name!r}" in caught.value.message
+    assert f"reads {name}[1]" in caught.value.message
 
 
 @pytest.mark.parametrize("target", ["avx2", "sm_90"])
