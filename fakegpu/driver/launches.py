@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import re
 import sys
 from dataclasses import replace
 
@@ -19,18 +18,17 @@ from fakegpu.driver.calls import Refused, demand, entry, explain, host_bytes, re
 from fakegpu.driver.functions import Function
 from fakegpu.driver.state import Driver
 from fakegpu.driver.streams import context_of
+from fakegpu.emulator.calls import TrapError
 from fakegpu.emulator.spaces import Space
 from fakegpu.emulator.syntax import Variable
 
-# What no GPU would notice, such as a race, is LAUNCH_FAILED.
+# A trap is LAUNCH_FAILED, and so is what no GPU would notice, such as a race.
 _FAULTS = {
     "out_of_bounds": "ILLEGAL_ADDRESS",
     "misaligned": "MISALIGNED_ADDRESS",
     "assertion": "ASSERT",
     "timeout": "LAUNCH_TIMEOUT",
 }
-# The emulator calls a `trap` an assertion, and the driver keeps ASSERT for `__assertfail`.
-_TRAP = re.compile(r"of block [^:]* traps\b")
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 _ATTRIBUTE_BYTES = 72
 _HINTS = {
@@ -81,7 +79,7 @@ def _launch(driver: Driver, handle: int, *rest: int) -> None:
         # What the emulator lacks is no fault of the kernel's, and leaves the context sound.
         demand(error.kind != "unsupported", "NOT_SUPPORTED", str(error))
         # A launch does not wait, so it is the next call that fails.
-        kind = "trap" if _TRAP.search(error.message) else error.kind
+        kind = "trap" if isinstance(error, TrapError) else error.kind
         context.fault = _FAULTS.get(kind, "LAUNCH_FAILED")
         explain(f"{error.kind}: {error}")
     finally:

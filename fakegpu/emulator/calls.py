@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from accy.backends.interp.threads import Access
-from accy.ir import Array, Source
+from accy.ir import AccyError, Array, Source
 from fakegpu.emulator.accesses import gather
 from fakegpu.emulator.frames import Frame, Step
 from fakegpu.emulator.operands import Modifiers, Operands, Row
@@ -19,6 +19,10 @@ from fakegpu.emulator.syntax import Fault, Group, Name
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)(.?)", re.S)
 _LENGTHS = {"hh": 1, "h": 2, "": 4}
 _WIDEST = 9999
+
+
+class TrapError(AccyError):
+    """A kernel's own `trap`. Its kind is `assertion`, but a driver reports the two differently."""
 
 
 def _call(modifiers: Modifiers, operands: Operands) -> Step:
@@ -145,7 +149,8 @@ def _trap(modifiers: Modifiers, operands: Operands) -> Step:
     (kind, deed), site = reasons[0] if reasons else ("assertion", "traps"), operands.site
 
     def step(frame: Frame) -> None:
-        raise frame.access(site).fault(kind, frame.lanes[0], deed)
+        fault = frame.access(site).fault(kind, frame.lanes[0], deed)
+        raise fault if reasons else TrapError(*fault.args)
 
     return step
 

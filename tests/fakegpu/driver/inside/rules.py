@@ -8,6 +8,10 @@ import pytest
 from cuda.bindings import driver as cuda
 
 from accy import AccyError
+from accy import kernel as k
+from accy.backends.ptx import BACKEND
+from accy.ir import TARGETS
+from accy.passes.lowering import lower
 
 PTX = b""".version 7.0
 .target sm_75
@@ -231,6 +235,14 @@ def test_a_trap_is_a_failed_launch_and_not_an_assertion(context):
     stop = ok(cuda.cuModuleGetFunction(module, b"stop"))
     ok(cuda.cuLaunchKernel(stop, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
     assert error(cuda.cuCtxSynchronize()) == "LAUNCH_FAILED"
+
+
+def test_an_assertion_is_no_trap_whatever_it_says(context):
+    kernel = k.define(name="stop")(lambda: k.assert_(False, "a thread of block 0 traps"))
+    module = ok(cuda.cuModuleLoadData(lower(kernel, TARGETS["sm_75"], BACKEND).text.encode()))
+    stop = ok(cuda.cuModuleGetFunction(module, b"stop"))
+    ok(cuda.cuLaunchKernel(stop, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
+    assert error(cuda.cuCtxSynchronize()) == "ASSERT"
 
 
 def test_what_the_emulator_lacks_refuses_one_launch_and_poisons_nothing(add, monkeypatch):
