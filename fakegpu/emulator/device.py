@@ -126,5 +126,4 @@ class EmulatedDevice(SanitizedDevice):
         counts = None
         if self._counted is not None:
             self._counted.append(counts := Counts(dispatch.module.name))
-        with room_for(f"a launch of {dispatch.module.name}"):
-            run(dispatch, self.target, counts)
+        run(dispatch, self.target, counts)
