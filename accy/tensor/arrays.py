@@ -13,10 +13,11 @@ def admit(given: object) -> Array | GpuArray:
     """A plain array over the memory of `given`, which stays on its GPU if it is on one."""
     if isinstance(given, GpuArray) or type(given) is np.ndarray:
         return given
-    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+    if not isinstance(given, np.ndarray):
+        return take(given) if hasattr(given, "__dlpack__") else np.asarray(given)
+    if np.ma.is_masked(given):
         raise AccyError("bad_operand", "the array has masked elements. Fill them: x.filled(0).")
-    is_foreign = hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray)
-    return take(given) if is_foreign else np.asarray(given)
+    return np.asarray(given)
 
 
 def contiguous(given: Array | GpuArray) -> Array:
