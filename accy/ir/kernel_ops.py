@@ -23,6 +23,8 @@ ShuffleMode: TypeAlias = Literal["index", "up", "down", "xor"]
 Estimate: TypeAlias = Literal["div", "sqrt", "rsqrt", "exp2", "log2", "sin", "cos", "tanh"]
 
 ID_OPS = ("thread_id", "block_id", "block_size", "grid_size")
+# How `print` writes a float: with the digits that tell any two apart.
+PRINTF_FLOATS = {f32: "%.9g", f64: "%.17g"}
 _FLAG = Type(i1)
 
 
@@ -214,10 +216,10 @@ def _length(buffer: BufferType) -> Type:
 
 @define("print", "kernel", "tile", pure=False)
 def _print(*values: Type, pieces: tuple[str, ...]) -> Types:
-    """Prints a line: `pieces` with the values between them, floats as by %.9g or %.17g."""
+    """Prints a line: `pieces` with the values between them."""
     require(len(pieces) == len(values) + 1, "bad_arity", "it needs one {} for each value")
     for value in values:
-        printable = not value.shape and (value.format.is_integer or value.format in (f32, f64))
+        printable = not value.shape and (value.format.is_integer or value.format in PRINTF_FLOATS)
         require(printable, "bad_type", f"{value} is not a scalar integer, f32 or f64")
     return ()
 

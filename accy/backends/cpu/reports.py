@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from accy.backends.cpu.abi import WORD
 from accy.backends.cpu.warps import SHORT_WARP
-from accy.ir import AccyError, Dim3, Op, Var, f32
+from accy.ir import AccyError, Dim3, Op, Var
+from accy.ir.kernel_ops import PRINTF_FLOATS
 
 
 @dataclass
@@ -67,5 +68,5 @@ def _line(op: Op, words: int) -> str:
 def _shown(var: Var, address: int) -> str:
     word = ctypes.string_at(address, WORD)
     if var.format.is_float:
-        return f"{struct.unpack('d', word)[0]:.{9 if var.format is f32 else 17}g}"
+        return PRINTF_FLOATS[var.format] % struct.unpack("d", word)
     return str(int.from_bytes(word, "little", signed=var.format.is_signed))

@@ -9,9 +9,7 @@ import numpy as np
 from accy.backends.interp.control import Wired
 from accy.backends.interp.machine import Machine, Step
 from accy.backends.interp.marks import merge
-from accy.ir import f32, f64
-
-_FLOAT_FORMATS = {f32: "%.9g", f64: "%.17g"}
+from accy.ir.kernel_ops import PRINTF_FLOATS
 
 
 def _assert(wired: Wired) -> Step:
@@ -29,7 +27,7 @@ def _assert(wired: Wired) -> Step:
 
 def _print(wired: Wired) -> Step:
     op = wired.op
-    slots = [*(_FLOAT_FORMATS.get(var.format, "%d") for var in op.operands), "\n"]
+    slots = [*(PRINTF_FLOATS.get(var.format, "%d") for var in op.operands), "\n"]
     pieces = [piece.replace("%", "%%") for piece in op.attrs["pieces"]]
     template = "".join(piece + slot for piece, slot in zip(pieces, slots, strict=True))
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from accy.backends.ptx.symbols import identifier
 from accy.backends.ptx.writer import Row, Writer, braces, value_type
-from accy.ir import AccyError, Op, Source, Var, f32, f64, limits
+from accy.ir import AccyError, Op, Source, Var, limits
+from accy.ir.kernel_ops import PRINTF_FLOATS
 
 _PROTOTYPES = {
     "vprintf": ".extern .func (.param .b32 status) vprintf(.param .b64 text, .param .b64 values);",
     "__assertfail": ".extern .func __assertfail(.param .b64 message, .param .b64 file, "
     ".param .b32 line, .param .b64 function, .param .b64 character_size);",
 }
-_FLOAT_FORMATS = {f32: "%.9g", f64: "%.17g"}
 
 
 def _string(out: Writer, text: str) -> str:
@@ -69,7 +69,7 @@ def _print(out: Writer, op: Op) -> None:
     text, *pieces = (piece.replace("%", "%%") for piece in op.attrs["pieces"])
     for i, (var, piece) in enumerate(zip(op.operands, pieces, strict=True)):
         out.emit("st.local.b64", f"[{values}+{8 * i}]", _eight_bytes(out, var))
-        text += _FLOAT_FORMATS.get(var.format, "%lld" if var.format.is_signed else "%llu") + piece
+        text += PRINTF_FLOATS.get(var.format, "%lld" if var.format.is_signed else "%llu") + piece
     pointers = _string(out, text + "\n"), out.compute("b64", "cvta.local.u64", values)
     _call(out, "vprintf", [("b64", pointer) for pointer in pointers], returns=True)
 

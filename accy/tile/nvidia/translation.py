@@ -20,7 +20,6 @@ from accy.ir import (
     TileRecord,
     Type,
     Var,
-    f32,
     i1,
     i8,
     i32,
@@ -28,6 +27,7 @@ from accy.ir import (
     require,
 )
 from accy.ir.graph_ops import identity
+from accy.ir.kernel_ops import PRINTF_FLOATS
 from accy.tile.nvidia.gaps import fill_gaps
 from accy.tile.nvidia.instructions import (
     CHOICES,
@@ -350,7 +350,7 @@ def _hints(op: Op) -> dict[str, int]:
 
 def _slot(format: Format) -> str:
     if format.is_float:
-        return "%.9g" if format is f32 else "%.17g"
+        return PRINTF_FLOATS[format]
     length = "ll" if format.bits == 64 else ""
     return f"%{length}{'d' if format.is_signed else 'u'}"
 
