@@ -59,3 +59,15 @@ def test_a_seed_may_be_one_of_numpys_integers(tmp_path):
 def test_ulps_must_name_their_ops():
     with pytest.raises(accy.AccyError, match="ulps is by op"):
         oracle.check(SCALED, subject=np.multiply, ulps=3)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [oracle.reference, lambda program, *inputs: oracle.check(program, inputs=inputs, on="interp")],
+    ids=["reference", "check"],
+)
+def test_a_reference_that_runs_out_of_memory_says_so(monkeypatch, use):
+    monkeypatch.setattr("oracle.truth.regions.run", lambda *_: np.empty(2**62, np.uint8))
+    with pytest.raises(accy.AccyError, match="there is no room") as caught:
+        use(SCALED, X.ravel(), np.float32(2))
+    assert caught.value.kind == "out_of_memory"
