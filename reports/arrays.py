@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from accy.ir import AccyError, Array, Format, as_format, limits, require
 from reports.reading import naming
 
-MOST_BYTES = 2**30  # of one file's arrays together, once inflated
+_MOST_BYTES = 2**30  # of one file's arrays together, once inflated
 
 # NumPy writes no others, and zipfile cannot bound what the others inflate to.
 _COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
@@ -41,7 +41,7 @@ def read_npz(path: Path) -> dict[str, Array]:
 
 def _arrays(archive: zipfile.ZipFile) -> dict[str, Array]:
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-    limits.check("bytes of arrays", sum(member.file_size for member in members), MOST_BYTES)
+    limits.check("bytes of arrays", sum(member.file_size for member in members), _MOST_BYTES)
     arrays = {}
     for member in members:
         name = member.filename.removesuffix(".npy")
