@@ -56,7 +56,8 @@ class Launch:
     are the positions of the buffers to judge, by default all of them.
 
     A `reference` says what the outputs must be. A function takes every argument, and returns an
-    array for each output. A `Program` takes the arguments that are not outputs.
+    array for each output. A `Program` takes the arguments that are not outputs, or all of them if
+    the kernel works in place. It may leave out all the scalars.
 
     A kernel from another compiler is a `PtxKernel`, or the text of a module with one entry.
     """

@@ -41,7 +41,12 @@ class Reference:
             found = self._evaluate(reference)
         else:
             found = self._call(reference)
-        self._require_fit("gives", found, outputs)
+        if not _fits(found, outputs):
+            raise AccyError(
+                "bad_reference",
+                f"the reference of {self._launch.name} gives {_types(found)}, "
+                f"where the launch's outputs are {_array_types(outputs)}",
+            )
         return [each.reshape(out.shape) for each, out in zip(found, outputs, strict=True)]
 
     def model(self, position: int) -> Model | None:
@@ -71,16 +76,28 @@ class Reference:
         return Program.of("reference", body)
 
     def taken_by(self, program: Program) -> list[int]:
-        """The positions of the arguments that are its inputs."""
-        taken = [at for at in range(len(self._arrays)) if at not in self._launch.outputs]
-        if len(taken) == len(program.inputs):
-            return taken
-        # A program has its sizes in its shapes, so it seldom takes the kernel's scalars.
-        return [at for at in taken if self._arrays[at].ndim]
+        """The positions of the arguments that are its inputs: the first choice that fits them.
+
+        A program has its sizes in its shapes, so it seldom takes the kernel's scalars. It takes the
+        outputs too if the kernel updates them in place.
+        """
+        launch, arrays = self._launch, self._arrays
+        every = list(range(len(arrays)))
+        others = [at for at in every if at not in launch.outputs]
+        for candidates in others, every:
+            for taken in candidates, [at for at in candidates if arrays[at].ndim]:
+                if _fits(program.inputs, [arrays[at] for at in taken]):
+                    return taken
+        outputs = ", ".join(launch.kernel.param_names[at] for at in launch.outputs)
+        raise AccyError(
+            "bad_reference",
+            f"the reference of {launch.name} takes {_types(program.inputs)}, where the launch has "
+            f"{_array_types([arrays[at] for at in others])} beside its outputs ({outputs}). "
+            "Give the positions of the outputs as outputs=, and have it take the other buffers.",
+        )
 
     def _evaluate(self, program: Program) -> list[Enclosure]:
         given = [self._arrays[position] for position in self.taken_by(program)]
-        self._require_fit("takes", program.inputs, given)
         inputs = [x.reshape(port.shape) for x, port in zip(given, program.inputs, strict=True)]
         granted = self._launch.math | self._trial.allow
         return evaluate(program, inputs, allow=granted, ulps=self._trial.ulps)
@@ -101,18 +118,19 @@ class Reference:
         results = map(native, returned if is_several else [returned])
         return [Enclosure.between(x, x, is_nan(x)) for x in results]
 
-    def _require_fit(
-        self, verb: str, found: Sequence[Port | Enclosure], arrays: Sequence[Array]
-    ) -> None:
-        """Shapes may differ, since to a kernel every buffer is flat."""
-        its = [Type(each.format, each.shape) for each in found]
-        wanted = [Type(as_format(x.dtype), x.shape) for x in arrays]
-        flat = operator.attrgetter("format", "size")
-        if list(map(flat, its)) != list(map(flat, wanted)):
-            raise AccyError(
-                "bad_reference",
-                f"the reference of {self._launch.name} {verb} {its}, where the launch has {wanted}",
-            )
+
+def _types(values: Sequence[Port | Enclosure]) -> list[Type]:
+    return [Type(each.format, each.shape) for each in values]
+
+
+def _array_types(arrays: Sequence[Array]) -> list[Type]:
+    return [Type(as_format(x.dtype), x.shape) for x in arrays]
+
+
+def _fits(values: Sequence[Port | Enclosure], arrays: Sequence[Array]) -> bool:
+    """Shapes may differ, since to a kernel every buffer is flat."""
+    flat = operator.attrgetter("format", "size")
+    return list(map(flat, _types(values))) == list(map(flat, _array_types(arrays)))
 
 
 def _computed(trace: Trace, array: Array) -> Var:

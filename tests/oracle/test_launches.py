@@ -82,6 +82,28 @@ def test_a_reference_that_does_not_fit_is_refused(reference):
     assert caught.value.kind == "bad_reference"
 
 
+def test_a_launch_that_leaves_out_its_outputs_is_told_to_name_them():
+    launch = reversal(reference=accy.trace(lambda x: x, SPEC), outputs=[])
+    with pytest.raises(accy.AccyError, match=r"beside its outputs \(out, x\).* outputs="):
+        oracle.check(launch, on="interp")
+
+
+def test_the_reference_of_a_kernel_that_works_in_place_takes_the_outputs_too():
+    @k.define(k.buffer(accy.f32), k.buffer(accy.f32), k.scalar(accy.f32), grid=1, block=64)
+    def saxpy(y, x, a):
+        i = k.thread_id()
+        y[i] += a * x[i]
+
+    def check(fn, *scalars):
+        reference = accy.trace(fn, SPEC, SPEC, *scalars)
+        launch = oracle.Launch(saxpy, args=[SPEC, SPEC, 3.0], outputs=[0], reference=reference)
+        return oracle.check(launch, on="interp", inputs=[X, X[::-1]])
+
+    assert check(lambda y, x: y + 3 * x).ok
+    assert check(lambda y, x, a: y + a * x, accy.spec(accy.f32)).ok
+    assert [each.kind for each in check(lambda y, x: x + 3 * y).findings] == ["wrong_value"]
+
+
 def test_a_back_end_that_differs_from_the_interpreter_is_a_finding():
     @k.define(k.buffer(accy.f32), grid=1, block=64)
     def increment(x):
