@@ -165,8 +165,8 @@ def _tail(failed: Array) -> int:
 
 
 def _tail_in_words(tail: int, extent: int) -> str:
-    last = f"the last {tail:,}" if tail > 1 else "the last"
-    return f"Only the tail is wrong: {last} of {extent:,} in a row."
+    last = f"among the last {tail:,}" if tail > 1 else "the last"
+    return f"Every wrong element is {last} of {extent:,} in a row."
 
 
 def _stays_in_tail(wrong: Comparison, tail: int, mirrored: Callable[[], Comparison] | None) -> bool:

@@ -157,6 +157,9 @@ def _keep_wide(
         return [result]
     if op.name not in SCALAR_OPS or op.name in _WIDTH_OPS or not is_narrower(op.operands[0].format):
         return None
+    if op.attrs.get("rounding", "nearest_even") != "nearest_even":
+        # Narrowing to nearest would commit another fault: that of a wrong rounding mode.
+        return None
     operands = [unrounded.get(var) or _converted(trace, var, wide) for var in op.operands]
     (result,) = _again(trace, op, *operands)
     narrowed = _converted(trace, result, op.result.format)

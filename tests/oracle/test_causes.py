@@ -57,6 +57,12 @@ FAULTS = {
         "wrong rounding mode",
         (),
     ),
+    "undirected": (
+        accy.trace(lambda x: accy.sqrt(abs(x), rounding="up"), F32),
+        lambda x: np.sqrt(abs(x)),
+        "wrong rounding mode",
+        (),
+    ),
     "ties": (accy.trace(accy.round, F32), np.rint, "wrong rounding mode", ()),
     "twice": (
         accy.trace(lambda x: x.astype("f16"), accy.spec("f64", n=2001)),
