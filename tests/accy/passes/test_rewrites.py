@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import accy
+from accy.ir import other_axes
 from accy.passes.pipeline import DEFAULT, Context
 from tests.accy.programs import assert_right, compiled_right, floats, product
 
@@ -89,6 +92,22 @@ def test_folded_moves_agree_with_the_reference():
     executable = accy.compile(b.finish(accy.exp(b.reshape(b.concatenate([x, x], 1), (120,)))))
     assert not executable.kernels
     assert_right(executable)
+
+
+def test_a_view_of_a_view_is_merged_in_the_right_order():
+    # With equal extents, a wrong order still has the right shape.
+    array, b = np.arange(8, dtype=np.float32).reshape(2, 2, 2), accy.Builder()
+    x, orders = b.input(accy.f32, array.shape), list(itertools.permutations(range(3)))
+    views, expected = [], []
+    for first, second in itertools.product(orders, repeat=2):
+        views.append(b.transpose(b.transpose(x, first), second))
+        expected.append(array.transpose(first).transpose(second))
+    for first, second in itertools.product(range(4), range(5)):
+        inner = b.broadcast_in_dim(x, (2,) * 4, other_axes(4, [first]))
+        views.append(b.broadcast_in_dim(inner, (2,) * 5, other_axes(5, [second])))
+        expected.append(np.stack([np.stack([array] * 2, first)] * 2, second))
+    results = accy.compile(b.finish(views), "interp")(array)
+    assert [each.tolist() for each in results] == [each.tolist() for each in expected]
 
 
 def test_an_input_and_a_constant_need_no_kernel(device):
