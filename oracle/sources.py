@@ -21,6 +21,10 @@ from reports.stored import REPORT
 _Definition: TypeAlias = Program | Launch | Kernel
 
 _SUFFIXES = (".py", ".accy", ".mlir")
+_ADVICE = {
+    suffix: f". In a .py file, put fakegpu.{reader}(Path(...)) in an oracle.Launch."
+    for suffix, reader in ((".cu", "from_cuda"), (".ptx", "from_ptx"))
+}
 _NOT_SOURCES = ("pyvenv.cfg", REPORT)
 # The kinds of error with which a well-formed StableHLO file is refused.
 _REFUSALS = ("unsupported", "limit")
@@ -116,7 +120,8 @@ def definitions(path: Path) -> Mapping[str, _Definition | Imported]:
         why = "it is not a file" if os.path.exists(path) else "there is no such file"
         raise AccyError("bad_file", f"cannot read {path}: {why}")
     if path.suffix.lower() not in _SUFFIXES:
-        raise AccyError("bad_file", f"{path} is neither a .py nor an .accy file, nor an .mlir one")
+        advice = _ADVICE.get(path.suffix.lower(), "")
+        raise AccyError("bad_file", f"{path} is not a .py, .accy or .mlir file{advice}")
     if _is_mlir(path):
         text = read_text(path)
         with _placing(path):

@@ -12,11 +12,12 @@ from typing import Any
 
 from accy.backends.ptx.entries import read_entry
 from accy.backends.ptx.symbols import quoted
-from accy.ir import AccyError, Target, bf16, f16, read_text, require
+from accy.ir import AccyError, Target, bf16, f16, require
 from accy.ir.extras import require_extra
 from accy.ir.foreign import PtxKernel, PtxParam
 from accy.ir.limits import check
 from fakegpu.compilers.headers import STAND_INS, include_folders
+from fakegpu.compilers.sources import source_text
 from fakegpu.compilers.targets import gpu
 from fakegpu.emulator import limits
 from fakegpu.emulator.paths import read_path
@@ -45,8 +46,7 @@ def from_cuda(
     if isinstance(source, os.PathLike):
         filename = os.fspath(source)
         flags.append(f"-I{Path(filename).parent}")
-        source = read_text(filename, limits.CHARACTERS)
-    source = _cleaned(source)
+    source = _cleaned(source_text(source, "CUDA C"))
     flags += [f"-I{folder}" for folder in include_folders()]
     try:
         ptx, symbol = _compile(source, filename, flags, name)
@@ -64,7 +64,6 @@ def from_cuda(
 
 def _cleaned(source: str) -> str:
     """Without what only NVRTC trips on, such as spaces after the backslash that joins lines."""
-    require(isinstance(source, str), "bad_operand", "the source is a str of CUDA C, or a Path")
     check("characters of CUDA C", len(source), limits.CHARACTERS)
     # NVRTC would take a NUL for the end of the text.
     require("\0" not in source.rstrip("\0"), "bad_source", "the source has a NUL character in it")

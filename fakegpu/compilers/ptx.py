@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from accy.backends.ptx.entries import read_entry
-from accy.ir import AccyError, read_text, require
+from accy.ir import AccyError
 from accy.ir.foreign import PtxKernel
 from accy.ir.limits import check
+from fakegpu.compilers.sources import source_text
 from fakegpu.emulator import limits
 from fakegpu.emulator.parser import parse
 
@@ -17,8 +18,7 @@ def from_ptx(source: str | os.PathLike[str], entry: str | None = None) -> PtxKer
 
     Only its signature is read here, since a GPU runs some PTX that the emulator refuses.
     """
-    text = read_text(source, limits.CHARACTERS) if isinstance(source, os.PathLike) else source
-    require(isinstance(text, str), "bad_operand", "the source is a str of PTX, or a Path")
+    text = source_text(source, "PTX")
     check("characters in a module of PTX", len(text), limits.CHARACTERS)
     try:
         return read_entry(text, entry)

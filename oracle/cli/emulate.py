@@ -19,7 +19,11 @@ def run(
     gpu = as_target(target or "sm_90")
     if not isinstance(gpu, GpuTarget):
         raise AccyError("bad_usage", f"--target {gpu.name} is not a GPU")
-    require(is_module or os.path.exists(command[0]), "bad_file", f"{command[0]}: no such file")
+    require(
+        is_module or os.path.exists(command[0]),
+        "bad_file",
+        f"{command[0]}: no such file. Name a Python file, or a module, as in: -m oracle qualify",
+    )
     injected = tuple(map(injection, faults))
     machine = Machine(gpu.sm, gpus, shared_bytes=gpu.max_shared_bytes, injected=injected)
     arguments = [sys.executable, "-m" if is_module else "--", *command]

@@ -92,7 +92,7 @@ MathOption = Annotated[
 ]
 TargetOption = Annotated[
     str | None,
-    Option("--target", metavar="NAME", help="sm_75, sm_80, sm_90, avx2, avx512 or neon."),
+    Option("--target", metavar="NAME", help="sm_75, sm_80, sm_90, avx2, avx512, avx512bf16, neon."),
 ]
 SeedOption = Annotated[
     int, Option("--seed", min=0, metavar="N", help="Fixes all generated values.")

@@ -131,7 +131,7 @@ def _families(batch: int) -> set[str]:
 def _never_generated() -> Trial:
     @k.define(k.buffer(accy.f32, 1), grid=1, block=1, math="approx")
     def greet(x: k.Buffer) -> None:
-        k.print("accy qualify: a kernel can print {}", k.thread_id("x"))
+        k.print("accy qualify: thread {} is testing that a kernel can print", k.thread_id("x"))
         x[0] = accy.exp2(x[0])
 
     launch = Launch(greet, args=[np.array([1.5], np.float32)])

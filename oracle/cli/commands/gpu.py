@@ -67,7 +67,7 @@ def qualify(
 def emulate(
     command: Annotated[
         list[str],
-        Argument(metavar="SCRIPT [ARG...]", help="A Python file, and its own arguments."),
+        Argument(metavar="SCRIPT", help="A Python file, and then its own arguments."),
     ],
     is_module: Annotated[
         bool, Option("-m", help="SCRIPT is a module, as in: -m oracle check --on cuda")

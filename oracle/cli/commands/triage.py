@@ -58,7 +58,7 @@ def reduce(
 
 def report(
     folders: Annotated[
-        list[Path], Argument(metavar="DIR...", help="Runs' folders: whole runs, or shards.")
+        list[Path], Argument(metavar="DIR", help="Runs' folders: whole runs, or shards.")
     ],
     known: KnownOption = None,
     baseline: BaselineOption = None,

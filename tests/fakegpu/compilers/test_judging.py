@@ -43,6 +43,14 @@ def test_an_instruction_that_is_not_modelled_is_never_a_pass():
     assert "brkpt" in str(report)
 
 
+def test_the_name_of_a_file_is_not_taken_for_its_text(tmp_path):
+    path = tmp_path / "my copy.ptx"
+    path.write_text(module(COPY))
+    assert fakegpu.from_ptx(path) == fakegpu.from_ptx(module(COPY))
+    with pytest.raises(accy.AccyError, match=r"pass Path\(.*my copy.ptx"):
+        fakegpu.from_ptx(str(path))
+
+
 def test_bad_ptx_is_the_callers_error():
     with pytest.raises(accy.AccyError, match="line 10") as caught:
         oracle.check(launch("add.u32 %r1;"), on="emu")

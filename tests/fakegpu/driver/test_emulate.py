@@ -70,6 +70,7 @@ def refusal(monkeypatch, capsys):
     ("arguments", "words"),
     [
         (["missing.py"], "missing.py: no such file"),
+        (["qualify"], "-m oracle qualify"),
         (["--target", "avx2", __file__], "not a GPU"),
         (["--inject", "fire", __file__], "rounding, address, hang"),
         (["--inject", "rounding:popc.b32", __file__], "no rounding mode"),

@@ -208,6 +208,7 @@ FILES = {
     "cut.accy": "accy 1 graph\nname =",
     "huge.py": "import accy\np = accy.trace(lambda x: -x, accy.spec('f32', n=2**30))",
     "notes.txt": "",
+    "sums.cu": "",
     "text.npz": "1,2,3",
     "theirs/report.json": "{}",
 }
@@ -221,7 +222,8 @@ MISTAKES = {
     "mixed.py": "mixed.py:2: add: the operands are f32 and i8",
     "cut.accy": "cut.accy:2",
     "huge.py": "huge.py:2: f32[1073741824] is too large to judge",
-    "notes.txt": "neither a .py nor an .accy file",
+    "notes.txt": "notes.txt is not a .py, .accy or .mlir file",
+    "sums.cu": "put fakegpu.from_cuda(Path(...)) in an oracle.Launch",
     "add.py::sub": "no program or launch 'sub'; it has add",
     "add.py --inputs missing.npz": "missing.npz is missing",
     "add.py --inputs text.npz": "text.npz: it is not a whole .npz file",
