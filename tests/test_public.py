@@ -13,9 +13,19 @@ from typer.main import get_command
 
 import accy
 import oracle
+from accy.runtime.cuda import CudaDevice
 from oracle.cli.commands import app
 
 MODULES = "accy", "accy.kernel", "accy.kernel.library", "accy.tile", "fakegpu", "oracle", "reports"
+# What the manual shows of modules that are otherwise private.
+SHOWN = {
+    "accy.ir": ["APPROX_BOUNDS"],
+    "accy.tensor": ["as_function"],
+    "accy.tile.assembler": ["CUBIN_BLOCK", "assemble", "cubin_arguments"],
+    "oracle.judge": ["SkipError"],
+    "oracle.sweep": ["sweep"],
+    "oracle.truth.latitude": ["Leeway"],
+}
 PROMISED = Path(__file__).with_name("public.txt").read_text(encoding="utf-8").splitlines()
 
 
@@ -38,9 +48,10 @@ def signature(function):
 
 
 def exports():
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            yield f"{module.__name__}.{name}", getattr(module, name)
+    listed = {module: import_module(module).__all__ for module in MODULES}
+    for module, names in (listed | SHOWN).items():
+        for name in names:
+            yield f"{module}.{name}", getattr(import_module(module), name)
 
 
 def results():
@@ -50,6 +61,7 @@ def results():
     yield "format", accy.f32
     yield "port", program.inputs[0]
     yield "device", executable.device
+    yield "cuda", CudaDevice
     yield "executable", executable
     yield "launch", executable.kernels[0]
     yield "invocation", executable.prepare(x)
@@ -75,7 +87,8 @@ def options():
 def surface():
     for name, thing in exports():
         yield name + (signature(thing) if inspect.isfunction(thing) else "")
-        if inspect.isclass(thing):
+        # A plain exception has no signature to show.
+        if inspect.isclass(thing) and thing.__init__ is not Exception.__init__:
             yield name + signature(thing)
             yield from members(name, thing)
     for name, thing in results():
