@@ -255,7 +255,10 @@ class LaunchJudge:
     ) -> Fault:
         launch, arrays = self.launch, self.arrays
         labels = list(map(Label, launch.kernel.param_names, (x.shape for x in arrays)))
-        read = [each for each in range(len(arrays)) if each not in launch.outputs] or [position]
+        reference = launch.reference
+        taken = self.reference.taken_by(reference) if isinstance(reference, Program) else []
+        read = [at for at in range(len(arrays)) if at in taken or at not in launch.outputs]
+        read = read or [position]
         inputs, input_labels = [arrays[each] for each in read], [labels[each] for each in read]
         scene = Scene(self.what, None, inputs, input_labels, labels)
         return describe(wrong, scene, position, explain(wrong, model), remark)

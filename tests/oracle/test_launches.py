@@ -101,7 +101,8 @@ def test_the_reference_of_a_kernel_that_works_in_place_takes_the_outputs_too():
 
     assert check(lambda y, x: y + 3 * x).ok
     assert check(lambda y, x, a: y + a * x, accy.spec(accy.f32)).ok
-    assert [each.kind for each in check(lambda y, x: x + 3 * y).findings] == ["wrong_value"]
+    (finding,) = check(lambda y, x: x + 3 * y).findings
+    assert [each.name for each in finding.mismatch.operands] == ["y", "x", "a"]
 
 
 def test_a_back_end_that_differs_from_the_interpreter_is_a_finding():
