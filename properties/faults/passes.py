@@ -60,6 +60,16 @@ FAULTS = (
         Edit("passes.simplify:_slice", ' and not any(op.attrs["starts"])', ""),
     ),
     PlantedFault(
+        "transposes-merged-backwards",
+        "simplify",
+        Kind.UNSOUND_REWRITE,
+        Edit(
+            "passes.simplify:_transpose",
+            'inner.attrs["order"][axis] for axis in order',
+            'order[axis] for axis in inner.attrs["order"]',
+        ),
+    ),
+    PlantedFault(
         "empty-reduction-is-zero",
         "simplify",
         Kind.REDUCTION_INIT,

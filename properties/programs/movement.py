@@ -64,6 +64,15 @@ def concatenate(grower: Grower, x: Node) -> Node | None:
     return grower.builder.concatenate(grower.shuffled([x, *others]), axis)
 
 
+def views_of_views(grower: Grower, x: Node) -> list[Node]:
+    """Each kind of view twice running, which a compiler may merge in the wrong order."""
+    # Half of all pairs of transposes of three axes commute.
+    views = (*[transpose] * 3, reshape, broadcast, strided_slice, reverse, pad)
+    once = ((view, view(grower, x)) for view in views)
+    twice = (view(grower, first) for view, first in once if first is not None)
+    return [second for second in twice if second is not None]
+
+
 def _indices(grower: Grower, shape: Shape, extent: int) -> Node:
     """Given or computed indices, of which most are in range."""
     if grower.chance(0.6):

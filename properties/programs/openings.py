@@ -205,10 +205,11 @@ def _far(grower: Grower) -> Node:
 
 
 def _tempting(grower: Grower) -> Node:
-    """Every false identity at once, since chance would leave some out of a run."""
+    """Every false identity, and each view taken twice: chance would leave some out of a run."""
     format = grower.pick((f32, f32, f16, f64, _number(grower)))
     x = _input(grower, _around(grower, 32, 64), format=format)
     grower.tensors += lures.identities(x)
+    grower.tensors += movement.views_of_views(grower, _input(grower, 3, 3, 3, format=format))
     return x
 
 
