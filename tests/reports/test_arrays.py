@@ -47,7 +47,7 @@ DAMAGE = {
     r"array 'x': its header claims .* \(1,\), but it holds 8": archive(member((1,), bytes(8))),
     "array 'x': its header is damaged": archive(SOUND.replace(b"}", b"(")),
     "array 'x': it is not compressed as": archive(SOUND, zipfile.ZIP_BZIP2),
-    "too many bytes of arrays: 1,073,741,825": archive(SOUND, declared=2**30 + 1),
+    "too many bytes of arrays: 3,221,225,473": archive(SOUND, declared=3 * 2**30 + 1),
     "it is damaged: Bad CRC": archive(SOUND + bytes(10**5), declared=len(SOUND)),
 }
 
