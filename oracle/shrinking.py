@@ -66,7 +66,7 @@ def is_reducible(finding: Finding) -> bool:
 
     PTX is not edited. A function's results and a file's checks hold only for their own inputs.
     """
-    is_recorded = any(map(finding.settings.get, ("reference_is_function", "checks")))
+    is_recorded = any(map(finding.settings.get, ("has_outside_reference", "checks")))
     return not (finding.kind == "hang" or isinstance(finding.program, PtxKernel) or is_recorded)
 
 

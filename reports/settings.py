@@ -30,7 +30,7 @@ class _Settings(NamedTuple):
     strict: bool = False
     checks: tuple[_Check, ...] = ()
     transform: _Transform | None = None
-    reference_is_function: bool = False
+    has_outside_reference: bool = False
 
 
 class _LaunchSettings(NamedTuple):

@@ -74,7 +74,7 @@ def own_target(saved: Finding) -> Target | None:
 
 
 def lacks_reference(saved: Finding) -> bool:
-    return bool(saved.settings.get("reference_is_function")) and saved.reference is None
+    return bool(saved.settings.get("has_outside_reference")) and saved.reference is None
 
 
 def is_fixed(saved: Finding, replayed: Report) -> bool:

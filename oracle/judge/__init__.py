@@ -98,7 +98,7 @@ def _finding(
     if isinstance(bench, LaunchJudge) and bench.needs_reference(fault):
         reference = bench.reference.saved()
         if not isinstance(bench.launch.reference, Program):
-            settings["reference_is_function"] = True
+            settings["has_outside_reference"] = True
     return Finding(
         **vars(fault),
         executor=executor.name,

@@ -54,7 +54,7 @@ class CubinsUnit:
                 inputs=as_arrays(launch, launch.arguments(inputs)),
                 origin=str(self),
                 # A case does not hold the cubin, so a replay must not be taken for a pass.
-                settings={**settings_of(launch), "reference_is_function": True},
+                settings={**settings_of(launch), "has_outside_reference": True},
             )
         return None
 

@@ -93,7 +93,7 @@ def test_a_case_holds_the_reference_that_shows_its_fault(run):
 
 
 def test_a_case_that_lacks_its_reference_is_not_called_passed(run, overrun):
-    settings = {**overrun.settings, "reference_is_function": True}
+    settings = {**overrun.settings, "has_outside_reference": True}
     files.write_case(replace(overrun, settings=settings), CASE)
     result = run("replay", CASE)
     assert (result.status, "--inputs 'a case/inputs.npz'" in result.out) == (3, True)
