@@ -35,7 +35,7 @@ def test_scalars_and_buffers_of_every_format_keep_every_bit(device):
 
 def test_a_buffer_of_fixed_size_takes_no_other(device):
     kernel = k.define(k.buffer(accy.f32, 4))(lambda x: None)
-    with refused("shape_mismatch", "5 elements, not 4"):
+    with refused("shape_mismatch", "5 elements, but must have 4"):
         device.run(kernel, grid=1, block=1, args=[np.zeros(5, np.float32)])
 
 
