@@ -210,8 +210,8 @@ def _accumulated(job: _Job, processes: int) -> Iterator[Sweep]:
     if processes == 1:
         yield from itertools.accumulate(map(step, starts), _merged)
         return
-    # Other ways to start a worker would run the caller's main module again.
-    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"))
+    # A forked worker could not use CUDA, and might inherit a lock that the progress bar holds.
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
     try:
         yield from itertools.accumulate(pool.map(step, starts), _merged)
     finally:
