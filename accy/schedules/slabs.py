@@ -14,7 +14,7 @@ from accy.kernel import Buffer, Value
 from accy.kernel.values import emit
 from accy.schedules.addressing import widen
 from accy.schedules.index import Index, Point, known, lanes
-from accy.schedules.loops import pieces
+from accy.schedules.loops import ceil_div, pieces
 from accy.schedules.panels import Left, Right, Tile
 from accy.schedules.products import multiply_add
 
@@ -50,20 +50,17 @@ class Slab:
     def add(self, left: Left, right: Right, band: Index, strip: Index, step: Step) -> None:
         """Add one step's products to the tile where a band of rows meets a strip of columns."""
         tile, address, lane = self.tile, self.tile.writer.address, lanes(self.tile.width).lane
-        rows = [band * tile.height + row for row in range(tile.height)]
-        cells = [self.offset(row, strip * tile.span + c) for row in rows for c in tile.columns]
+        all_rows = [band * tile.height + row for row in range(tile.height)]
 
-        def zeros() -> list[Value]:
-            return [widen(k.constant(tile.format, 0), lane)] * len(cells)
+        def add_to(rows: list[Index], add: Callable[[Value, Value, Value], Value]) -> None:
+            cells = [self.offset(row, strip * tile.span + c) for row in rows for c in tile.columns]
 
-        def so_far() -> list[Value]:
-            return [address.load(self.buffer, cell) for cell in cells]
+            def zeros() -> list[Value]:
+                return [widen(k.constant(tile.format, 0), lane)] * len(cells)
 
-        start = (
-            k.cond(address.value(step.number) == 0, zeros, so_far) if step.number.high else zeros()
-        )
+            def so_far() -> list[Value]:
+                return [address.load(self.buffer, cell) for cell in cells]
 
-        def loop(add: Callable[[Value, Value, Value], Value]) -> list[Value]:
             def trip(counter: Value, sums: list[Value]) -> list[Value]:
                 word, before = known(counter, right.depth), iter(sums)
                 ys = [
@@ -72,16 +69,23 @@ class Slab:
                 xs = (widen(left(row, word), lane) for row in rows)
                 return [add(x, y, next(before)) for x in xs for y in ys]
 
-            result: list[Value] = k.for_loop(step.start, step.end, 1, start, trip)
-            return result
+            number = step.number
+            start = k.cond(address.value(number) == 0, zeros, so_far) if number.high else zeros()
+            sums = k.for_loop(step.start, step.end, 1, start, trip)
+            for cell, value in zip(cells, sums, strict=True):
+                address.store(self.buffer, cell, value)
+
+        def add_carefully() -> None:
+            # Unpacked pairs need registers too, so there is room for only half of the sums.
+            half = ceil_div(tile.height, 2)
+            for first in range(0, tile.height, half):
+                add_to(all_rows[first : first + half], narrow.fma_pairs)
 
         if tile.least:
-            quick, careful = partial(emit, "fma_pairs"), narrow.fma_pairs
-            sums = k.cond(tile.is_safe, partial(loop, quick), partial(loop, careful))
+            add_quickly = partial(add_to, all_rows, partial(emit, "fma_pairs"))
+            k.cond(tile.is_safe, add_quickly, add_carefully)
         else:
-            sums = loop(multiply_add)
-        for cell, value in zip(cells, sums, strict=True):
-            address.store(self.buffer, cell, value)
+            add_to(all_rows, multiply_add)
 
     def write(
         self, op: Op, corner: Point, before_row: Callable[[Index], None] = lambda row: None

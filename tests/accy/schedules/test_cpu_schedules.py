@@ -1,5 +1,7 @@
 """The CPU's schedules at the sizes where they change, natively and under the sanitizer."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,28 @@ def test_a_bf16_product_keeps_subnormals(target, term, x, y):
     found = accy.compile(accy.trace(product, *specs), "cpu", target=target)(a, b)
     assert float(found[7, 100]) == x * y
     assert np.count_nonzero(found) == 1
+
+
+@pytest.mark.parametrize(("m", "n"), [(61, 64), (55, 80), (1, 4096)])
+def test_every_row_of_a_bf16_product_is_right_where_the_factors_are_tiny(device, m, n):
+    specs = accy.spec(accy.bf16, m=m, k=67), accy.spec(accy.bf16, k=67, n=n)
+    a, b = ((x.astype(np.float32) * 2.0**-65).astype(x.dtype) for x in integers(*specs))
+    expected = (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
+    found = accy.compile(accy.trace(product, *specs), device)(a, b)
+    assert (found == expected.astype(a.dtype)).all()
+
+
+@pytest.mark.parametrize("format", [accy.f32, accy.f16, accy.bf16])
+@pytest.mark.parametrize("target", ["avx2", "avx512", "avx512bf16"])
+@pytest.mark.parametrize("side", [512, 1021, 1024])
+def test_a_products_sums_stay_in_registers(format, target, side):
+    specs = accy.spec(format, m=side, k=side), accy.spec(format, k=side, n=side)
+    (launch,) = accy.compile(accy.trace(product, *specs), target=target).kernels
+    assembly = toolchain.assembly(launch.code, TARGETS[target])
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1$", assembly, re.MULTILINE)
+    multiplying = [body for _, body in loops if re.search("vfmadd|vdpbf16ps", body)]
+    assert multiplying
+    assert not any(re.search(r"[yz]mm\d+, \d*\(%rsp\)", body) for body in multiplying)
 
 
 def test_bf16_products_use_the_instruction_for_pairs():
