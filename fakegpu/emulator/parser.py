@@ -28,7 +28,7 @@ from fakegpu.emulator.syntax import (
     Unit,
     Variable,
 )
-from fakegpu.emulator.tokens import END, Tokens, is_name
+from fakegpu.emulator.tokens import END, Tokens, is_identifier, is_name
 
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _TUNING = (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm", ".maxnctapersm")
@@ -186,7 +186,7 @@ class _Parser:
                 if token != ".extern" or tokens.next != ".shared":
                     self.annotation(token)
             elif tokens.accept(":"):
-                if token in self.labels.maps[0] or not is_name(token):
+                if token in self.labels.maps[0] or not is_identifier(token):
                     raise malformed(f"{token} is not a new label")
                 self.labels[token] = self.labelled(len(instructions))
             elif token != ";":

@@ -124,7 +124,7 @@ class Tokens:
 
     def name(self) -> str:
         token = self.take()
-        if not is_name(token):
+        if not is_identifier(token):
             raise expected("a name", token)
         return token
 
@@ -178,6 +178,11 @@ class Tokens:
 
 def is_name(token: str) -> bool:
     return token[0].isascii() and (token[0].isalpha() or token[0] in "_$%")
+
+
+def is_identifier(token: str) -> bool:
+    """A name that can be declared: one with no modifier or component after it."""
+    return is_name(token) and "." not in token and ":" not in token
 
 
 def _number(token: str) -> Literal:

@@ -25,6 +25,13 @@ def test_damaged_text_loads_or_is_refused_with_a_line(data):
     read(data)
 
 
+@pytest.mark.parametrize("name", [b"f.", b"f.g", b"f::g"])
+def test_an_entry_whose_name_is_no_identifier_is_refused_with_a_line(name):
+    text = b".version 7.8\n.target sm_90\n.address_size 64\n.entry %s() { ret; }"
+    assert read(text % b"f")
+    assert read(text % name) is None
+
+
 @pytest.mark.parametrize("sample", SAMPLES, ids=range(len(SAMPLES)))
 def test_text_that_ends_inside_its_kernel_is_refused(sample):
     ends = range(sample.rindex(b".entry"), sample.rindex(b"\n}"), 11)
