@@ -1,6 +1,7 @@
 """The limits on MLIR text that must hold before MLIR reads it.
 
 Its parser and printer are recursive, so deep nesting would overflow the stack and end the process.
+It also makes room for as many spatial dimensions as the greatest number in a convolution's layout.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ _TOKENS = re.compile(
     | (?P<alias>[#!][\w$.-]++) (?P<definition>\s*+=\s*+)?
     | (?P<op>%[\w$.:-]++\s*+=(?!\s*+%))
     | (?P<affine>affine_(?:map|set)\b)
+    | (?P<layout>(?<=\[)(?=[\s\d,]*+[bfio]\s*+[,\]])[\s\w,?]++)
     """,
     re.VERBOSE,
 )
@@ -55,6 +57,8 @@ class _Scanner:
                 limits.check("ops", self.ops, limits.OPS)
             case "affine":  # whose expressions nest without brackets. StableHLO has none.
                 raise unsupported(f"{token[0]} is not supported")
+            case "layout" if re.search(r"\d\w{3}", token[0]):
+                raise AccyError("syntax", "a convolution has no spatial dimension of that number")
 
     def reach(self, depth: int, parts: int) -> None:
         limits.check("levels of brackets", depth, _BRACKETS)

@@ -219,6 +219,19 @@ def test_aliases_count_as_written_out(parts, words):
         accy.from_stablehlo("\n".join(["!t0 = tensor<f32>", *aliases]), file="f.mlir")
 
 
+@pytest.mark.parametrize("layout", ["b, f, 1000000000000", "4000000000,f,b", "b, f, 0xFFFFFFF"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%y = stablehlo.convolution(%x, %x) dim_numbers = [{}]x[o, i, 0]->[b, f, 0]",
+        "#c = #stablehlo.conv<[b, f, 0]x[o, i, 0]->[{}]>",
+    ],
+)
+def test_a_huge_spatial_dimension_is_refused_before_room_is_made_for_it(form, layout):
+    with pytest.raises(accy.AccyError, match=r"^f\.mlir:2: .*no spatial dimension"):
+        accy.from_stablehlo("\n" + form.format(layout), file="f.mlir")
+
+
 def test_too_many_ops_are_refused_before_the_text_is_parsed(monkeypatch):
     monkeypatch.setattr("accy.ir.limits.OPS", 2)
     with pytest.raises(accy.AccyError, match=r"^f\.mlir:3: too many ops"):
