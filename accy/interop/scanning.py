@@ -17,12 +17,12 @@ _ALIAS_PARTS = 65_536
 
 _TOKENS = re.compile(
     r"""
-      "(?:[^"\\\n]++|\\.)*+"? | //[^\r\n]* | ->
+      (?P<layout>(?<=\[)(?=(?:[\s\d,?]|//[^\r\n]*+)*+[bfio]\b)(?:[\s\w,?]|//[^\r\n]*+)++)
+    | "(?:[^"\\\n]++|\\.)*+"? | //[^\r\n]* | ->
     | (?P<open>[(\[{<]) | (?P<close>[)\]}>]) | (?P<newline>\n)
     | (?P<alias>[#!][\w$.-]++) (?P<definition>\s*+=\s*+)?
     | (?P<op>%[\w$.:-]++\s*+=(?!\s*+%))
     | (?P<affine>affine_(?:map|set)\b)
-    | (?P<layout>(?<=\[)(?=[\s\d,]*+[bfio]\s*+[,\]])[\s\w,?]++)
     """,
     re.VERBOSE,
 )
@@ -57,7 +57,7 @@ class _Scanner:
                 limits.check("ops", self.ops, limits.OPS)
             case "affine":  # whose expressions nest without brackets. StableHLO has none.
                 raise unsupported(f"{token[0]} is not supported")
-            case "layout" if re.search(r"\d\w{3}", token[0]):
+            case "layout" if re.search(r"\d\w{3}", re.sub("//[^\r\n]*", "", token[0])):
                 raise AccyError("syntax", "a convolution has no spatial dimension of that number")
 
     def reach(self, depth: int, parts: int) -> None:

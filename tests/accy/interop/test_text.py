@@ -219,7 +219,16 @@ def test_aliases_count_as_written_out(parts, words):
         accy.from_stablehlo("\n".join(["!t0 = tensor<f32>", *aliases]), file="f.mlir")
 
 
-@pytest.mark.parametrize("layout", ["b, f, 1000000000000", "4000000000,f,b", "b, f, 0xFFFFFFF"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "b, f, 1000000000000",
+        "4000000000,f,b",
+        "b, f, 0xFFFFFFF",
+        "?, b, f, 1000000000000",
+        "// batch\nb // feature\n, f, 1000000000000",
+    ],
+)
 @pytest.mark.parametrize(
     "form",
     [
@@ -230,6 +239,11 @@ def test_aliases_count_as_written_out(parts, words):
 def test_a_huge_spatial_dimension_is_refused_before_room_is_made_for_it(form, layout):
     with pytest.raises(accy.AccyError, match=r"^f\.mlir:2: .*no spatial dimension"):
         accy.from_stablehlo("\n" + form.format(layout), file="f.mlir")
+
+
+def test_a_number_in_a_comment_is_no_spatial_dimension():
+    layout = "#c = #stablehlo.conv<[b, f, // 4096 samples\n0]x[o, i, 0]->[b, f, 0]>\n"
+    assert run(layout + module("f32", "%y = stablehlo.abs %x : tensor<f32>", x="f32"), -2) == 2
 
 
 def test_too_many_ops_are_refused_before_the_text_is_parsed(monkeypatch):
