@@ -61,7 +61,7 @@ def test_a_bf16_product_keeps_subnormals(target, term, x, y):
     assert np.count_nonzero(found) == 1
 
 
-@pytest.mark.parametrize(("m", "n"), [(61, 64), (55, 80), (1, 4096)])
+@pytest.mark.parametrize(("m", "n"), [(61, 64), (71, 64), (55, 80), (5, 1024), (1, 4096)])
 def test_every_row_of_a_bf16_product_is_right_where_the_factors_are_tiny(device, m, n):
     specs = accy.spec(accy.bf16, m=m, k=67), accy.spec(accy.bf16, k=67, n=n)
     a, b = ((x.astype(np.float32) * 2.0**-65).astype(x.dtype) for x in integers(*specs))
