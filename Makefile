@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-extras test-install lint bench
+.PHONY: run test test-all test-extras test-install test-lowest lint bench
 
 run: .venv/core
 	$(BIN)/accy check examples
@@ -17,6 +17,25 @@ test-extras: .venv/test-all
 
 test-install: .venv/test
 	$(BIN)/pytest -n auto -m extras tests/test_install.py
+
+# A sample of the tests that reaches each dependency, at the lowest version that pyproject.toml
+# allows. PyTorch, Numba and Playwright are left out.
+LOWEST := .venv/lowest
+LOWEST_TESTS := tests/accy/ir/test_formats.py tests/accy/kernel/test_values.py \
+	tests/accy/backends/cpu/test_machine_code.py tests/accy/backends/ptx/test_emitter.py \
+	tests/accy/interop/test_text.py tests/accy/tile/test_nvidia.py \
+	tests/fakegpu/compilers/test_cuda.py tests/fakegpu/compilers/test_triton.py \
+	tests/fakegpu/driver/test_emulate.py tests/properties/test_values.py \
+	tests/oracle/truth/test_scalar.py tests/oracle/plugin/test_plugin.py tests/oracle/cli/test_usage.py \
+	tests/oracle/cli/test_commands.py tests/oracle/cli/test_ray.py \
+	tests/reports/test_terminal.py tests/reports/test_files.py
+
+test-lowest: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--editable '.[test,jax,tile,triton,ray]'
+	$(LOWEST)/bin/pytest -m "not slow" $(LOWEST_TESTS)
 
 lint: .venv/test
 	$(BIN)/ruff check .

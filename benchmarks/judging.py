@@ -17,13 +17,13 @@ from pathlib import Path
 
 import accy
 from accy.ir import OPS, Program, Target, as_freedoms
-from oracle.environment import new_report
-from oracle.executors import DEFAULT_EXECUTORS, Panel
+from oracle.executors.registry import DEFAULT_EXECUTORS, Panel
 from oracle.reducer import Budget
-from oracle.runner import Runner
-from oracle.units import SuiteUnit
+from oracle.running.environment import new_report
+from oracle.running.runner import Runner
+from oracle.running.units import SuiteUnit
 from properties.programs import BATCHES, functions
-from properties.programs.reach import SCHEDULES, schedules
+from properties.programs.coverage import SCHEDULES, schedules
 from reports import Report, render, write
 from reports.checkpoints import Checkpoints
 from reports.model import Verdict

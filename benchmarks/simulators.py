@@ -26,7 +26,7 @@ import accy
 import fakegpu
 from accy import kernel as k
 from accy.ir import Array
-from accy.ir.foreign import PtxKernel
+from accy.ptx_kernel import PtxKernel
 
 BLOCK = 256
 TILE = 16

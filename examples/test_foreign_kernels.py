@@ -43,9 +43,10 @@ def test_cuda_reduction():
 
 
 def test_a_missing_barrier_is_found():
-    (finding,) = oracle.check(row_sums(ROW_SUMS.replace("__syncthreads();", ""))).findings
-    assert finding.kind == "race"
-    assert "kernel.cu:10" in finding.detail
+    findings = oracle.check(row_sums(ROW_SUMS.replace("__syncthreads();", ""))).findings
+    # The read on line 10 races with the write on line 7, and with that on line 10.
+    assert [finding.kind for finding in findings] == ["race", "race"]
+    assert all("kernel.cu:10" in finding.detail for finding in findings)
 
 
 def test_a_dropped_column_is_found():

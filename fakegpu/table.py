@@ -11,11 +11,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from accy.arithmetic import convert
 from accy.backends import Code
-from accy.backends.interp.arithmetic import convert
 from accy.ir import AccyError, Array, Format, Kernel, Target, as_format, as_target
-from accy.ir.foreign import PtxKernel
-from accy.runtime.device import Buffer, Device, Dispatch, Module, Param
+from accy.ptx_kernel import PtxKernel
+from accy.runtime.device import Device
+from accy.runtime.handles import Buffer, Dispatch, Module, Param
 from fakegpu.references import LIBRARY, Reference
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -52,6 +53,7 @@ class TableDevice(Device):
     """
 
     name = "table"
+    takes_pointers = False  # A reference gets each array's elements, not the memory around them.
 
     def __init__(
         self,

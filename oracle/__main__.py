@@ -1,6 +1,6 @@
 """`python -m oracle` is the `accy` command."""
 
-from oracle.cli import main
+from accy_startup.command import main
 
 if __name__ == "__main__":
     main()

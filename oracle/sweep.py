@@ -1,4 +1,4 @@
-"""The error of one scalar op on a device, over all of its inputs or many troublesome ones."""
+"""The error of one scalar op on a device, over all of its inputs or many edge cases."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from numpy.random import Generator
 
 import accy
 from accy import kernel as k
+from accy.host.float_mode import in_default_mode
 from accy.ir import (
     APPROX_BOUNDS,
     SCALAR_OPS,
@@ -91,6 +92,7 @@ class Sweep:
         return "\n".join(lines)
 
 
+@in_default_mode
 def sweep(
     op: str,
     format: FormatLike,
@@ -132,7 +134,7 @@ def sweep(
 
 
 def troublesome(op: str, format: Format, rng: Generator, count: int) -> list[Array]:
-    """Operands that aim at trouble in general, and at that of `op`."""
+    """Edge-case operands: general ones, and some that are specific to `op`."""
     row = SCALAR_OPS[op]
     recipes = values.mixed, values.wide, values.full_precision
     share = count // len(recipes) + 1
@@ -145,7 +147,7 @@ def troublesome(op: str, format: Format, rng: Generator, count: int) -> list[Arr
 
 
 def _aimed(op: str, format: Format, rng: Generator, count: int) -> list[Array]:
-    """Where an elementary function cancels, or magnifies an error of its own making."""
+    """Operands at which an elementary function cancels, or amplifies its rounding errors."""
     signs = rng.choice([-1, 1], count)
     near_one = 1 + signs * np.exp2(rng.uniform(-format.fraction_bits, 0, count))
     exponents = rng.uniform(format.min_exponent - format.fraction_bits - 2, format.bias + 2, count)

@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.random import Generator
 
-from accy.ir import AccyError, Array, Format, Program
+from accy.host.float_mode import in_default_mode
+from accy.ir import AccyError, Array, Format, Program, f64
 from properties import values
 from properties.cases import InputSet
 from properties.launches import Launch
@@ -41,6 +42,32 @@ def _scaled(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
         else values.ordinary(rng, slot.format, slot.count)
         for slot in slots
     ]
+
+
+def _large_mean(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
+    """A spread of 1 about a mean whose square nearly hides it, as in E[x²] - E[x]².
+
+    Weights stay as they are in `_scaled`.
+    """
+    return [
+        values.cast(slot.format, x.astype(float) + 2 ** (0.45 * slot.format.fraction_bits))
+        if slot.format.is_float and slot.role.terms <= 1
+        else x
+        for slot, x in zip(slots, _scaled(rng, slots), strict=True)
+    ]
+
+
+def _large_logits(rng: Generator, slots: Sequence[_Slot]) -> list[Array]:
+    """Values whose exponential overflows; or, for a matmul's operands, whose products' does."""
+
+    def fill(slot: _Slot) -> Array:
+        if not slot.format.is_float:
+            return values.ordinary(rng, slot.format, slot.count)
+        logits = 1024 if slot.format is f64 else 128
+        size = math.sqrt(logits) if slot.role.is_in_scores else logits
+        return values.cast(slot.format, size * rng.standard_normal(slot.count))
+
+    return list(map(fill, slots))
 
 
 def _positive(rng: Generator, format: Format, count: int) -> Array:
@@ -108,15 +135,19 @@ _FILLERS: dict[str, _Filler] = {
     "midpoints": _each(values.midpoints),
 }
 INPUT_KINDS = tuple(_FILLERS)
+# These show an unstable formula, which no compiler pass writes, so the suites leave them out.
+_FILLERS |= {"large_mean": _large_mean, "large_logits": _large_logits}
+STABILITY_KINDS = tuple(kind for kind in _FILLERS if kind not in INPUT_KINDS)
 _WITH_STRAY_INDICES = ("random", "one_special", "edges", "huge")
 
 
+@in_default_mode
 def choose_inputs(
     function: Program | Launch, *, seed: int = 0, kinds: Iterable[str] = INPUT_KINDS
 ) -> tuple[InputSet, ...]:
     """An input set of each kind; or a single empty one, where there is nothing to choose.
 
-    Integers that serve as indices are in range, but for a few in a program, which clamps them.
+    Integers that serve as indices are in range, but for a few in a program that may clamp them.
     """
     ports = function.inputs
     if not ports:
@@ -126,12 +157,16 @@ def choose_inputs(
         for port, role in zip(ports, roles(function), strict=True)
     ]
 
+    clamps = isinstance(function, Program) and not any(
+        op.attrs.get("in_range") for op in function.body.walk()
+    )
+
     def choose(kind: str) -> InputSet:
         if kind not in _FILLERS:
-            known = ", ".join(INPUT_KINDS)
+            known = ", ".join(_FILLERS)
             raise AccyError("bad_operand", f"{kind!r} is not a kind of input. Use one of: {known}.")
         rng = np.random.default_rng([seed % 2**64, *kind.encode()])
-        strays = isinstance(function, Program) and kind in _WITH_STRAY_INDICES
+        strays = clamps and kind in _WITH_STRAY_INDICES
         arrays = [
             _indices(rng, slot, strays) if slot.role.limit and slot.format.is_integer else array
             for slot, array in zip(slots, _FILLERS[kind](rng, slots), strict=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from accy.ir import BufferType, Op, Program, Region, Var
-from accy.ir.foreign import PtxKernel
+from accy.ptx_kernel import PtxKernel
 from properties.launches import Launch
 
 _VIEWS = frozenset({"transpose", "reshape", "broadcast", "slice", "convert", "stop_gradient"})
@@ -17,17 +17,23 @@ _MOST_TRIPS = 64
 
 @dataclass(frozen=True)
 class Role:
-    """`limit` is the extent that an integer input indexes; `terms`, how many products it joins."""
+    """`limit` is the extent that an integer input indexes; `terms`, how many products it joins.
+
+    It `is_in_scores` if the function exponentiates the result of a matmul, as attention does.
+    """
 
     limit: int | None = None
     terms: int = 1
+    is_in_scores: bool = False
 
 
 def roles(function: Program | Launch) -> list[Role]:
     """The role of each input."""
+    graph = function.reference if isinstance(function, Launch) else function
+    has_scores = isinstance(graph, Program) and _exponentiates_a_matmul(graph.body)
     if isinstance(function, Launch):
         if isinstance(function.kernel, PtxKernel):
-            return [Role() for _ in function.input_positions]
+            return [Role(is_in_scores=has_scores) for _ in function.input_positions]
         body = function.kernel.body
         inputs = [body.params[position] for position in function.input_positions]
         sizes = {var: math.prod(function.port(i).shape) for i, var in enumerate(body.params)}
@@ -35,10 +41,20 @@ def roles(function: Program | Launch) -> list[Role]:
         body, inputs, sizes = function.body, list(function.body.params), {}
     ops = list(body.walk())
     indices = [use for op in ops for use in _indices(op, sizes)]
-    factors = [(op.operands[1], op.operands[1].shape[-2]) for op in ops if op.name == "dot"]
+    weights = [(op.operands[1], op.operands[1].shape[-2]) for op in ops if op.name == "dot"]
     limits = _trace_back(sorted(indices, key=lambda use: use[1]), _sources(body, views=False))
-    terms = _trace_back(sorted(factors, key=lambda use: -use[1]), _sources(body, views=True))
-    return [Role(limits.get(var), terms.get(var, 1)) for var in inputs]
+    terms = _trace_back(sorted(weights, key=lambda use: -use[1]), _sources(body, views=True))
+    return [Role(limits.get(var), terms.get(var, 1), has_scores) for var in inputs]
+
+
+def _exponentiates_a_matmul(body: Region) -> bool:
+    products = set[Var]()
+    for op in body.walk():
+        if op.name == "dot" or not products.isdisjoint(op.operands):
+            if op.name in ("exp", "exp2"):
+                return True
+            products.update(op.results)
+    return False
 
 
 def _indices(op: Op, sizes: Mapping[Var, int]) -> Iterator[tuple[Var, int]]:

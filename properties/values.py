@@ -1,4 +1,4 @@
-"""Values that aim at trouble, in every format. A recipe fills a flat array from a generator."""
+"""Values that are likely to expose faults, in every format. A recipe fills a flat array."""
 
 from __future__ import annotations
 

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from accy.ir import AccyError, Array, Format, as_format, limits, require
-from reports.reading import naming
+from accy import limits
+from accy.ir import AccyError, Array, Format, as_format, require
+from reports.reading import errors_in
 
 # Of one file's arrays together, once inflated. The largest case that is judged has 2 GiB.
 _MOST_BYTES = 3 * 2**30
@@ -30,7 +31,7 @@ _DAMAGED_HEADER = ValueError, TypeError, LookupError, SyntaxError, tokenize.Toke
 def read_npz(path: Path) -> dict[str, Array]:
     """The arrays are read-only, in the machine's byte order."""
     require(os.path.isfile(path), "bad_file", f"{path} is missing, or is not a file")
-    with naming(path), path.open("rb") as file:
+    with errors_in(path), path.open("rb") as file:
         is_whole = zipfile.is_zipfile(file)
         require(is_whole, "bad_file", "it is not a whole .npz file. Write it with numpy.savez.")
         try:
@@ -46,7 +47,7 @@ def _arrays(archive: zipfile.ZipFile) -> dict[str, Array]:
     arrays = {}
     for member in members:
         name = member.filename.removesuffix(".npy")
-        with naming(f"array {name!r}"):
+        with errors_in(f"array {name!r}"):
             require(name not in arrays, "bad_file", "it is there twice")
             is_usual = member.compress_type in _COMPRESSIONS
             require(is_usual, "bad_file", "it is not compressed as numpy.savez_compressed does it")

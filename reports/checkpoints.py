@@ -8,12 +8,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from accy.ir import AccyError
-from reports.files import claim, write
-from reports.model import Report
-from reports.stored import REPORT
+from reports import records
+from reports.files import claim, reserved, write
+from reports.report import Report
+from reports.stored import REPORT, read
 
 _CHECKPOINT_SECONDS = 10
 _QUICK_SECONDS = 0.5
+
+
+def supersede(folder: Path) -> None:
+    """Mark an earlier run's pass as unfinished, or a run that dies early would seem to have passed.
+
+    Its findings stay, since it may be this run's baseline.
+    """
+    if not (folder / REPORT).exists():
+        return
+    # Whatever is wrong with the folder, the run's own writes will say so.
+    with suppress(AccyError), reserved(folder):
+        if records.read_file(folder / REPORT).get("exit_status") == 0:
+            earlier = Report()
+            with suppress(AccyError):
+                earlier = read(folder)
+            note = "these are the results of an earlier run; a later one began and did not finish"
+            write(replace(earlier, interrupted=True, notes=[*earlier.notes, note]), folder)
 
 
 class Checkpoints:

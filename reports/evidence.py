@@ -139,7 +139,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Answer:
-    """What an executor made of a finding's case. `element` is at the mismatch's index."""
+    """One executor's result for a finding's case. `element` is at the mismatch's index."""
 
     executor: str
     verdict: str
@@ -149,7 +149,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Listing:
-    """A kernel's code, in one of the forms that it took."""
+    """A kernel's code at one stage of compiling."""
 
     title: str
     text: str

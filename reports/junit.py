@@ -1,12 +1,11 @@
-"""junit.xml. It has a failure for each new finding, and an error if the run is incomplete."""
+"""junit.xml. A finding that is not accepted is a failure, and an incomplete run is an error."""
 
 from __future__ import annotations
 
-from pathlib import PurePosixPath
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from reports import wording
-from reports.model import Report, Standing
+from reports.model import FindingStatus, Results
 from reports.terminal import describe
 from reports.wording import printable
 
@@ -14,7 +13,7 @@ _PROLOGUE = '<?xml version="1.0" encoding="utf-8"?>\n<!-- written by accy -->\n'
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def as_junit(report: Report) -> bytes:
+def as_junit(report: Results) -> bytes:
     root = Element("testsuites", name="accy")
     suite = SubElement(root, "testsuite", name="accy")
     properties = SubElement(suite, "properties")
@@ -36,19 +35,19 @@ def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Elemen
     return child
 
 
-def _findings(suite: Element, report: Report) -> None:
+def _findings(suite: Element, report: Results) -> None:
     for finding, status, reason in report.entries:
         test = _add(suite, "testcase", classname="accy.findings", name=finding.signature)
         title = wording.title(finding)
-        if status is Standing.NEW:
-            lines = (line.plain for line in describe(finding, PurePosixPath()))
+        if status.fails:
+            lines = (line.plain for line in describe(finding, report.case_folder(finding)))
             _add(test, "failure", "\n".join(lines), message=title, type=finding.kind)
-        elif status is not Standing.FIXED:
+        elif status is not FindingStatus.FIXED:
             _add(test, "skipped", title, message=f"{status}: {reason}")
 
 
-def _groups(suite: Element, report: Report) -> None:
-    """A test for each program or suite on each executor, unless a finding speaks for it."""
+def _groups(suite: Element, report: Results) -> None:
+    """A test for each program or suite on each executor, unless a finding reports it."""
     for group, row in report.groups.items():
         for executor, tally in row.items():
             if not tally.failed:
@@ -59,8 +58,9 @@ def _groups(suite: Element, report: Report) -> None:
                 _add(test, "system-out", wording.counts(tally))
 
 
-def _completeness(suite: Element, report: Report) -> None:
+def _completeness(suite: Element, report: Results) -> None:
     test = _add(suite, "testcase", classname="accy.run", name="is complete")
-    if not report.is_complete:
-        _add(test, "error", "\n".join(report.errors), message=report.shortfall, type="incomplete")
+    if gaps := report.gaps:
+        text = "\n".join([*gaps, *report.errors])
+        _add(test, "error", text, message=report.shortfall, type="incomplete")
     _add(test, "system-out", "\n".join([*wording.reasons(report), *wording.notes(report)]))

@@ -6,8 +6,10 @@ import re
 import tomllib
 from pathlib import Path
 
-from accy.ir import AccyError, limits, read_text, require
-from reports.reading import naming
+from accy import limits
+from accy.host.files import read_text
+from accy.ir import AccyError, require
+from reports.reading import errors_in
 
 _MOST_BYTES = 2**22
 # tomllib takes time and memory as the square of the parts of a dotted key.
@@ -17,10 +19,10 @@ _FORM = 'Write each as a line [[known]], then signature = "..." and reason = "..
 
 
 def read_known(path: str | Path) -> dict[str, str]:
-    """The reason for each signature. An entry's other keys are its author's own."""
+    """The reason for each accepted signature. An entry's other keys are ignored."""
     text = read_text(path, _MOST_BYTES)
     known: dict[str, str] = {}
-    with naming(path):
+    with errors_in(path):
         if deep := _DEEP_KEY.search(text):
             line = text.count("\n", 0, deep.start()) + 1
             raise AccyError("limit", f"the key on line {line} is nested too deeply")

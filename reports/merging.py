@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from accy.ir import require
-from reports.model import Entry, Report, Shard, Standing
+from reports.model import Entry, FindingStatus, Shard
 from reports.records import encode
+from reports.report import Report
 
 _MOST_SHARDS = 100_000
 _OR = " | "
 # Of one finding of a baseline, a replay that failed says the most, and no replay the least.
-_WEIGHT = (Standing.NEW, Standing.KNOWN, Standing.FIXED, Standing.NOT_RERUN)
+_WEIGHT = (FindingStatus.NEW, FindingStatus.KNOWN, FindingStatus.FIXED, FindingStatus.NOT_RERUN)
 
 
 def merge(runs: Sequence[Report] | Mapping[str, Report]) -> Report:
@@ -44,6 +45,8 @@ def merge(runs: Sequence[Report] | Mapping[str, Report]) -> Report:
     )
     for part in parts:
         whole.add(part)
+    if any(part.is_qualification for part in parts):
+        whole.request = {**whole.request, "command": "qualify"}
     whole.errors.sort()
     whole.earlier = _earlier([entry for part in parts for entry in part.earlier], whole)
     return whole
@@ -55,7 +58,7 @@ def _spelled(run: Report) -> str:
 
 
 def _shards(runs: Mapping[str, Report]) -> tuple[tuple[Shard, ...], tuple[Shard, ...]]:
-    """Those that are there, and those that are missing."""
+    """The shards that are present, and those that are missing."""
     if not runs:
         return (), ()
     (first_name, first), *_ = runs.items()
@@ -87,7 +90,7 @@ def _difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
 
 
 def _blended(values: Sequence[Any]) -> Any:
-    """One value for all: where they differ, the alternatives side by side."""
+    """Merge the runs' values into one, which lists the alternatives where they differ."""
     if all(isinstance(value, Mapping) for value in values):
         keys = dict.fromkeys(key for value in values for key in value)
         return {key: _blended([each[key] for each in values if key in each]) for key in keys}

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from accy.ir.foreign import PtxKernel
+from accy.ptx_kernel import PtxKernel
+from reports.cases import case_folder
 from reports.findings import Cause, Finding
 
 _MOST_NAMED = 8
+# Why a native device skips a kernel in which the sanitizer found a fault.
+REJECTED = "the sanitizer rejects the kernel"
 
 
 class Verdict(StrEnum):
@@ -21,20 +25,25 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
-class Standing(StrEnum):
-    """A finding's status: how it stands to the known file and the baseline."""
+class FindingStatus(StrEnum):
+    """A finding's status, according to the known file and the baseline."""
 
     NEW = "new"
+    STILL_FAILING = "still_failing"
     KNOWN = "known"
     NOT_RERUN = "not_rerun"
     FIXED = "fixed"
+
+    @property
+    def fails(self) -> bool:
+        return self in (FindingStatus.NEW, FindingStatus.STILL_FAILING)
 
 
 class Entry(NamedTuple):
     """A finding with its status, and the reason for that."""
 
     finding: Finding
-    status: Standing
+    status: FindingStatus
     reason: str = ""
 
 
@@ -74,7 +83,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(eq=False)
-class Report:
+class Results:
     """What ran where, and what was found. A case is one program or launch on one set of inputs.
 
     - `cases` counts by (group, executor, verdict); a group is a user's program, or a suite.
@@ -82,16 +91,22 @@ class Report:
     - `reasons` counts by (executor, why) the cases that were skipped or inconclusive, and
       `cell_reasons` does so by (cell, executor, why).
     - `decided` counts by (output of a user's program, executor) the cases that were conclusive.
-    - `transforms` counts by verdict the transformed programs that were held against their source.
+    - `transforms` counts by verdict the transformed programs that were compared with their source.
     - `unavailable` says why an executor that was asked for did not run.
     - `errors` are faults of the harness itself, each of which cost the rest of a unit of work.
     - A run that `is_sample` was not meant to reach every cell.
     - `by_design` counts by (executor, why) the cases that passed only by a freedom it declares.
+    - `benign_races` counts by (executor, what) the cases with a race that cannot change a result.
+    - `statistical` counts by (executor, verdict) the cases that the test of accuracy decided.
     - `tables` are further facts to show, by title and label.
     - `request` is what decides the cases of the whole run, and `shards` the parts of it that these
       are, if not all. A merged run may have `missing_shards` and `other_seeds`.
     - `known` has the reason for each accepted signature, and `baseline` the signatures of an
       earlier run. `earlier` are those of its findings that this run did not meet.
+    - `named_groups` and `named_executors` are those that the user asked for, each of which must
+      have a conclusive case. `unjudged` says, by name, why something else that was asked for was
+      left out.
+    - `case_names` has, by signature, the cases that were not saved under that name.
     """
 
     seed: int = 0
@@ -111,6 +126,8 @@ class Report:
     is_sample: bool = False
     cell_reasons: Counter[tuple[Cell, str, str]] = field(default_factory=Counter)
     by_design: Counter[tuple[str, str]] = field(default_factory=Counter)
+    benign_races: Counter[tuple[str, str]] = field(default_factory=Counter)
+    statistical: Counter[tuple[str, Verdict]] = field(default_factory=Counter)
     tables: dict[str, dict[str, str]] = field(default_factory=dict)
     request: Mapping[str, Any] = field(default_factory=dict)
     shards: tuple[Shard, ...] = ()
@@ -119,11 +136,15 @@ class Report:
     known: Mapping[str, str] = field(default_factory=dict)
     baseline: frozenset[str] = frozenset()
     earlier: list[Entry] = field(default_factory=list)
+    named_groups: frozenset[str] = frozenset()
+    named_executors: frozenset[str] = frozenset()
+    unjudged: dict[str, str] = field(default_factory=dict)
+    case_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
-        """No finding, and something conclusive for every output on every executor asked for."""
-        return not self.findings and not self.undecided and self.is_complete
+        """Whether all that was asked for was judged, with no finding, not even a known one."""
+        return not self.findings and self.exit_status == 0
 
     def __bool__(self) -> bool:
         return self.ok
@@ -131,19 +152,89 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report: {self.summary}>"
 
-    def __str__(self) -> str:
-        from reports.terminal import render  # which needs this module
-
-        return render(self).plain
-
     @property
     def is_complete(self) -> bool:
-        """Whether all that was asked for could run, and something was conclusive."""
-        is_conclusive = any(tally.passed or tally.failed for tally in self.executors.values())
-        # A shard may have been dealt only inputs that settle nothing; the merged run decides.
-        is_seen = bool(self.shards) or not self.decided or any(self.decided.values())
-        is_short = self.unavailable or self.errors or self.interrupted or self.missing_shards
-        return is_conclusive and is_seen and not is_short
+        return not self.gaps
+
+    @property
+    def gaps(self) -> list[str]:
+        """Each way in which something that the user asked for was not judged.
+
+        This is the one rule behind the exit status, the verdict, `ok` and junit.xml.
+        """
+        gaps = [*self._gaps_in_run(), *self._gaps_in_cases(), *self._gaps_in_baseline()]
+        if not (gaps or any(map(_is_conclusive, self.executors.values()))):
+            return ["no case was conclusive"]
+        return gaps
+
+    def _gaps_in_run(self) -> Iterator[str]:
+        if self.errors:
+            yield "an internal error"
+        if missing := self.missing_shards:
+            named = ", ".join(map(str, missing[:_MOST_NAMED]))
+            if len(missing) > _MOST_NAMED:
+                named += ", ..."
+            yield f"shards {named} are missing" if missing[1:] else f"shard {named} is missing"
+        if self.interrupted:
+            yield "the run was cut short"
+        if self.unavailable:
+            yield f"{' and '.join(self.unavailable)} did not run"
+        for name, why in sorted(self.unjudged.items()):
+            yield f"{name} was not judged: {why}"
+
+    def _gaps_in_cases(self) -> Iterator[str]:
+        groups, idle = self.groups, []
+        for group in sorted(self.named_groups):
+            tallies = groups.get(group, {}).values()
+            is_skipped = not any(tally.inconclusive for tally in tallies)
+            # A shard may be dealt no case of a group, or only inputs that settle nothing.
+            is_deferred = self.shards and not (is_skipped and tallies)
+            if not (is_deferred or any(map(_is_conclusive, tallies))):
+                idle.append(f" of {group}")
+                yield f"{group} {'ran on no executor' if is_skipped else 'was never conclusive'}"
+        if self.shards:
+            return
+        yield from (f"{name} judged nothing" for name in self.idle_executors)
+        for output, names in self._undecided.items():
+            if not output.endswith(tuple(idle)):
+                yield f"{output} was never conclusive on {', '.join(names)}"
+
+    def _gaps_in_baseline(self) -> Iterator[str]:
+        if self.is_qualification and not self.shards:
+            for finding, status, why in self.earlier:
+                if status is FindingStatus.NOT_RERUN and finding.signature not in self.known:
+                    yield f"the baseline's {finding.signature} was not rerun: {why}"
+
+    @property
+    def idle_executors(self) -> list[str]:
+        """The available executors that the user named, but that had no conclusive case."""
+        spared = {executor for _, executor in self._spared}
+        return [
+            name
+            for name, tally in self.executors.items()
+            if name in self.named_executors - spared - self.unavailable.keys()
+            and not _is_conclusive(tally)
+        ]
+
+    @property
+    def _spared(self) -> set[tuple[str, str]]:
+        """Each user's program and executor where a skip is explained by a finding elsewhere.
+
+        A kernel that the sanitizer rejects is kept from native devices, yet it has been judged.
+        """
+        return {
+            (group, executor)
+            for group, row in self.groups.items()
+            if any(tally.failed for tally in row.values())
+            and any(output.endswith(f" of {group}") for output, _ in self.decided)
+            for executor, tally in row.items()
+            if tally.skipped and self.reasons[executor, f"{Verdict.SKIPPED}: {REJECTED}"]
+        }
+
+    @property
+    def is_qualification(self) -> bool:
+        """Whether `accy qualify` made it. Then only the known file accepts a finding."""
+        return self.request.get("command") == "qualify"
 
     @property
     def is_exhaustive(self) -> bool:
@@ -154,39 +245,54 @@ class Report:
     def exit_status(self) -> int:
         if self.errors:
             return 4
-        if self.new_findings:
+        if any(entry.status.fails for entry in self.entries):
             return 1
         return 0 if self.is_complete else 3
 
-    def status(self, finding: Finding) -> Standing:
-        is_known = finding.signature in self.known or finding.signature in self.baseline
-        return Standing.KNOWN if is_known else Standing.NEW
+    def status(self, finding: Finding) -> FindingStatus:
+        if finding.signature in self.known:
+            return FindingStatus.KNOWN
+        return self._from_baseline if finding.signature in self.baseline else FindingStatus.NEW
+
+    @property
+    def _from_baseline(self) -> FindingStatus:
+        return FindingStatus.STILL_FAILING if self.is_qualification else FindingStatus.KNOWN
+
+    def case_folder(self, finding: Finding) -> PurePosixPath:
+        """Where its case is, within the report's folder."""
+        usual = case_folder(finding)
+        return usual.with_name(self.case_names.get(finding.signature, usual.name))
 
     @property
     def new_findings(self) -> list[Finding]:
-        return [finding for finding in self.findings if self.status(finding) is Standing.NEW]
+        return [finding for finding in self.findings if self.status(finding) is FindingStatus.NEW]
 
     @property
     def entries(self) -> list[Entry]:
         """This run's findings and the baseline's others, the new ones first."""
-        entries = list(self.earlier)
+        entries = [
+            entry._replace(status=self._from_baseline)
+            if entry.status is FindingStatus.KNOWN and entry.finding.signature not in self.known
+            else entry
+            for entry in self.earlier
+        ]
         for finding in self.findings:
             reason = "it is in the baseline" if finding.signature in self.baseline else ""
             reason = self.known.get(finding.signature, reason)
             entries.append(Entry(finding, self.status(finding), reason))
-        order = list(Standing).index
+        order = list(FindingStatus).index
         return sorted(entries, key=lambda entry: (order(entry.status), entry.finding.signature))
 
     @property
     def outstanding(self) -> dict[str, Finding]:
         """By signature, what this run leaves open as a baseline. A fixed finding would be new."""
-        entries = (entry for entry in self.entries if entry.status is not Standing.FIXED)
+        entries = (entry for entry in self.entries if entry.status is not FindingStatus.FIXED)
         return {entry.finding.signature: entry.finding for entry in entries}
 
     @property
     def summary(self) -> str:
         counts = Counter(entry.status for entry in self.entries)
-        new = counts.pop(Standing.NEW, 0)
+        new = counts.pop(FindingStatus.NEW, 0)
         noun = "finding" if new == 1 else "findings"
         number = f"{new:,}" if new else "no"
         findings = f"{number} new {noun}" if counts else f"{number} {noun}"
@@ -194,31 +300,27 @@ class Report:
         parts = [", ".join([findings, *others])] if new or counts or self.is_complete else []
         if not self.is_complete:
             parts.append(f"incomplete: {self.shortfall}")
-        elif self.undecided and not new:
-            parts[0] += ", but some outputs are inconclusive"
         return "; ".join(parts)
 
     @property
     def shortfall(self) -> str:
-        """Why a run is not complete."""
-        if self.errors:
-            return "an internal error"
-        if missing := self.missing_shards:
-            named = ", ".join(map(str, missing[:_MOST_NAMED]))
-            if len(missing) > _MOST_NAMED:
-                named += ", ..."
-            return f"shards {named} are missing" if missing[1:] else f"shard {named} is missing"
-        if self.interrupted:
-            return "the run was cut short"
-        if self.unavailable:
-            return f"{' and '.join(self.unavailable)} did not run"
-        return "no case was conclusive"
+        """Why a run is not complete, in a few words."""
+        first, *others = self.gaps
+        return f"{first}, and {len(others):,} more" if others else first
 
     @property
     def undecided(self) -> list[str]:
         """The outputs that no input settled, on the executors that ran."""
-        unsettled = sorted(key for key, count in self.decided.items() if not count)
-        return [f"{output} on {name}" for output, name in unsettled if name not in self.unavailable]
+        return [f"{each} on {name}" for each, names in self._undecided.items() for name in names]
+
+    @property
+    def _undecided(self) -> dict[str, list[str]]:
+        spared, outputs = self._spared, defaultdict(list)
+        for output, name in sorted(key for key, count in self.decided.items() if not count):
+            is_spared = any(output.endswith(f" of {group}") for group, on in spared if on == name)
+            if not (is_spared or name in self.unavailable):
+                outputs[output].append(name)
+        return outputs
 
     @property
     def executors(self) -> dict[str, Tally]:
@@ -242,16 +344,6 @@ class Report:
         return {cell: self._row(self.cells, cell) for cell in cells}
 
     @property
-    def empty_cells(self) -> list[tuple[Cell, str]]:
-        """Each cell and executor where nothing ran."""
-        return [
-            (cell, executor)
-            for cell, row in self.coverage.items()
-            for executor, tally in row.items()
-            if sum(tally) == tally.skipped
-        ]
-
-    @property
     def reasons_by_cell(self) -> dict[Cell, Counter[tuple[str, str]]]:
         cells: dict[Cell, Counter[tuple[str, str]]] = defaultdict(Counter)
         for (cell, executor, why), count in self.cell_reasons.items():
@@ -262,26 +354,31 @@ class Report:
     def transform_tally(self) -> Tally:
         return Tally(*(self.transforms[verdict] for verdict in Verdict))
 
+    def shown(self, row: Mapping[str, Tally]) -> dict[str, Tally]:
+        """The executors in `row` that have a case, or were asked for and have none in the run."""
+        asked = self.named_executors.union(self.unavailable)
+        unused = [name for name in asked if all(name != on for _, on, _ in self.cases)]
+        return {name: each for name, each in row.items() if any(each) or name in unused} or {**row}
+
     def described(self, executor: str) -> str:
         """What an executor ran on."""
         descriptions = self.environment.get("executors")
         return str(descriptions.get(executor, "")) if isinstance(descriptions, Mapping) else ""
 
-    def add(self, part: Report) -> None:
-        """Take in what `part` ran and found. `reports.merge` also says which runs a sum is of."""
+    def add(self, part: Results) -> None:
+        """Add the counts and findings of `part`. `reports.merge` also merges seeds and shards."""
         self.executor_names = tuple(dict.fromkeys((*self.executor_names, *part.executor_names)))
         self.notes += [note for note in dict.fromkeys(part.notes) if note not in self.notes]
         self.errors += part.errors
         self.unavailable = {**part.unavailable, **self.unavailable}
+        self.unjudged.update(part.unjudged)
+        self.named_executors |= part.named_executors
+        if part.named_groups:
+            self.named_groups |= part.named_groups
         if part.required:  # a union would copy the set for every case
             self.required |= part.required
-        self.cell_reasons.update(part.cell_reasons)
-        self.cases.update(part.cases)
-        self.cells.update(part.cells)
-        self.reasons.update(part.reasons)
-        self.by_design.update(part.by_design)
-        self.decided.update(part.decided)
-        self.transforms.update(part.transforms)
+        for name in COUNTERS:
+            getattr(self, name).update(getattr(part, name))
         self.add_findings(part.findings)
 
     def add_findings(self, findings: list[Finding]) -> None:
@@ -305,6 +402,13 @@ class Report:
             name: Tally(*(counts[key, name, verdict] for verdict in Verdict))
             for name in self.executor_names
         }
+
+
+COUNTERS = [each.name for each in fields(Results) if each.default_factory is Counter]
+
+
+def _is_conclusive(tally: Tally) -> bool:
+    return bool(tally.passed or tally.failed)
 
 
 def _sort_key(finding: Finding) -> tuple[int, ...]:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accy.ir import FORMATS
 from reports import wording
-from reports.cases import case_folder
 from reports.evidence import Spread
-from reports.model import Cell, Report, Standing, Tally
+from reports.model import Cell, FindingStatus, Results, Tally
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -29,14 +28,14 @@ class _Bar(NamedTuple):
     elements: int
 
 
-def as_page(report: Report) -> bytes:
+def as_page(report: Results) -> bytes:
     entries = report.entries
     listings = sum(1 + len(entry.finding.code) for entry in entries)
     coverage = report.coverage
     page = _template().render(
         report=report,
         entries=entries,
-        standings=Counter(entry.status for entry in entries),
+        statuses=Counter(entry.status for entry in entries),
         longest=max(_SHORTEST_LISTING, _CODE_CHARACTERS // max(listings, 1)),
         formats=_formats(coverage),
         matrix=_matrix(coverage),
@@ -62,8 +61,7 @@ def _template() -> Template:
     environment.filters["grouped"] = "{:,}".format
     environment.globals |= {
         "wording": wording,
-        "Standing": Standing,
-        "case_folder": case_folder,
+        "FindingStatus": FindingStatus,
         "flattened": _flattened,
         "shades": _shades,
         "bars": _bars,
@@ -72,7 +70,7 @@ def _template() -> Template:
 
 
 def _legible(text: str) -> str:
-    """Controls, and the marks that turn text around, are spelled out; lines and tabs stay."""
+    """Escape control characters and bidirectional marks, but keep newlines and tabs."""
     return re.sub(r"[^\n\t -~]+", lambda match: wording.printable(match[0]), text)
 
 

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from accy.ir import AccyError, limits, require
+from accy import limits
+from accy.ir import AccyError, require
 
 
 @contextmanager
-def naming(place: Path | str) -> Iterator[None]:
-    """What goes wrong inside is the fault of what is at `place`."""
+def errors_in(place: Path | str) -> Iterator[None]:
+    """Turn an error in the block into an `AccyError` that starts with `place`."""
     try:
         yield
     except AccyError as error:
@@ -35,13 +36,13 @@ def is_plain(file: Path) -> bool:
 
 
 def plain_file(file: Path) -> Path:
-    """A link could lead out of a folder that came from someone else."""
+    """Refuse a missing file, and a link, which could lead out of an untrusted folder."""
     require(not os.path.islink(file), "bad_file", f"{file} is a link. Put the file itself there.")
     require(os.path.isfile(file), "bad_file", f"{file} is missing, or is not a file")
     return file
 
 
-def bears(file: Path, mark: bytes) -> bool:
+def contains_mark(file: Path, mark: bytes) -> bool:
     """Whether the pattern `mark` is in a file, which may well be damaged."""
     is_readable = is_plain(file) and file.stat().st_size <= limits.FILE_BYTES
     return is_readable and re.search(mark, file.read_bytes()) is not None

@@ -1,12 +1,12 @@
-"""JSON records and the annotated classes that they stand for, whose fields' names are stored."""
+"""Converting annotated classes to and from JSON. Field names are part of the stored format."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import json
 from collections.abc import Mapping
-from dataclasses import MISSING
 from enum import Enum
 from pathlib import Path
 from types import NoneType, UnionType
@@ -14,9 +14,11 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from accy.ir import AccyError, Format, as_format, limits, read_text, require
+from accy import limits
+from accy.host.files import read_text
+from accy.ir import AccyError, Format, as_format, require
 from reports.evidence import Element
-from reports.reading import naming, plain_file
+from reports.reading import errors_in, plain_file
 
 MARK = rb'"tool"\s*:\s*"accy"'
 
@@ -40,7 +42,7 @@ def as_file(record: Mapping[str, Any]) -> bytes:
 
 def read_file(file: Path) -> dict[str, Any]:
     text = read_text(plain_file(file))
-    with naming(file):
+    with errors_in(file):
         record: dict[str, Any] = _of(dict, json.loads(text), "its contents")
         version = record.get("format")
         message = f"its format is {version!r}, and this accy reads format {_VERSION}"
@@ -70,7 +72,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(kind: Any, value: Any, place: str) -> Any:
-    """`value` as the annotation `kind` has it. No number in a record is negative."""
+    """Convert a JSON `value` to the type `kind`. Negative numbers are refused."""
     if kind is Any:
         require(_is_shallow(value, limits.NESTING), "limit", f"{place} is nested too deeply")
         return value
@@ -83,14 +85,14 @@ def decode(kind: Any, value: Any, place: str) -> Any:
     if kind is Element:
         format = decode(Format, _of(dict, value, place).get("format"), f"{place}.format")
         bits = _of(str, value.get("bits"), f"{place}.bits")
-        with naming(f"{place}.bits"):
+        with errors_in(f"{place}.bits"):
             return Element(format, int(bits, 16))
     if kind is Format or issubclass(kind, Enum):
         name = _of(str, value, place)
-        with naming(place):
+        with errors_in(place):
             return as_format(name) if kind is Format else kind(name)
     fields = decode_fields(kind, value, place)
-    with naming(place):
+    with errors_in(place):
         return kind(**fields)
 
 
@@ -150,10 +152,5 @@ def _hints(kind: Any) -> dict[str, Any]:
 
 @functools.cache
 def _optional(kind: Any) -> set[str]:
-    if not dataclasses.is_dataclass(kind):
-        return set(kind._field_defaults)
-    return {
-        each.name
-        for each in dataclasses.fields(kind)
-        if each.default is not MISSING or each.default_factory is not MISSING
-    }
+    parameters = inspect.signature(kind).parameters.values()
+    return {each.name for each in parameters if each.default is not each.empty}

@@ -4,36 +4,26 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
+from accy.host.float_mode import in_default_mode
 from accy.ir import require
 from reports import records
-from reports.cases import CASE, CASES, as_record, case_folder, from_record, read_case
-from reports.model import Cell, Entry, Report, Standing, Tally, Verdict
-from reports.reading import naming
+from reports.cases import CASE, CASES, as_record, from_record, read_case
+from reports.model import COUNTERS, Cell, Entry, FindingStatus, Tally, Verdict
+from reports.reading import errors_in
 from reports.records import decode
+from reports.report import Report
 
 REPORT = "report.json"
 
 _Key = TypeVar("_Key")
 
 # The fields of a report that are stored in another shape than they are held in.
-_RESHAPED = (
-    "executor_names",
-    "cases",
-    "cells",
-    "required",
-    "reasons",
-    "cell_reasons",
-    "by_design",
-    "decided",
-    "transforms",
-    "findings",
-    "earlier",
-)
+_RESHAPED = (*COUNTERS, "executor_names", "required", "findings", "earlier", "case_names")
 # The fields of a finding that only its case holds. They are bulky, or of no use to a reader.
 _OF_CASE = ("settings", "code", "is_generated", "sort_key")
 
@@ -41,6 +31,12 @@ _OF_CASE = ("settings", "code", "is_generated", "sort_key")
 class _Reason(NamedTuple):
     executor: str
     reason: str
+    cases: int
+
+
+class _Statistical(NamedTuple):
+    executor: str
+    verdict: Verdict
     cases: int
 
 
@@ -67,12 +63,14 @@ class _Counts(NamedTuple):
     by_design: list[_Reason]
     decided: list[_Decided]
     coverage: list[_Row]
+    benign_races: tuple[_Reason, ...] = ()
+    statistical: tuple[_Statistical, ...] = ()
 
 
-class _Standing(NamedTuple):
-    """What a run says of a finding, beyond what its case holds. `met` is by this run."""
+class _FindingInRun(NamedTuple):
+    """A finding's fields that are not in its case. `met` is whether this run found it."""
 
-    status: Standing
+    status: FindingStatus
     case: str
     reason: str = ""
     met: bool = True
@@ -84,8 +82,8 @@ def as_json(report: Report, moved: Mapping[str, PurePosixPath] = {}) -> bytes:
     met = {finding.signature for finding in report.findings}
     findings = []
     for finding, status, reason in report.entries:
-        case = str(moved.get(finding.signature, case_folder(finding)))
-        standing = _Standing(status, case, reason, finding.signature in met, finding.executors)
+        case = str(moved.get(finding.signature, report.case_folder(finding)))
+        standing = _FindingInRun(status, case, reason, finding.signature in met, finding.executors)
         head = {"signature": finding.signature, **standing._asdict()}
         findings.append(head | as_record(finding, but=_OF_CASE))
     return records.as_file(
@@ -95,6 +93,8 @@ def as_json(report: Report, moved: Mapping[str, PurePosixPath] = {}) -> bytes:
             "exit_status": report.exit_status,
             **{name: value for name, value in vars(report).items() if name not in _RESHAPED},
             "errors": sorted(report.errors),
+            "unjudged": dict(sorted(report.unjudged.items())),
+            "gaps": report.gaps,
             "undecided": report.undecided,
             "findings": findings,
             **_counts(report)._asdict(),
@@ -118,29 +118,34 @@ def _counts(report: Report) -> _Counts:
             _Row(*cell, cell in report.required, row, reasons(why[cell]))
             for cell, row in report.coverage.items()
         ],
+        tuple(reasons(report.benign_races)),
+        tuple(_Statistical(*key, count) for key, count in sorted(report.statistical.items())),
     )
 
 
+@in_default_mode
 def read(folder: str | Path) -> Report:
     """The report in a run's folder, with every case's program and inputs."""
     require(os.path.exists(folder), "bad_file", f"{folder} does not exist. Name a run's folder.")
     file = Path(folder) if os.path.isfile(folder) else Path(folder, REPORT)
     record = records.read_file(file)
-    with naming(file):
+    with errors_in(file):
         report = _without_findings(record)
         listed = decode(list[dict], record.get("findings"), "findings")  # type: ignore[type-arg]
     findings = []
     for position, each in enumerate(listed):
         place = f"findings[{position}]"
-        with naming(file):
-            standing = decode(_Standing, each, place)
+        with errors_in(file):
+            standing = decode(_FindingInRun, each, place)
             found = from_record(each, place, but=_OF_CASE)
             case = _inside(file.parent, standing.case, f"{place}.case")
         finding = replace(read_case(case), **found, also_on=frozenset(standing.executors))
         if standing.met:
             findings.append(finding)
         else:
-            report.earlier.append(Entry(finding, standing.status, standing.reason))
+            # Whether a case that still fails is accepted follows from the known file in force.
+            status = FindingStatus.KNOWN if standing.status.fails else standing.status
+            report.earlier.append(Entry(finding, status, standing.reason))
     report.add_findings(findings)
     return report
 
@@ -149,6 +154,10 @@ def _without_findings(record: Mapping[str, Any]) -> Report:
     report = _counted(decode(_Counts, record, ""))
     require("seed" in record, "bad_file", "seed must be a whole number")
     report = replace(report, **records.decode_fields(Report, record, "", but=_RESHAPED))
+    if "named_groups" not in record and isinstance(
+        programs := report.request.get("programs"), list
+    ):
+        report.named_groups = frozenset(map(str, programs))  # the first release stored only these
     for shard in report.shards:
         require(1 <= shard.number <= shard.of, "bad_file", f"there is no shard {shard}")
     return report
@@ -176,6 +185,8 @@ def _counted(counts: _Counts) -> Report:
         reasons=_keyed(counts.reasons),
         cell_reasons=_keyed([(cell, *each) for cell, row in rows.items() for each in row.reasons]),
         by_design=_keyed(counts.by_design),
+        benign_races=_keyed(counts.benign_races),
+        statistical=_keyed(counts.statistical),
         decided=_keyed(counts.decided),
         transforms=+Counter(dict(zip(Verdict, counts.transforms, strict=True))),
     )
@@ -196,5 +207,5 @@ def _flat(table: Mapping[_Key, Mapping[str, Tally]]) -> Counter[tuple[_Key, str,
     )
 
 
-def _keyed(rows: list[Any]) -> Counter[Any]:
+def _keyed(rows: Sequence[Any]) -> Counter[Any]:
     return Counter({tuple(row[:-1]): row[-1] for row in rows})

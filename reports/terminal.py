@@ -7,11 +7,11 @@ from pathlib import PurePath
 
 from rich.text import Text
 
+from accy.host.float_mode import in_default_mode
 from accy.ir import FORMATS
 from reports import wording
-from reports.cases import case_folder
 from reports.findings import Finding
-from reports.model import Cell, Entry, Report, Standing, Tally
+from reports.model import Cell, Entry, FindingStatus, Results, Tally
 from reports.wording import MARKS, ValueRow, printable
 
 _MOST_FINDINGS = 20
@@ -20,37 +20,49 @@ _MOST_NOTES = 30
 _INDENT = " " * 6
 _COLOURS = {"PASS": "green", "OPEN": "yellow", "FAIL": "red"}
 _LABELS = {
-    Standing.NEW: ("FAIL  ", "bold red"),
-    Standing.KNOWN: ("KNOWN ", "bold yellow"),
-    Standing.NOT_RERUN: ("STALE ", "bold"),
-    Standing.FIXED: ("FIXED ", "bold green"),
+    FindingStatus.NEW: ("FAIL  ", "bold red"),
+    FindingStatus.STILL_FAILING: ("STILL ", "bold red"),
+    FindingStatus.KNOWN: ("KNOWN ", "bold yellow"),
+    FindingStatus.NOT_RERUN: ("STALE ", "bold"),
+    FindingStatus.FIXED: ("FIXED ", "bold green"),
 }
 
 
-def render(report: Report, folder: PurePath | None = None) -> Text:
+def render(report: Results, folder: PurePath | None = None) -> Text:
     """The whole report. `folder` is where it was saved; without one, every finding is named."""
+    return as_text(report, folder, verbose=False)
+
+
+@in_default_mode
+def as_text(report: Results, folder: PurePath | None, *, verbose: bool) -> Text:
+    """Unless `verbose`, one line stands for all the reasons why cases were inconclusive."""
     entries = report.entries
-    full = [entry for entry in entries[:_MOST_FINDINGS] if entry.status is Standing.NEW]
+    full = [entry for entry in entries[:_MOST_FINDINGS] if entry.status.fails]
     rest = entries[len(full) :]
     brief = rest if folder is None else rest[:_MOST_FINDINGS]
-    blocks: list[Iterable[Text]] = [describe(entry.finding, folder) for entry in full]
+    blocks: list[Iterable[Text]] = [
+        describe(finding, folder and folder / report.case_folder(finding), status)
+        for finding, status, _ in full
+    ]
     blocks.append([*map(_brief, brief), *_more(len(rest) - len(brief))])
-    blocks += [_groups(report), _coverage(report), _tables(report), _remarks(report)]
+    blocks += [_groups(report), _coverage(report), _tables(report), _remarks(report, verbose)]
     blocks.append([_verdict(report, folder)])
     texts = [Text("\n").join(block) for block in blocks]
     return Text("\n\n").join(text for text in texts if text)
 
 
-def describe(finding: Finding, folder: PurePath | None) -> Iterator[Text]:
+def describe(
+    finding: Finding, case: PurePath | None, status: FindingStatus = FindingStatus.NEW
+) -> Iterator[Text]:
     wrong = finding.mismatch
     extent = f"    {wording.extent(wrong)}" if wrong else ""
-    yield _line(wording.title(finding) + extent, *_LABELS[Standing.NEW])
+    yield _line(wording.title(finding) + extent, *_LABELS[status])
     fields = _values(list(wording.value_rows(wrong, finding.agreeing))) if wrong else []
     for position, line in enumerate(finding.detail.splitlines()):
         fields.append(("" if position else "detail", line))
     fields += wording.facts(finding)
-    if folder is not None:
-        commands = wording.commands(finding, folder / case_folder(finding))
+    if case is not None:
+        commands = wording.commands(finding, case)
         fields += [(command.label, str(command)) for command in commands]
     for label, text in fields:
         yield _line(text, f"{_INDENT}{label:10}", "dim")
@@ -58,7 +70,7 @@ def describe(finding: Finding, folder: PurePath | None) -> Iterator[Text]:
 
 def _brief(entry: Entry) -> Text:
     finding, status, reason = entry
-    remark = f"not rerun: {reason}" if status is Standing.NOT_RERUN else reason
+    remark = f"not rerun: {reason}" if status is FindingStatus.NOT_RERUN else reason
     words = filter(None, (wording.title(finding), f"[{finding.signature}]", remark))
     return _line("  ".join(words), *_LABELS[status])
 
@@ -88,14 +100,15 @@ def _table(title: str, rows: Sequence[Sequence[str]]) -> Iterator[Text]:
     yield from (_line(f"  {line}") for line in _aligned(rows))
 
 
-def _groups(report: Report) -> Iterator[Text]:
-    """A table for each; or if they are many, their sum, and a line for those that did not pass."""
+def _groups(report: Results) -> Iterator[Text]:
+    """A table for each group; or for many groups, their total and those that did not pass."""
     groups = report.groups
     is_many = len(groups) > _MOST_LISTED
-    total = {f"{len(groups):,} programs and suites": report.executors}
+    noun = "kernels" if report.request.get("command") == "emulate" else "programs and suites"
+    total = {f"{len(groups):,} {noun}": report.executors}
     for group, row in (total if is_many else groups).items():
-        rows = [[name, wording.counts(each), report.described(name)] for name, each in row.items()]
-        yield from _table(group, rows)
+        shown = report.shown(row).items()
+        yield from _table(group, [[on, wording.counts(n), report.described(on)] for on, n in shown])
     if is_many:
         yield from _listed(_unpassed(groups, report))
     if report.transforms:
@@ -103,7 +116,7 @@ def _groups(report: Report) -> Iterator[Text]:
         yield from _table("transforms against their source", [[counts]])
 
 
-def _unpassed(groups: Mapping[str, Mapping[str, Tally]], report: Report) -> Iterator[str]:
+def _unpassed(groups: Mapping[str, Mapping[str, Tally]], report: Results) -> Iterator[str]:
     for mark in "F?s":
         for group, row in groups.items():
             ran = (name for name in row if name not in report.unavailable)
@@ -111,12 +124,12 @@ def _unpassed(groups: Mapping[str, Mapping[str, Tally]], report: Report) -> Iter
                 yield f"  {MARKS[mark]} on {wording.listing(names)}: {group}"
 
 
-def _tables(report: Report) -> Iterator[Text]:
+def _tables(report: Results) -> Iterator[Text]:
     for title, rows in report.tables.items():
         yield from _table(title, list(rows.items()))
 
 
-def _coverage(report: Report) -> Iterator[Text]:
+def _coverage(report: Results) -> Iterator[Text]:
     """The count of each mark, and the matrix's rows for the ops that did not pass everywhere."""
     if not report.required:
         return
@@ -154,10 +167,11 @@ def _more(count: int) -> list[Text]:
     return [_line(f"  ... and {count:,} more")] if count > 0 else []
 
 
-def _remarks(report: Report) -> Iterator[Text]:
-    yield from _listed(wording.reasons(report))
-    if not report.findings:
-        yield from _listed(f"never conclusive: {output}" for output in report.undecided)
+def _remarks(report: Results, verbose: bool) -> Iterator[Text]:
+    folded = [wording.inconclusive_summary(report), *wording.reasons(report, inconclusive=False)]
+    yield from map(_line, wording.reasons(report)) if verbose else _listed(filter(None, folded))
+    if (gaps := report.gaps)[1:]:  # the verdict's line has the first
+        yield from _listed(f"incomplete: {gap}" for gap in gaps)
     notes = list(wording.notes(report))
     # The first are about single files, and the last about the whole run.
     head, tail = notes[: _MOST_NOTES - _MOST_LISTED], notes[_MOST_NOTES - _MOST_LISTED :]
@@ -168,7 +182,7 @@ def _remarks(report: Report) -> Iterator[Text]:
     yield from _listed(f"internal error in {first}" for first in firsts)
 
 
-def _verdict(report: Report, folder: PurePath | None) -> Text:
+def _verdict(report: Results, folder: PurePath | None) -> Text:
     label = wording.verdict(report)
     saved = "" if folder is None else f"; the report is in {folder}"
     words = f"{report.summary} ({wording.scope(report)}){saved}"

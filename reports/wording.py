@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from reports.cases import REPRODUCER, SUBJECT
 from reports.evidence import Element, Mismatch, Spread
-from reports.findings import Finding
-from reports.model import Report, Tally, Verdict
+from reports.findings import Cause, Finding
+from reports.model import Results, Tally, Verdict
 
 # From worst to best: where cells are shown together, the worst one's mark stands for them.
 MARKS = {"F": "failed", "_": "empty", "s": "skipped", "?": "inconclusive", "+": "passed"}
@@ -68,21 +68,26 @@ def _plural(noun: str, count: int) -> str:
     return noun if count == 1 else f"{noun}s"
 
 
-def verdict(report: Report) -> str:
-    """PASS, FAIL, or OPEN if there is nothing new but the run does not settle the question."""
-    if report.new_findings:
+def verdict(report: Results) -> str:
+    """FAIL for a finding that is not accepted; else PASS, or OPEN if something was not judged."""
+    if any(entry.status.fails for entry in report.entries):
         return "FAIL"
-    return "PASS" if report.is_complete and not report.undecided else "OPEN"
+    return "PASS" if report.is_complete else "OPEN"
 
 
-def scope(report: Report) -> str:
-    """Which run this is."""
+def scope(report: Results) -> str:
+    """The run's seeds and shards or its launches, and whether any verdict is statistical."""
+    if report.request.get("command") == "emulate":
+        ran = sum(tally.passed + tally.failed for tally in report.executors.values())
+        launches = f"{ran:,} {'launch' if ran == 1 else 'launches'}"
+        sampled = ", with blocks sampled" if report.is_sample else ""
+        return f"{launches} ran on an emulated {report.request.get('target')}{sampled}"
     seeds = list(map(str, (report.seed, *report.other_seeds)))
     words = f"{_plural('seed', len(seeds))} {listing(seeds)}"
     if shards := report.shards:
         numbers = listing([str(shard.number) for shard in shards])
         words += f", {_plural('shard', len(shards))} {numbers} of {shards[0].of}"
-    return words
+    return f"{words}, statistical" if report.statistical else words
 
 
 def title(finding: Finding) -> str:
@@ -123,7 +128,9 @@ def facts(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "stage", f"{finding.stage} (the kernel is right on the interpreter)"
     else:
         yield "stage", finding.stage
-    if freedoms := finding.allowed_by:
+    if finding.cause in Cause.statistical():
+        yield "verdict", f"statistical, with seed {finding.settings.get('seed', 0)}"
+    elif freedoms := finding.allowed_by:
         allowance = f"{listing(freedoms)} would have allowed this result, whatever its cause"
         yield _plural("freedom", len(freedoms)), allowance
     repeats = f", and {finding.occurrences - 1:,} more" if finding.occurrences > 1 else ""
@@ -144,8 +151,9 @@ class Command(NamedTuple):
 
 
 def commands(finding: Finding, case: PurePath) -> Iterator[Command]:
-    """What shows the fault again. A subject is not in its case, so only a test can supply it."""
-    yield Command("replay", "pytest" if finding.executor == SUBJECT else "accy replay", case)
+    """Commands that reproduce the fault. A subject is not saved, so a test must supply it."""
+    if not finding.settings.get("needs_whole_program"):
+        yield Command("replay", "pytest" if finding.executor == SUBJECT else "accy replay", case)
     if finding.reproducer:
         yield Command("script", "python", case / REPRODUCER)
 
@@ -160,22 +168,46 @@ def mark(tally: Tally) -> str:
     return next((mark for mark, count in zip("F+?s", order, strict=True) if count), "_")
 
 
-def reasons(report: Report) -> Iterator[str]:
-    """Why cases were skipped or inconclusive, and which differ by design."""
-    by_design = {
-        (executor, f"differs by design: {why}"): count
-        for (executor, why), count in report.by_design.items()
-    }
+def reasons(report: Results, *, inconclusive: bool | None = None) -> list[str]:
+    """Why cases were skipped or inconclusive, which differ by design, and which race benignly.
+
+    `inconclusive` selects only the lines on inconclusive cases if true, and the others if false.
+    """
+    counts = report.reasons.copy()
+    kinds = {"differs by design": report.by_design, "had a benign race": report.benign_races}
+    for kind, more in kinds.items():
+        counts.update({(name, f"{kind}: {why}"): count for (name, why), count in more.items()})
     executors: dict[tuple[str, int], list[str]] = {}
-    for (executor, why), count in sorted((report.reasons + Counter(by_design)).items()):
-        executors.setdefault((why, count), []).append(executor)
-    for (why, count), names in executors.items():
-        yield f"{count:,} on {', '.join(names)} {why}"
+    for (name, why), count in sorted((+counts).items()):
+        if inconclusive in (None, why.startswith(Verdict.INCONCLUSIVE)):
+            executors.setdefault((why, count), []).append(name)
+    return [f"{count:,} on {', '.join(names)} {why}" for (why, count), names in executors.items()]
 
 
-def notes(report: Report) -> Iterator[str]:
+def inconclusive_summary(report: Results) -> str:
+    """One line for all inconclusive cases, with the commonest reason; empty if there are none."""
+    if len(lines := reasons(report, inconclusive=True)) < 2:
+        return "".join(lines)
+    totals: Counter[str] = Counter()
+    for (_, why), count in sorted(report.reasons.items()):
+        if why.startswith(Verdict.INCONCLUSIVE):
+            totals[why.partition(": ")[2]] += count
+    (commonest, _), *rest = totals.most_common()
+    others = f" (and {many(len(rest), 'other reason')})" if rest else ""
+    return f"{totals.total():,} inconclusive in all: {commonest}{others}"
+
+
+def notes(report: Results) -> Iterator[str]:
     yield from (f"{name} did not run: {why}" for name, why in report.unavailable.items())
     yield from (f"note: {note}" for note in report.notes)
-    unmet = sorted(report.known.keys() - {finding.signature for finding in report.findings})
+    met = {finding.signature for finding in report.findings}
+    unmet = sorted(report.known.keys() - met)
+    for place, listed in ("known file", unmet), ("baseline", sorted(report.baseline - met)):
+        for old in listed:
+            if new := [each.signature for each in report.new_findings if each.may_replace(old)]:
+                yield (
+                    f"note: {old} in the {place} no longer matches. "
+                    f"If it is the same fault, it is replaced by {' or '.join(new)}"
+                )
     if unmet and not report.shards:
         yield f"note: the known file also lists {some(unmet)}, which this run did not meet"

@@ -16,7 +16,7 @@ import pytest
 pytestmark = pytest.mark.extras
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = "accy", "fakegpu", "oracle", "properties", "reports"
+PACKAGES = "accy", "accy_startup", "fakegpu", "oracle", "properties", "reports"
 
 
 def run(*command, status=0, **options):

@@ -5,5 +5,6 @@ import pytest
 
 def test_a_batch_has_no_finding_and_no_empty_cell(accy_batch):
     report = accy_batch.check()
-    if not report.ok or report.empty_cells:
+    tallies = [tally for row in report.coverage.values() for tally in row.values()]
+    if not report.ok or any(sum(tally) == tally.skipped for tally in tallies):
         pytest.fail(str(report), pytrace=False)

@@ -62,7 +62,7 @@ jobs:
           path: previous
           run-id: ${{ needs.previous.outputs.run }}
           github-token: ${{ github.token }}
-      # Findings are left for the merged report to fail on.
+      # Findings are left for the merged report, which fails on any that known.toml does not accept.
       - name: Qualify
         env:
           NUMBER: ${{ matrix.shard }}
@@ -77,7 +77,7 @@ jobs:
             --out shard "${options[@]}" || [ $? -eq 1 ]
       - name: Test the cuda device
         if: matrix.shard == 1
-        run: .venv/bin/pytest -m "cuda and not slow and not extras"
+        run: .venv/bin/pytest --accy-on cuda -m "cuda and not slow and not extras"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -73,6 +73,17 @@ jobs:
       - name: Install from a wheel, an sdist and a git URL
         run: make test-install
 
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Test the lowest versions that pyproject.toml allows
+        run: make test-lowest
+
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 30

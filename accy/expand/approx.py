@@ -1,4 +1,4 @@
-"""The `approx` freedom, spent: a GPU's estimates, or shorter formulas, within `APPROX_BOUNDS`."""
+"""Ops under the `approx` freedom: GPU estimates or shorter formulas, within `APPROX_BOUNDS`."""
 
 from __future__ import annotations
 

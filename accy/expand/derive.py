@@ -55,17 +55,8 @@ def _parts(x: Real, format: Format, count: int) -> tuple[float, ...]:
 
 def _orthogonalised(columns: list[list[Real]]) -> list[list[Real]]:
     """Each column, less its projection on those after it, at unit length."""
-    basis: list[list[Real]] = []
-    for column in reversed(columns):
-        for unit in basis:
-            column = _less(column, mp.fdot(column, unit), unit)
-        length = mp.sqrt(mp.fdot(column, column))
-        basis.append([entry / length for entry in column])
-    return basis[::-1]
-
-
-def _less(vector: list[Real], factor: Real, other: list[Real]) -> list[Real]:
-    return [a - factor * b for a, b in zip(vector, other, strict=True)]
+    basis, _ = mp.qr(mp.matrix(columns[::-1]).T, mode="skinny")
+    return list(basis.T.tolist()[::-1])
 
 
 def _fitted(fit: _Fit, format: Format) -> tuple[float, ...]:
@@ -81,7 +72,7 @@ def _fitted(fit: _Fit, format: Format) -> tuple[float, ...]:
         coefficients = []
         for column, unit in zip(columns, _orthogonalised(columns), strict=True):
             coefficients.append(_rounded(mp.fdot(rest, unit) / mp.fdot(column, unit), format))
-            rest = _less(rest, coefficients[-1], column)
+            rest = [a - coefficients[-1] * b for a, b in zip(rest, column, strict=True)]
         # Lawson's rule: a node's emphasis grows with its error.
         emphasis = [abs(error) * mp.sqrt(e) for error, e in zip(rest, emphasis, strict=True)]
     return tuple(coefficients)

@@ -1,12 +1,12 @@
-"""Directed rounding on f32 and f64: round to nearest, find which way that erred, and step back."""
+"""Directed rounding on f32 and f64: round to nearest, then correct by the sign of the error."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from accy.expand.double_word import exact_product, exact_sum, ordered_sum
 from accy.expand.floats import bits, clamp, decompose, flip, has_sign, power_of_two, sign_bit
-from accy.expand.pairs import exact_product, exact_sum, ordered_sum
 from accy.ir import Rounding, f32, f64
 from accy.kernel import Value
 from accy.tracing import apply

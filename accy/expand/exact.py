@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from accy import kernel as k
 from accy.expand.floats import (
@@ -17,7 +17,10 @@ from accy.expand.floats import (
     sign_bit,
     sign_mask,
 )
+from accy.ir import Rounding
+from accy.ir.scalar_ops import DOUBLED_OPERANDS
 from accy.kernel import Value
+from accy.tracing import apply
 from accy.tracing import elementwise as ops
 from accy.tracing.elementwise import select
 
@@ -91,6 +94,23 @@ def rem(x: Value, y: Value) -> Value:
 def flushed(x: Value) -> Value:
     """`x`, or a zero of its sign if it is subnormal."""
     return select(abs(x) < least_normal(x.format), sign_bit(x).bitcast(x.format), x)
+
+
+def flushing(name: str, operands: Sequence[Value], rounding: Rounding) -> Value:
+    """A rounded op with the bits of a GPU's `.ftz`.
+
+    A GPU flushes a result that is below the least normal when it is rounded with no bound on its
+    exponent. Twice the result shows whether it is, since that is rounded as a normal number.
+    """
+    operands = [flushed(x) for x in operands]
+    result: Value = apply(name, *operands, rounding=rounding)
+    if name not in DOUBLED_OPERANDS:
+        return flushed(result)
+    doubled = (x + x if i in DOUBLED_OPERANDS[name] else x for i, x in enumerate(operands))
+    least = least_normal(result.format)
+    is_below = abs(apply(name, *doubled, rounding=rounding)) < 2 * least
+    is_flushed = (abs(result) < least) | ((abs(result) == least) & is_below)
+    return select(is_flushed, sign_bit(result).bitcast(result.format), result)
 
 
 # These read only the bits, so they serve the narrow formats as they are.

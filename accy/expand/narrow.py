@@ -11,7 +11,7 @@ from accy.tracing import apply
 
 
 def compute(name: str, operands: Sequence[Value], rounding: Rounding) -> Value:
-    """Two roundings in one direction are one, and so are two to nearest from twice the bits."""
+    """Rounding twice is harmless in one direction, or to nearest from twice the precision."""
     format, row = operands[0].format, SCALAR_OPS[name]
     if name == "fma" and rounding == "nearest_even":
         return _fma(*operands)

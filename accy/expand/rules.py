@@ -1,4 +1,4 @@
-"""Which expansion an op gets. Each sheds an attribute or a narrow format, or ends in the core."""
+"""Chooses an op's expansion. Each removes an attribute or a narrow format, or gives core ops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from accy.expand import approx, atomics, conversions, directed, elementary, exact, matrices, narrow
 from accy.ir import SCALAR_OPS, Op, Target
 from accy.kernel import Buffer, Value
-from accy.tracing import Trace, apply
+from accy.tracing import Trace
 
 PLAIN: dict[str, Callable[..., Value]] = {**exact.RULES, **elementary.RULES}
 
@@ -32,7 +32,7 @@ def expansion(trace: Trace, op: Op, target: Target) -> Value:
     # Flushing is only allowed, not required. It is copied where a GPU has an instruction that
     # does it, so that the other executors give that instruction's bits.
     if op.attrs.get("flush") and SCALAR_OPS[op.name].rounds:
-        return exact.flushed(apply(op.name, *map(exact.flushed, operands), rounding=rounding))
+        return exact.flushing(op.name, operands, rounding)
     if operands[0].format.is_narrow and op.name not in exact.ON_BITS:
         return narrow.compute(op.name, operands, rounding)
     if rounding != "nearest_even":

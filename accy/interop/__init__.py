@@ -1,6 +1,7 @@
-"""StableHLO in and out."""
+"""Programs from and to other formats. Each format has a package, and they share `lowerings`."""
 
-from accy.interop.export import to_stablehlo
-from accy.interop.importing import from_jax, from_stablehlo
+from accy.interop.pytorch import from_torch
+from accy.interop.stablehlo.reading import from_jax, from_stablehlo
+from accy.interop.stablehlo.writing import to_stablehlo
 
-__all__ = ["from_jax", "from_stablehlo", "to_stablehlo"]
+__all__ = ["from_jax", "from_stablehlo", "from_torch", "to_stablehlo"]

@@ -1,9 +1,11 @@
 """Formats, targets and freedoms, and the one SSA form that graphs and kernels share."""
 
-from accy.ir import control_ops, graph_ops, kernel_ops, limits, tile_ops
+# These imports are the interface of the package.
+# ruff: noqa: F401
+# mypy: implicit-reexport
+from accy.errors import AccyError, Source, require
+from accy.ir import control_ops, graph_ops, kernel_ops, tile_ops
 from accy.ir.custom import find_custom_call, register_custom_call
-from accy.ir.errors import AccyError, Source, require
-from accy.ir.files import read_text
 from accy.ir.formats import (
     FLOATS,
     FORMATS,
@@ -33,7 +35,7 @@ from accy.ir.formats import (
 from accy.ir.freedoms import APPROX_BOUNDS, FREEDOMS, Freedoms, Math, as_freedoms
 from accy.ir.functions import Dim3, Function, Kernel, Port, Program, TileRecord
 from accy.ir.graph_ops import COMBINERS, other_axes
-from accy.ir.nodes import Dialect, Op, Region, Var
+from accy.ir.nodes import Dialect, Op, Region, Var, reachable
 from accy.ir.parser import load, parse
 from accy.ir.scalar_ops import ELEMENTWISE, ROUNDINGS, SCALAR_OPS, Rounding
 from accy.ir.table import OPS, infer
@@ -41,79 +43,3 @@ from accy.ir.targets import TARGETS, WARP, CpuTarget, GpuTarget, Target, as_targ
 from accy.ir.trees import Tree, flatten
 from accy.ir.types import BufferType, Constant, Shape, Type
 from accy.ir.verifier import verify
-
-__all__ = [
-    "APPROX_BOUNDS",
-    "COMBINERS",
-    "ELEMENTWISE",
-    "FLOATS",
-    "FORMATS",
-    "FREEDOMS",
-    "INTEGERS",
-    "OPS",
-    "ROUNDINGS",
-    "SCALAR_OPS",
-    "TARGETS",
-    "WARP",
-    "AccyError",
-    "Array",
-    "BufferType",
-    "Constant",
-    "CpuTarget",
-    "Dialect",
-    "Dim3",
-    "Format",
-    "FormatLike",
-    "Freedoms",
-    "Function",
-    "GpuTarget",
-    "Kernel",
-    "Math",
-    "Number",
-    "Op",
-    "Port",
-    "Program",
-    "Region",
-    "Rounding",
-    "Shape",
-    "Source",
-    "Target",
-    "TileRecord",
-    "Tree",
-    "Type",
-    "Var",
-    "as_format",
-    "as_freedoms",
-    "as_target",
-    "bf16",
-    "control_ops",
-    "f8e4m3",
-    "f8e5m2",
-    "f16",
-    "f32",
-    "f64",
-    "find_custom_call",
-    "flatten",
-    "graph_ops",
-    "i1",
-    "i8",
-    "i16",
-    "i32",
-    "i64",
-    "index",
-    "infer",
-    "kernel_ops",
-    "limits",
-    "load",
-    "other_axes",
-    "parse",
-    "read_text",
-    "register_custom_call",
-    "require",
-    "tile_ops",
-    "u8",
-    "u16",
-    "u32",
-    "u64",
-    "verify",
-]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from accy.ir.errors import AccyError, require
+from accy.errors import AccyError, require
 from accy.ir.formats import i1
 from accy.ir.nodes import Region, Var
 from accy.ir.scalar_ops import ELEMENTWISE, same_type
@@ -67,12 +67,16 @@ def _scan(
     carries: int,
     sliced: int = 0,
     reverse: bool = False,
+    unstable_along: tuple[int, ...] = (),
     regions: Sequence[Region],
 ) -> Types:
     """Runs the body `length` times, from the last position to the first if `reverse`.
 
     The operands are the carries, then tensors `sliced` along their first axis, then values that
     every step sees whole. The body yields the carries, then values to stack on a new first axis.
+
+    An axis in `unstable_along` changes no result. It says that the two results are keys sorted
+    along it and their indices, and that the source would allow equal keys in any order.
     """
     require(length >= 0, "negative_length", f"the length is {length}; it cannot be negative")
     counted = min(carries, sliced) >= 0 and carries + sliced <= len(operands)

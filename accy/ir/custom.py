@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from accy.ir.errors import AccyError
+from accy.errors import AccyError
 from accy.ir.functions import Kernel
 
 
@@ -41,6 +41,11 @@ def register_custom_call(
     if kernel.measured:
         raise AccyError("bad_launch", f"{target!r} needs cells with a whole shape=, and no None")
     _REGISTERED[target, version] = CustomCall(kernel, reference, derivative)
+
+
+def registered() -> Mapping[tuple[str, int], CustomCall]:
+    """What each target and version means now. Later registrations show in it."""
+    return _REGISTERED
 
 
 def find_custom_call(target: str, version: int) -> CustomCall:

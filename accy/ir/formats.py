@@ -12,7 +12,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from accy.ir.errors import AccyError
+from accy.errors import AccyError
+from accy.host.float_mode import in_default_mode
 
 Array: TypeAlias = NDArray[Any]
 Number: TypeAlias = bool | int | float
@@ -103,6 +104,7 @@ class Format:
         covers = self.min <= other.min and other.max <= self.max
         return covers and self.fraction_bits >= other.fraction_bits
 
+    @in_default_mode
     def encode(self, number: Number) -> int:
         """The bits of `number` in this format, rounded once; refused if it does not fit."""
         if self.is_float:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from accy.ir.errors import AccyError
+from accy.errors import AccyError
 
 Freedoms: TypeAlias = frozenset[str]
 Math: TypeAlias = str | Iterable[str]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -89,6 +89,16 @@ class Program(Function):
     outputs: tuple[Port, ...]
     arguments: Tree
     results: Tree
+    # The StableHLO that it was imported from. `replace` drops it, since an edit makes it stale.
+    original: str = field(default="", init=False)
+
+    def with_original(self, text: str) -> Self:
+        copy = replace(self)
+        object.__setattr__(copy, "original", text)
+        return copy
+
+    def with_math(self, math: Math) -> Self:
+        return super().with_math(math).with_original(self.original)
 
     @staticmethod
     def of(name: str, body: Region, math: Math = "strict") -> Program:
@@ -131,6 +141,11 @@ class Kernel(Function):
 
     def _identity(self) -> dict[str, Any]:
         return {**self.header(), "params": ()}
+
+    @property
+    def required_block(self) -> Dim3 | None:
+        """The block of every launch, if no launch can override it."""
+        return None
 
     @cached_property
     def measured(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from accy.ir.errors import AccyError, require
+from accy.errors import AccyError, require
 from accy.ir.formats import Format, Number, i1
 from accy.ir.scalar_ops import SCALAR_OPS, same_type
 from accy.ir.table import Types, define
@@ -137,8 +137,11 @@ def _indexed(x: Type, indices: Sequence[Type], axes: Axes) -> Type:
 
 
 @define("gather", "graph")
-def _gather(table: Type, *indices: Type, axes: Axes) -> Type:
-    """Picks along `axes` by clamped indices. The result has their shape, then the other axes."""
+def _gather(table: Type, *indices: Type, axes: Axes, in_range: bool = False) -> Type:
+    """Picks along `axes` by clamped indices. The result has their shape, then the other axes.
+
+    `in_range` changes no result. It says that inputs which give any other index are invalid.
+    """
     result = _indexed(table, indices, axes)
     require(all(_extents(table.shape, axes)), "empty_axis", "it cannot pick from an empty axis")
     return result
@@ -146,11 +149,17 @@ def _gather(table: Type, *indices: Type, axes: Axes) -> Type:
 
 @define("scatter", "graph")
 def _scatter(
-    x: Type, updates: Type, *indices: Type, axes: Axes, op: Literal["replace", Combiner] = "replace"
+    x: Type,
+    updates: Type,
+    *indices: Type,
+    axes: Axes,
+    op: Literal["replace", Combiner] = "replace",
+    in_range: bool = False,
 ) -> Type:
     """Puts `updates` where `gather` would find them, and drops those that are out of range.
 
     With "replace" the last duplicate in C order wins. Otherwise they combine as in `reduce`.
+    `in_range` is as for `gather`.
     """
     same_type(_indexed(x, indices, axes), updates)
     if op != "replace":

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from accy.ir import limits
-from accy.ir.errors import AccyError, require
+from accy import limits
+from accy.errors import AccyError, require
 from accy.ir.formats import Format, bf16, f16, f32, f64, i1, i32, i64, u32
 from accy.ir.scalar_ops import constant_type, same_type
 from accy.ir.table import Types, define
@@ -108,7 +108,9 @@ def _load(
     """
     _access(index, shape, mask, aligned)
     result = Type(buffer.format, shape)
-    require((mask is None) == (other is None), "bad_arity", "a mask and `other` come together")
+    require(
+        (mask is None) == (other is None), "bad_arity", "give both a mask and `other`, or neither"
+    )
     if other is not None:
         _expect("other", other, result)
     return result

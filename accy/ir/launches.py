@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from accy.ir.errors import AccyError
+from accy.errors import AccyError
 from accy.ir.functions import Dim3
 
 Extents: TypeAlias = int | Sequence[int]

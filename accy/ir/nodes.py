@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
-from accy.ir.errors import Source
+from accy.errors import Source
 from accy.ir.formats import Format
 from accy.ir.types import BufferType, Shape, Type
 
+T = TypeVar("T")
 Dialect: TypeAlias = Literal["graph", "kernel", "tile"]
 
 
@@ -26,6 +27,10 @@ class Var:
     @property
     def shape(self) -> Shape:
         return self.type.shape if isinstance(self.type, Type) else ()
+
+    @property
+    def size(self) -> int:
+        return self.type.size if isinstance(self.type, Type) else 1
 
 
 class Attrs(dict[str, Any]):
@@ -79,6 +84,10 @@ class Region:
             for region in op.regions:
                 yield from region.walk()
 
+    def producers(self) -> dict[Var, Op]:
+        """The op that gives each value, leaving out those inside nested regions."""
+        return {var: op for op in self.ops for var in op.results}
+
     def captures(self) -> tuple[Var, ...]:
         """The values from outside that are used at any depth, in order of first use."""
         defined = set(self.params)
@@ -89,3 +98,13 @@ class Region:
                 used += region.captures()
             defined.update(op.results)
         return tuple(var for var in dict.fromkeys((*used, *self.yields)) if var not in defined)
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T] | None]) -> set[T]:
+    """`starts`, and all that following `neighbours` leads to. That may be a dict's `get`."""
+    found, pending = set[T](), list(starts)
+    while pending:
+        if (item := pending.pop()) not in found:
+            found.add(item)
+            pending += neighbours(item) or ()
+    return found

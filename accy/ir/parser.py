@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast, get_args
 
-from accy.ir import limits
-from accy.ir.errors import AccyError, Source, require
-from accy.ir.files import read_text
+from accy import limits
+from accy.errors import AccyError, Source, require
+from accy.host.files import read_text
+from accy.host.float_mode import in_default_mode
 from accy.ir.formats import Format, as_format, i32
 from accy.ir.freedoms import Freedoms, as_freedoms
 from accy.ir.functions import Dim3, Kernel, Port, Program, TileRecord
@@ -34,6 +35,7 @@ _TYPED = ("type", "results")
 FINISHERS: dict[Dialect, Callable[[Any], Kernel]] = {}
 
 
+@in_default_mode
 def parse(text: str, *, file: str = "<text>") -> Program | Kernel:
     """The program or kernel that `text` spells. Errors name `file`, the line and the column."""
     require(isinstance(text, str), "bad_operand", "parse takes text. For a file: accy.load(path).")

@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 import numpy as np
 
+from accy.host.float_mode import in_default_mode
 from accy.ir.formats import Format, f32
 from accy.ir.nodes import Op, Region, Var
 from accy.ir.table import OPS
@@ -19,6 +20,7 @@ FORMAT_VERSION = 1
 _MOST_ELEMENTS_SPELLED_OUT = 64
 
 
+@in_default_mode
 def print_function(
     dialect: str, header: Mapping[str, object], body: Region, *, sources: bool = True
 ) -> str:

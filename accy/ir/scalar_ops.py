@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from accy.ir.errors import AccyError, require
+from accy.errors import AccyError, require
 from accy.ir.formats import FLOATS, FORMATS, INTEGERS, Format, f32, i1
 from accy.ir.freedoms import APPROX_BOUNDS
 from accy.ir.table import define
@@ -19,6 +19,9 @@ ROUNDINGS: tuple[Rounding, ...] = typing.get_args(Rounding)
 _ALL = tuple(FORMATS.values())
 _NUMBERS = (*INTEGERS, *FLOATS)
 _BITS = (i1, *INTEGERS)
+# For each op that can round a result up to the least normal, the operands to double in order to
+# double that result. A sum that small is exact, and a root is never that small.
+DOUBLED_OPERANDS = {"mul": (0,), "div": (0,), "fma": (0, 2), "convert": (0,)}
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,8 @@ def _rule(row: ScalarOp) -> Callable[..., Type]:
         if rounding != "nearest_even" and (approx or not (row.rounds and type.format.is_float)):
             raise AccyError("bad_attribute", f"it takes no rounding mode here, on {type.format}")
         require(not approx or row.name in APPROX_BOUNDS, "bad_attribute", "it has no approx form")
-        require(type.format is f32 or not (approx or flush), "bad_attribute", "only f32 is relaxed")
+        if (approx or flush) and type.format is not f32:
+            raise AccyError("bad_attribute", "approx and flush need f32")
         return type
 
     return inexact if row.rounds or row.elementary else exact

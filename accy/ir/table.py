@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from accy.ir import limits
-from accy.ir.errors import AccyError
+from accy import limits
+from accy.errors import AccyError
 from accy.ir.formats import Format
 from accy.ir.nodes import Attrs, Dialect, Region
 from accy.ir.types import BufferType, Type, check_shape
@@ -29,7 +29,7 @@ _SMALL = frozenset({bool, int, str, Format})
 
 @dataclass(frozen=True)
 class OpDef:
-    """A row of the table. A `pure` op may be shared with its twin, or dropped when unused."""
+    """A row of the table. Equal `pure` ops may be merged, and unused ones dropped."""
 
     name: str
     dialects: tuple[Dialect, ...]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from accy.ir.errors import require
+from accy.errors import require
 from accy.ir.formats import FLOATS, Format, f32, f64, i1, i8, i32, i64, u8
 from accy.ir.graph_ops import Combiner
 from accy.ir.scalar_ops import same_type
@@ -45,7 +45,9 @@ def _read(
 ) -> Type:
     """The element at each offset, or that of `other` where `mask` is false."""
     _access(offsets, mask, on, latency)
-    require((mask is None) == (other is None), "bad_arity", "a mask and `other` come together")
+    require(
+        (mask is None) == (other is None), "bad_arity", "give both a mask and `other`, or neither"
+    )
     result = Type(buffer.format, offsets.shape)
     return same_type(result, other or result)
 

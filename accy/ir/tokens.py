@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from accy.ir import limits
-from accy.ir.errors import AccyError
+from accy import limits
+from accy.errors import AccyError
 
 T = TypeVar("T")
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from accy.ir import limits
-from accy.ir.errors import AccyError
+from accy import limits
+from accy.errors import AccyError
 
 Key: TypeAlias = str | int
 
@@ -47,6 +47,10 @@ class Tree:
         if self.kind == "leaf":
             return [value]
         if self.kind == "dict":
+            if isinstance(value, Mapping):
+                value = dict(value)
+            elif self.keys and set(self.keys) <= getattr(value, "__dict__", {}).keys():
+                value = {key: vars(value)[key] for key in self.keys}  # such as a key-value cache
             fits = isinstance(value, dict) and value.keys() == set(self.keys)
             form = f"a dict with the keys {list(self.keys)}"
         elif self.kind == "none":

@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from accy.ir import limits
-from accy.ir.errors import AccyError
+from accy import limits
+from accy.errors import AccyError
 from accy.ir.formats import Array, Format, Number, as_format
 
 Shape: TypeAlias = tuple[int, ...]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from accy.ir import limits
-from accy.ir.errors import AccyError, require
+from accy import limits
+from accy.errors import AccyError, require
 from accy.ir.functions import Function, Kernel, Port, Program
 from accy.ir.launches import as_block, as_grid
 from accy.ir.nodes import Dialect, Op, Region, Var
 from accy.ir.table import check_type, infer
-from accy.ir.targets import MAX_STATIC_SHARED_BYTES
+from accy.ir.targets import DYNAMIC_SHARED_ALIGNMENT, MAX_STATIC_SHARED_BYTES
 from accy.ir.types import BufferType
 
 
@@ -62,12 +62,17 @@ def _kernel(kernel: Kernel) -> None:
 
 
 def static_shared_bytes(ops: Iterable[Op]) -> int:
-    """The bytes that the `shared` ops among `ops` take, laid out in order."""
-    total = 0
+    """The bytes that the `shared` ops among `ops` take, laid out in order.
+
+    A GPU counts the gap before dynamic shared memory, which is aligned, as static too.
+    """
+    total, align = 0, 1
     for op in ops:
         if op.name == "shared":
             total += -total % op.attrs["align"] + op.attrs["size"] * op.result.format.nbytes
-    return total
+        elif op.name == "dynamic_shared":
+            align = DYNAMIC_SHARED_ALIGNMENT
+    return total + -total % align
 
 
 def _region(region: Region, dialect: Dialect, visible: set[Var], seen: set[Var]) -> None:

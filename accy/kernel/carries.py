@@ -1,4 +1,4 @@
-"""What a loop carries. A Python number there takes the format of the first value that it meets."""
+"""Loop-carried values. A Python number takes the format of the first value it is combined with."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from accy.tracing.trace import Scope
 
 
 class Carries:
-    """A type is None while its number has met nothing."""
+    """The types of a loop's carries. A Python number's is None until its format is known."""
 
     def __init__(self, trace: Trace, init: object) -> None:
         self.trace = trace

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from accy import tracing
+from accy import limits, tracing
 from accy.ir import (
     SCALAR_OPS,
     WARP,
@@ -22,7 +22,6 @@ from accy.ir import (
     as_format,
     i32,
     i64,
-    limits,
 )
 from accy.ir.kernel_ops import Axis
 from accy.tracing import as_number, common_format, current_trace, natural_format, step, user_source

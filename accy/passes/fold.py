@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from accy.backends.interp import evaluate
 from accy.ir import ELEMENTWISE, Array, Constant, Op, Program, Target, Type, Var
-from accy.schedules.access import VIEWS
+from accy.schedules.indexing.access import VIEWS
 from accy.tracing import Trace, prune, rewrite
 
 FOLD_LIMIT = 16_384
 
 
 def fold(program: Program, target: Target) -> Program:
-    """Sums and products stay: their bits depend on a schedule."""
+    """Fold ops on constants. Sums and matmuls are kept, since their bits depend on the schedule."""
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
         if op.name not in ELEMENTWISE and op.name not in _MOVES:
             return None
-        makers = [trace.producers.get(var) for var in op.operands]
-        constants = [m.attrs["value"] for m in makers if m and m.name == "constant"]
-        value = _folded(op, constants, target) if len(constants) == len(makers) else None
+        constants = list(filter(None, map(trace.constant, op.operands)))
+        value = _folded(op, constants, target) if len(constants) == len(op.operands) else None
         return None if value is None else trace.emit("constant", value=value)
 
     return prune(rewrite(program, rule))
@@ -37,7 +35,7 @@ def _folded(op: Op, constants: Sequence[Constant], target: Target) -> Constant |
     if is_uniform and op.name in ELEMENTWISE:
         operands = [np.frombuffer(c.data, c.type.format.dtype) for c in constants]
         return Constant(type, evaluate(op.name, operands, op.attrs, target).tobytes())
-    if not 0 < math.prod(type.shape) <= FOLD_LIMIT:
+    if not 0 < type.size <= FOLD_LIMIT:
         return None
     arrays = [constant.array for constant in constants]
     if op.name in ELEMENTWISE:

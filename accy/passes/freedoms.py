@@ -1,4 +1,4 @@
-"""Spending freedoms: each becomes explicit ops, so that no back end has to take any."""
+"""Turns each granted freedom into explicit ops, so that back ends need not know of freedoms."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def widen(program: Program) -> Program:
 
 
 def spend(kernel: Kernel, target: Target) -> Kernel:
-    """`kernel` with `reciprocal`, `contract`, `approx` and `flush` used up where they gain."""
+    """Apply `reciprocal`, `contract`, `approx` and `flush` where they make `kernel` faster."""
     math = kernel.math
     if "reciprocal" in math:
         kernel = rewrite(kernel, _by_reciprocal)
@@ -57,11 +57,10 @@ def spend(kernel: Kernel, target: Target) -> Kernel:
 
 
 def _by_reciprocal(trace: Trace, op: Op) -> Sequence[Var] | None:
-    """Only where the reciprocal serves many dividends: it is constant, or in every lane."""
+    """Multiply by the reciprocal, if the divisor is constant or the same in every lane."""
     if op.name != "div" or not _is_plain(op) or op.result.format.is_narrow:
         return None
-    maker = trace.producers.get(op.operands[1])
-    if maker is None or maker.name not in ("constant", "splat"):
+    if not (maker := trace.producer(op.operands[1], "constant", "splat")):
         return None
     x, y = (Value(trace, var) for var in op.operands)
     if maker.name == "splat":

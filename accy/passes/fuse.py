@@ -6,29 +6,29 @@ consumer needs. It joins a consumer that can compute those cheaply, and else sta
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
 from accy.ir import ELEMENTWISE, Freedoms, Op, Program, Region, Target, Var
-from accy.passes.chain import chain
-from accy.passes.drafts import Draft
 from accy.passes.fold import FOLD_LIMIT
-from accy.schedules import Group, can_attend
-from accy.schedules.access import EXPENSIVE, SOURCES, VIEWS, cost
+from accy.passes.fuse_attention import merge_attention
+from accy.passes.fusion_candidates import Candidate
+from accy.schedules import Group, can_schedule_attention
 from accy.schedules.group import Axes, Kind, extents, size
-from accy.schedules.index import Point
+from accy.schedules.indexing.access import EXPENSIVE, SOURCES, VIEWS, cost
+from accy.schedules.indexing.index import Point
 
 _MOST_COST = 600
 _MOST_OPS = 600
-_MOST_BUFFERS = 96
-_MOST_POINTS = 4
+_MOST_BUFFERS = 96  # each is a parameter of the kernel
+_MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
+_MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
 # Each pass over a row computes the cheap values of those before it again.
 _MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
-# To try every earlier draft would take quadratic time.
+# To try every earlier candidate would take quadratic time.
 _MOST_SIBLINGS = 32
 # A flat group that costs less than this may be done again for each tile of attention's scores.
 _SCALING = 2 * EXPENSIVE
@@ -37,7 +37,7 @@ LONG_ROW, ENOUGH_ROWS = 32_768, 64
 
 
 @dataclass(frozen=True)
-class Whole:
+class Unfused:
     """An op that runs as it is: a loop or branch with fused `bodies`, a call, or a constant."""
 
     op: Op
@@ -52,7 +52,7 @@ class Fused:
     """A program as groups and whole ops, in the order in which they run."""
 
     program: Program
-    nodes: tuple[Group | Whole, ...]
+    nodes: tuple[Group | Unfused, ...]
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.nodes))
@@ -74,17 +74,19 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
-        self.users: dict[Var, dict[Draft, None]] = defaultdict(dict)
+        self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
         self.stored: dict[Var, int] = dict.fromkeys(region.yields, 0)
-        self.levels: dict[int, list[Draft | Whole]] = defaultdict(list)
+        self.levels: dict[int, list[Candidate | Unfused]] = defaultdict(list)
 
-    def finish(self) -> tuple[Group | Whole, ...]:
+    def finish(self) -> tuple[Group | Unfused, ...]:
         nodes = [node for level in sorted(self.levels) for node in self.levels[level]][::-1]
-        return tuple(n.finish(self.math, self.order) if isinstance(n, Draft) else n for n in nodes)
+        return tuple(
+            n.finish(self.math, self.order) if isinstance(n, Candidate) else n for n in nodes
+        )
 
     def place(self, op: Op) -> None:
-        """Give `op` to the earliest draft that uses it, or start one that runs before them all."""
+        """Add `op` to the earliest candidate that uses it, or start one that runs earlier."""
         users = list(dict.fromkeys(user for var in op.results for user in self.users[var]))
         if self._is_free(op):
             for user in [user for user in users if _can_take(user, op)]:
@@ -103,16 +105,16 @@ class _Fuser:
             self._start(op, max(floor, first.level + 1 if first else 0))
 
     def join_attention(self) -> None:
-        """Merge each product with the row pipeline and the product that feed nothing but it."""
-        drafts = [n for level in self.levels.values() for n in level if isinstance(n, Draft)]
-        writers = {var: draft for draft in drafts for var in draft.outputs}
+        """Merge each matmul, reductions, matmul sequence whose intermediates have no other use."""
+        groups = [n for level in self.levels.values() for n in level if isinstance(n, Candidate)]
+        writers = {var: group for group in groups for var in group.outputs}
 
-        def feeders(draft: Draft, kind: Kind, into: set[Draft]) -> list[Draft]:
-            """The drafts of `kind` that `draft` reads, and that nothing outside `into` does."""
-            found = dict.fromkeys(writers[var] for var in draft.needs if var in writers)
+        def feeders(group: Candidate, kind: Kind, into: set[Candidate]) -> list[Candidate]:
+            """The producers of `group` that are of `kind` and feed only `into`."""
+            found = dict.fromkeys(writers[var] for var in group.needs if var in writers)
             return [d for d in found if d.kind == kind and self._only_feeds(d, into)]
 
-        for last in drafts:
+        for last in groups:
             if last.kind != "matrix" or last not in self.levels[last.level]:
                 continue
             rows = feeders(last, "reduce", {last})[:1]
@@ -121,39 +123,39 @@ class _Fuser:
                 scalings = [d for d in feeders(scores[0], "flat", {*scores}) if d.cost < _SCALING]
                 self._merge(last, [*rows, *scores, *scalings])
 
-    def _only_feeds(self, draft: Draft, into: set[Draft]) -> bool:
-        is_unmerged = draft in self.levels[draft.level]
+    def _only_feeds(self, group: Candidate, into: set[Candidate]) -> bool:
+        is_unmerged = group in self.levels[group.level]
         return is_unmerged and all(
-            var not in self.stored and self.users[var].keys() <= into for var in draft.outputs
+            var not in self.stored and self.users[var].keys() <= into for var in group.outputs
         )
 
-    def _merge(self, last: Draft, earlier: Sequence[Draft]) -> None:
-        joined = chain(last, earlier, self.order)
-        if joined and can_attend(joined.finish(self.math, self.order), self.target):
-            for draft in (last, *earlier):
-                self.levels[draft.level].remove(draft)
+    def _merge(self, last: Candidate, earlier: Sequence[Candidate]) -> None:
+        joined = merge_attention(last, earlier, self.order)
+        if joined and can_schedule_attention(joined.finish(self.math, self.order), self.target):
+            for group in (last, *earlier):
+                self.levels[group.level].remove(group)
             self.levels[joined.level].append(joined)
 
-    def _gains(self, draft: Draft, op: Op) -> bool:
-        """Whether `draft` can take `op`, and is better for it."""
-        if op in self.totals and draft.shape != op.result.shape:
-            return False  # a reduction here would keep the product out
-        return _can_take(draft, op) and (op in self.statistics or not _is_repeated(draft, op))
+    def _gains(self, group: Candidate, op: Op) -> bool:
+        """Whether fusing `op` into `group` is both legal and profitable."""
+        if op in self.totals and group.shape != op.result.shape:
+            return False  # a reduction here would keep the matmul out
+        return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
 
     def _is_free(self, op: Op) -> bool:
-        """Whether every consumer may as well compute `op` again."""
+        """Whether `op` is so cheap that every consumer can recompute it."""
         if op.name == "convert":
             return op.operands[0] in self.params and cost(op) < EXPENSIVE
         return op.name in VIEWS or op.name in ("constant", "iota")
 
-    def _give(self, op: Op, draft: Draft, *, stores: bool = False) -> None:
+    def _give(self, op: Op, group: Candidate, *, stores: bool = False) -> None:
         for var in op.results:
-            self.users[var].pop(draft, None)
+            self.users[var].pop(group, None)
             if stores and (self.users[var] or var in self.stored):
-                draft.outputs[var] = None
-        draft.take(op)
+                group.outputs[var] = None
+        group.take(op)
         for var in op.operands:
-            self.users[var][draft] = None
+            self.users[var][group] = None
 
     def _start(self, op: Op, level: int) -> None:
         if op.name == "scatter":
@@ -162,36 +164,36 @@ class _Fuser:
             bodies = tuple(
                 fuse(Program.of(op.name, body, self.math), self.target) for body in op.regions
             )
-            self.levels[level].append(Whole(op, bodies))
+            self.levels[level].append(Unfused(op, bodies))
             self._store(op.operands, level + 1)
         else:
-            draft = self._sibling(op, level)
-            self._give(op, draft, stores=True)
+            group = self._sibling(op, level)
+            self._give(op, group, stores=True)
 
-    def _sibling(self, op: Op, level: int) -> Draft:
-        """A draft at `level` that needs `op` at its own point, and can compute and store it."""
+    def _sibling(self, op: Op, level: int) -> Candidate:
+        """A candidate at `level` that needs `op` at its own point, and can compute and store it."""
         var = op.results[0]
-        for draft in self.levels[level][-_MOST_SIBLINGS:]:
-            if isinstance(draft, Draft) and draft.shape == var.shape and op not in draft.ops:
-                draft.need([(var, draft.own_point())])
-                if _can_take(draft, op) and _can_store(draft, op):
-                    return draft
-                del draft.needs[var]
-        draft = Draft(level, var.shape)
-        draft.need([(var, draft.own_point())])
-        self.levels[level].append(draft)
-        return draft
+        for group in self.levels[level][-_MOST_SIBLINGS:]:
+            if isinstance(group, Candidate) and group.shape == var.shape and op not in group.ops:
+                group.need([(var, group.own_point())])
+                if _can_take(group, op) and _can_store(group, op):
+                    return group
+                del group.needs[var]
+        group = Candidate(level, var.shape)
+        group.need([(var, group.own_point())])
+        self.levels[level].append(group)
+        return group
 
     def _start_scatter(self, op: Op, level: int) -> None:
         x, updates, *indices = op.operands
-        draft = Draft(level, updates.shape)
-        draft.kind, draft.ops[op], draft.outputs[op.result] = "scatter", None, None
-        point = draft.own_point()
-        draft.need([(updates, point), *((ids, point[: len(ids.shape)]) for ids in indices)])
-        self.levels[level].append(draft)
+        group = Candidate(level, updates.shape)
+        group.kind, group.ops[op], group.outputs[op.result] = "scatter", None, None
+        point = group.own_point()
+        group.need([(updates, point), *((ids, point[: len(ids.shape)]) for ids in indices)])
+        self.levels[level].append(group)
         self._store([x], level + 1)
         for var in (updates, *indices):
-            self.users[var][draft] = None
+            self.users[var][group] = None
 
     def _store(self, vars: Sequence[Var], level: int) -> None:
         for var in vars:
@@ -199,22 +201,22 @@ class _Fuser:
 
 
 def _totals_of_weights(region: Region) -> set[Op]:
-    """The reductions of exponentials that are also a factor of a product."""
+    """The reductions of exponentials that are also an operand of a matmul."""
     origins: dict[Var, Var] = {}
     for op in region.ops:
         if op.name == "exp":
             origins[op.result] = op.result
         elif (op.name in VIEWS or op.name == "convert") and op.operands[0] in origins:
             origins[op.result] = origins[op.operands[0]]
-    factors = [var for op in region.ops if op.name == "dot" for var in op.operands]
-    weights = {origins[var] for var in factors if var in origins}
+    operands = [var for op in region.ops if op.name == "dot" for var in op.operands]
+    weights = {origins[var] for var in operands if var in origins}
     return {
         op for op in region.ops if op.name == "reduce" and origins.get(op.operands[0]) in weights
     }
 
 
 def _row_statistics(region: Region) -> set[Op]:
-    """What follows from reductions along memory. A row pipeline computes it once for each row."""
+    """The ops that depend on a reduction along memory. They run once for each row."""
     makers: dict[Var, Op] = {}
     for op in region.ops:
         is_of_rows = op.name == "reduce" and len(op.operands[0].shape) - 1 in op.attrs["axes"]
@@ -227,70 +229,70 @@ def _is_data(op: Op) -> bool:
     """Whether `op` is a constant that is better stored with the plan than written by a kernel."""
     if op.name != "constant":
         return False
-    return not op.attrs["value"].is_uniform or math.prod(op.result.shape) <= FOLD_LIMIT
+    return not op.attrs["value"].is_uniform or op.result.size <= FOLD_LIMIT
 
 
-def _can_store(draft: Draft, op: Op) -> bool:
-    """Whether the draft's loops visit each element of `op` once, in an order fit for writing."""
-    layout = draft.layout(op)
-    if layout is None or draft.kind == "scatter":
+def _can_store(group: Candidate, op: Op) -> bool:
+    """Whether the loops visit each element of `op` once, in an order that suits a store."""
+    layout = group.layout(op)
+    if layout is None or group.kind == "scatter":
         return False
     if op.name == "reduce":
         return True
-    if draft.kind != "reduce":
-        return layout == draft.domain
-    columns = tuple(axis for axis in layout if axis not in draft.rows)
-    own_columns = tuple(axis for axis in draft.domain if axis not in draft.rows)
-    return set(draft.rows) <= set(layout) and columns in ((), draft.columns, own_columns)
+    if group.kind != "reduce":
+        return layout == group.domain
+    columns = tuple(axis for axis in layout if axis not in group.rows)
+    own_columns = tuple(axis for axis in group.domain if axis not in group.rows)
+    return set(group.rows) <= set(layout) and columns in ((), group.columns, own_columns)
 
 
-def _can_take(draft: Draft, op: Op) -> bool:
-    if draft.kind == "scatter" and next(iter(draft.ops)).operands[0] in op.results:
+def _can_take(group: Candidate, op: Op) -> bool:
+    if group.kind == "scatter" and next(iter(group.ops)).operands[0] in op.results:
         return False  # what a scatter updates is one of its inputs
     if op.name == "constant":
         return bool(op.attrs["value"].is_uniform)
-    points = draft.points(op)
-    buffers = len(draft.needs) + len(draft.outputs) + len(op.operands) + len(op.results)
-    if buffers > _MOST_BUFFERS or len(draft.ops) > _MOST_OPS or draft.cost > _MOST_COST:
+    points = group.points(op)
+    buffers = len(group.needs) + len(group.outputs) + len(op.operands) + len(op.results)
+    if buffers > _MOST_BUFFERS or len(group.ops) > _MOST_OPS or group.cost > _MOST_COST:
         return False
     if op.name in SOURCES:
-        return _is_worth_computing(draft, op, points)
-    layout = draft.layout(op) if op.name in ("reduce", "dot", "cumsum") else None
+        return _is_worth_computing(group, op, points)
+    layout = group.layout(op) if op.name in ("reduce", "dot", "cumsum") else None
     if layout is None:
         return False
     if op.name == "reduce":
-        return _fits_rows(draft, op, layout)
+        return _fits_rows(group, op, layout)
     if op.name == "cumsum" and extents(layout) != tuple(n for n in op.result.shape if n > 1):
         return False
-    in_order = set(layout) == set(draft.domain) and layout[-1:] == draft.domain[-1:]
-    return draft.kind == "flat" and in_order
+    in_order = set(layout) == set(group.domain) and layout[-1:] == group.domain[-1:]
+    return group.kind == "flat" and in_order
 
 
-def _is_worth_computing(draft: Draft, op: Op, points: Sequence[Point]) -> bool:
+def _is_worth_computing(group: Candidate, op: Op, points: Sequence[Point]) -> bool:
     if max((index.depth for point in points for index in point), default=0) > _MOST_INDEX_DEPTH:
         return False
     if cost(op) == 0 or op.name == "iota":
         return len(points) <= 4 * _MOST_POINTS
-    if any(map(draft.has_terms, points)):
+    if any(map(group.has_terms, points)):
         return op.name in ("convert", "mul") and len(points) == 1
     return len(points) <= (_MOST_POINTS if cost(op) < EXPENSIVE else 1)
 
 
-def _is_repeated(draft: Draft, op: Op) -> bool:
-    """Whether an expensive op is repeated often, and varies in the innermost loop, so must stay."""
+def _is_repeated(group: Candidate, op: Op) -> bool:
+    """Whether fusing would repeat an expensive op often, in a loop that it cannot leave."""
     if op.name not in SOURCES or cost(op) < EXPENSIVE:
         return False
-    atoms = {atom for index in draft.points(op)[0] for atom in index.atoms()}
-    repeats = size([axis for axis in draft.rows or draft.domain if axis not in atoms])
-    return repeats >= 16 and not atoms.isdisjoint(draft.domain[-1:] + draft.columns[-1:])
+    atoms = {atom for index in group.points(op)[0] for atom in index.atoms()}
+    repeats = size([axis for axis in group.rows or group.domain if axis not in atoms])
+    return repeats >= _MANY_REPEATS and not atoms.isdisjoint(group.domain[-1:] + group.columns[-1:])
 
 
-def _fits_rows(draft: Draft, op: Op, layout: Axes) -> bool:
-    rows = tuple(axis for axis in draft.domain if axis in layout)
+def _fits_rows(group: Candidate, op: Op, layout: Axes) -> bool:
+    rows = tuple(axis for axis in group.domain if axis in layout)
     if len(rows) != len(layout):
         return False
-    if draft.kind == "reduce":
-        has_room = sum(each.name == "reduce" for each in draft.ops) < _MOST_REDUCTIONS
-        return has_room and rows == draft.rows and draft.columns_for(op, rows) == draft.columns
-    is_serial = size(rows) < ENOUGH_ROWS and size(draft.domain) // size(rows) > LONG_ROW
-    return draft.kind == "flat" and not is_serial
+    if group.kind == "reduce":
+        has_room = sum(each.name == "reduce" for each in group.ops) < _MOST_REDUCTIONS
+        return has_room and rows == group.rows and group.columns_for(op, rows) == group.columns
+    is_serial = size(rows) < ENOUGH_ROWS and size(group.domain) // size(rows) > LONG_ROW
+    return group.kind == "flat" and not is_serial

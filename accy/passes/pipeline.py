@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from accy.backends import Backend
 from accy.expand import expand
+from accy.host.float_mode import in_default_mode
 from accy.ir import AccyError, Target
 from accy.passes.fold import fold
 from accy.passes.freedoms import spend, widen
@@ -52,6 +53,7 @@ class Pipeline:
         """The stages up to and including `name`."""
         return Pipeline(self.stages[: self._position(name) + 1])
 
+    @in_default_mode
     def __call__(self, value: Any, context: Context) -> Any:
         for _, stage in self.stages:
             value = stage(value, context)
@@ -82,7 +84,9 @@ def _expand(launch: Launch, context: Context) -> Launch:
 
 def _emit(launch: Launch, context: Context) -> Launch:
     assert launch.expanded, "the plan has not been through the expand stage"
-    return replace(launch, lowered=emit(launch.expanded, context.target, context.backend))
+    # The judge runs an authored kernel through these stages, and must get the code that users do.
+    block = launch.kernel.required_block if launch.schedule == "authored" else launch.block
+    return replace(launch, lowered=emit(launch.expanded, context.target, context.backend, block))
 
 
 DEFAULT = Pipeline(

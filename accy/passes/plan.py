@@ -1,4 +1,4 @@
-"""What compiling gives: buffers, and nested steps on them."""
+"""The result of compiling: buffers, and the nested steps that run on them."""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from accy.ir import (
@@ -16,7 +15,7 @@ from accy.ir import (
     Var,
     find_custom_call,
 )
-from accy.passes.fuse import Fused, Whole
+from accy.passes.fuse import Fused, Unfused
 from accy.passes.plan import Branch, Copy, Launch, Loop, Plan, Slot, Step
 from accy.schedules import Group, schedule
 
@@ -29,7 +28,7 @@ def make_plan(fused: Fused, target: Target) -> Plan:
 
 
 def _slots(vars: Sequence[Var]) -> tuple[Slot, ...]:
-    return tuple(Slot(var.format, math.prod(var.shape)) for var in vars)
+    return tuple(Slot(var.format, var.size) for var in vars)
 
 
 def _copies(to: Sequence[Slot], sources: Sequence[Slot]) -> list[Step]:
@@ -50,7 +49,7 @@ class _Planner:
         self.slots.update(zip(body.params, inputs, strict=True))
         steps: list[Step] = []
         for node in fused.nodes:
-            steps += [self._launch(node)] if isinstance(node, Group) else self._whole(node, fused)
+            steps += [self._launch(node)] if isinstance(node, Group) else self._unfused(node, fused)
         return (*steps, *_copies(outputs, self._of(body.yields)))
 
     def _of(self, vars: Sequence[Var]) -> tuple[Slot, ...]:
@@ -74,7 +73,7 @@ class _Planner:
             updates=group.kind == "scatter",
         )
 
-    def _whole(self, node: Whole, fused: Fused) -> list[Step]:
+    def _unfused(self, node: Unfused, fused: Fused) -> list[Step]:
         op = node.op
         if op.name == "constant":
             value: Constant = op.attrs["value"]
@@ -103,7 +102,7 @@ class _Planner:
         nexts = [slot if old is new else Slot(slot.format, slot.count) for slot, old, new in pairs]
         return (*self.run(body, inputs, [*nexts, *rest]), *_copies(carries, nexts))
 
-    def _while(self, node: Whole, inits: Sequence[Slot], carries: Sequence[Slot]) -> list[Step]:
+    def _while(self, node: Unfused, inits: Sequence[Slot], carries: Sequence[Slot]) -> list[Step]:
         test, body = node.bodies
         (flag,) = _slots(test.program.body.yields)
         loop = Loop(
@@ -111,7 +110,7 @@ class _Planner:
         )
         return [*_copies(carries, inits), loop]
 
-    def _scan(self, node: Whole, operands: Sequence[Slot], results: Sequence[Slot]) -> list[Step]:
+    def _scan(self, node: Unfused, operands: Sequence[Slot], results: Sequence[Slot]) -> list[Step]:
         (body,), attrs = node.bodies, node.op.attrs
         region, count, end = body.program.body, attrs["carries"], attrs["carries"] + attrs["sliced"]
         carries = results[:count]

@@ -1,4 +1,4 @@
-"""Memory planning: a buffer whose value is dead serves the next value of its format and size."""
+"""Memory planning: a dead value's buffer is reused for the next value of its format and size."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from accy.passes.plan import Branch, Copy, Launch, Loop, Plan, Slot, Step, map_s
 
 def reuse(plan: Plan) -> Plan:
     fixed = {*plan.inputs, *plan.outputs}
-    lives = {s: life for s, life in _lives(plan.steps).items() if s not in fixed and not s.contents}
+    ranges = {
+        s: r for s, r in _live_ranges(plan.steps).items() if s not in fixed and not s.contents
+    }
     ends: dict[Slot, int] = {}
     buffers: dict[object, list[Slot]] = defaultdict(list)
     homes: dict[Slot, Slot] = {}
-    for slot, (first, last) in sorted(lives.items(), key=lambda item: item[1]):
+    for slot, (first, last) in sorted(ranges.items(), key=lambda item: item[1]):
         alike = buffers[slot.format, slot.count]
         homes[slot] = next((buffer for buffer in alike if ends[buffer] < first), slot)
         if homes[slot] is slot:
@@ -24,9 +26,9 @@ def reuse(plan: Plan) -> Plan:
     return replace(plan, steps=map_steps(plan.steps, lambda step: _moved(step, homes)))
 
 
-def _lives(steps: Sequence[Step]) -> dict[Slot, tuple[int, int]]:
+def _live_ranges(steps: Sequence[Step]) -> dict[Slot, tuple[int, int]]:
     """The first and last step, counting through nested ones, at which each slot must be kept."""
-    lives: dict[Slot, tuple[int, int]] = {}
+    ranges: dict[Slot, tuple[int, int]] = {}
     loops: list[tuple[int, int]] = []
     time = 0
 
@@ -38,18 +40,18 @@ def _lives(steps: Sequence[Step]) -> dict[Slot, tuple[int, int]]:
                 visit(step.test + step.body)
                 loops.append((start, time))
             for slot in slots_of(step):
-                first = lives.get(slot, (start, time))[0]
-                lives[slot] = min(first, start), time
+                first = ranges.get(slot, (start, time))[0]
+                ranges[slot] = min(first, start), time
             if isinstance(step, Branch):
                 visit(step.if_true + step.if_false)
 
     visit(steps)
     # What passes into or out of a loop must survive all of its trips.
     for start, end in loops:
-        for slot, (first, last) in lives.items():
+        for slot, (first, last) in ranges.items():
             if first < start <= last or first <= end < last:
-                lives[slot] = min(first, start), max(last, end)
-    return lives
+                ranges[slot] = min(first, start), max(last, end)
+    return ranges
 
 
 def _moved(step: Step, homes: dict[Slot, Slot]) -> Step:

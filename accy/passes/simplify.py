@@ -1,8 +1,7 @@
-"""Rewrites that change no bit: views of views, and what empty tensors leave behind."""
+"""Rewrites that change no bit: merging views, and removing ops on empty tensors."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from accy.ir import Constant, Op, Program, Type, Var
@@ -15,13 +14,9 @@ def simplify(program: Program) -> Program:
 
 
 def _rule(trace: Trace, op: Op) -> Sequence[Var] | None:
-    if op.results and all(map(_is_empty, op.results)):
+    if op.results and not any(var.size for var in op.results):
         return [zeros(trace, var) for var in op.results]
     return _RULES[op.name](trace, op) if op.name in _RULES else None
-
-
-def _is_empty(var: Var) -> bool:
-    return math.prod(var.shape) == 0
 
 
 def zeros(trace: Trace, like: Var) -> Var:
@@ -29,31 +24,26 @@ def zeros(trace: Trace, like: Var) -> Var:
     return var
 
 
-def _made_by(trace: Trace, var: Var, *names: str) -> Op | None:
-    op = trace.producers.get(var)
-    return op if op and op.name in names else None
-
-
 def _identity(trace: Trace, op: Op) -> Sequence[Var] | None:
     return op.operands[:1]
 
 
 def _reshape(trace: Trace, op: Op) -> Sequence[Var] | None:
-    inner = _made_by(trace, op.operands[0], "reshape")
+    inner = trace.producer(op.operands[0], "reshape")
     (x,) = (inner or op).operands
     return [x] if x.shape == op.result.shape else trace.emit("reshape", x, **op.attrs)
 
 
 def _transpose(trace: Trace, op: Op) -> Sequence[Var] | None:
     (x,), order = op.operands, op.attrs["order"]
-    if inner := _made_by(trace, x, "transpose"):
+    if inner := trace.producer(x, "transpose"):
         (x,), order = inner.operands, tuple(inner.attrs["order"][axis] for axis in order)
     return [x] if order == tuple(sorted(order)) else trace.emit("transpose", x, order=order)
 
 
 def _broadcast(trace: Trace, op: Op) -> Sequence[Var] | None:
     (x,), axes, shape = op.operands, op.attrs["axes"], op.result.shape
-    if inner := _made_by(trace, x, "broadcast"):
+    if inner := trace.producer(x, "broadcast"):
         (x,), axes = inner.operands, tuple(axes[axis] for axis in inner.attrs["axes"])
     is_same = axes == tuple(range(len(shape)))
     return [x] if is_same else trace.emit("broadcast", x, shape=shape, axes=axes)
@@ -69,22 +59,22 @@ def _pad(trace: Trace, op: Op) -> Sequence[Var] | None:
 
 
 def _fill(trace: Trace, op: Op) -> Sequence[Var] | None:
-    """A pad or a reduction of nothing is its second operand everywhere."""
+    """Padding or reducing an empty tensor gives the second operand in every element."""
     x, value = op.operands
-    return trace.emit("broadcast", value, shape=op.result.shape) if _is_empty(x) else None
+    return None if x.size else trace.emit("broadcast", value, shape=op.result.shape)
 
 
 def _concatenate(trace: Trace, op: Op) -> Sequence[Var] | None:
-    parts = [part for part in op.operands if not _is_empty(part)]
+    parts = [part for part in op.operands if part.size]
     return parts if len(parts) == 1 else trace.emit("concatenate", *parts, **op.attrs)
 
 
 def _scatter(trace: Trace, op: Op) -> Sequence[Var] | None:
-    return op.operands[:1] if _is_empty(op.operands[1]) else None
+    return None if op.operands[1].size else op.operands[:1]
 
 
 def _dot(trace: Trace, op: Op) -> Sequence[Var] | None:
-    return [zeros(trace, op.result)] if _is_empty(op.operands[0]) else None
+    return None if op.operands[0].size else [zeros(trace, op.result)]
 
 
 def _cumsum(trace: Trace, op: Op) -> Sequence[Var] | None:
@@ -99,15 +89,14 @@ def _scan(trace: Trace, op: Op) -> Sequence[Var] | None:
 
 
 def _bitcast(trace: Trace, op: Op) -> Sequence[Var] | None:
-    (x,) = (_made_by(trace, op.operands[0], "bitcast") or op).operands
+    (x,) = (trace.producer(op.operands[0], "bitcast") or op).operands
     return [x] if x.format is op.result.format else trace.emit("bitcast", x, **op.attrs)
 
 
 def _select(trace: Trace, op: Op) -> Sequence[Var] | None:
     predicate, if_true, if_false = op.operands
-    constant = _made_by(trace, predicate, "constant")
-    if constant and constant.attrs["value"].is_uniform:
-        return [if_true if constant.attrs["value"].bits else if_false]
+    if (constant := trace.constant(predicate)) and constant.is_uniform:
+        return [if_true if constant.bits else if_false]
     return [if_true] if if_true is if_false else None
 
 

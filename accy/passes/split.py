@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from accy.ir import Constant, GpuTarget, Op, Program, Shape, Target, Type, Var, other_axes
 from accy.ir.graph_ops import identity
-from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Whole, fuse
+from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Unfused, fuse
 from accy.passes.simplify import simplify
-from accy.schedules.loops import ceil_div, round_up
+from accy.schedules.codegen.loops import ceil_div, round_up
 from accy.tracing import Trace, Value, rewrite
 
 _MOST_PARTS = 32
@@ -23,16 +23,16 @@ _BAND, _ENOUGH_BANDS, _LARGE = 4096, 32, 2**20
 
 
 def split(program: Program, target: Target) -> Program:
-    program = _turn_products(program)
-    attended = functools.cache(lambda: set(_in_attention(fuse(program, target))))
+    program = _swap_matmul_operands(program)
+    in_attention = functools.cache(lambda: set(_in_attention(fuse(program, target))))
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
         operands = [Value(trace, var) for var in op.operands]
         if op.name == "dot" and 1 in (*op.result.shape[-2:], op.operands[0].shape[-1]):
-            return [_thin_product(operands[0], operands[1], op, target).var]
+            return [_matvec(operands[0], operands[1], op, target).var]
         if op.name == "reduce":
             (x, init), axes = operands, op.attrs["axes"]
-            if _pieces(x.shape, axes, target) > 1 and op.result not in attended():
+            if _pieces(x.shape, axes, target) > 1 and op.result not in in_attention():
                 return [_reduce(x, init, op.attrs["op"], axes, target).var]
         if op.name == "concatenate":
             return [_concatenate(operands, op.attrs["axis"]).var]
@@ -41,31 +41,31 @@ def split(program: Program, target: Target) -> Program:
     return rewrite(program, rule)
 
 
-def _turn_products(program: Program) -> Program:
-    """A product that is only used transposed swaps its factors, so that it writes along rows."""
+def _swap_matmul_operands(program: Program) -> Program:
+    """A matmul that is only used transposed swaps its operands, so that it writes along rows."""
     ops = list(program.body.walk())
     regions = [program.body, *(region for op in ops for region in op.regions)]
     uses = Counter(var for op in ops for var in op.operands)
     uses.update(var for region in regions for var in region.yields)
     lone = {op.result for op in ops if op.name == "dot" and uses[op.result] == 1}
-    turns = {op.result for op in ops if op.name == "transpose" and op.operands[0] in lone}
+    transposes = {op.result for op in ops if op.name == "transpose" and op.operands[0] in lone}
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
-        if turns.isdisjoint(op.results) or op.attrs["order"][-1] != len(op.result.shape) - 2:
+        if transposes.isdisjoint(op.results) or op.attrs["order"][-1] != len(op.result.shape) - 2:
             return None
         dot, (*batch, row, column) = trace.producers[op.operands[0]], range(len(op.result.shape))
         swap = (*batch, column, row)
-        a, b = (trace.emit("transpose", factor, order=swap)[0] for factor in dot.operands)
-        (turned,) = trace.emit("dot", b, a, **dot.attrs)
-        return trace.emit("transpose", turned, order=tuple(swap[i] for i in op.attrs["order"]))
+        a, b = (trace.emit("transpose", operand, order=swap)[0] for operand in dot.operands)
+        (transposed,) = trace.emit("dot", b, a, **dot.attrs)
+        return trace.emit("transpose", transposed, order=tuple(swap[i] for i in op.attrs["order"]))
 
-    return simplify(rewrite(program, rule)) if turns else program
+    return simplify(rewrite(program, rule)) if transposes else program
 
 
 def _in_attention(fused: Fused) -> Iterator[Var]:
     """The results of the reductions that one attention kernel does, however long they are."""
     for node in fused.nodes:
-        if isinstance(node, Whole):
+        if isinstance(node, Unfused):
             yield from (var for body in node.bodies for var in _in_attention(body))
         elif node.kind == "attention":
             yield from (op.result for op in node.ops("reduce"))
@@ -75,8 +75,8 @@ def _constant(like: Value, number: float) -> Value:
     return like.emit("constant", value=Constant.full(Type(like.format), number))
 
 
-def _thin_product(a: Value, b: Value, op: Op, target: Target) -> Value:
-    """A product with a vector has no tiles to reuse: it is a sum of elementwise products."""
+def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:
+    """A matmul with a vector, such as attention with one query, has no tiles to reuse."""
     *batch, row, term, column = range(a.type.rank + 1)
     shape = (*a.shape, b.shape[-1])
     left = a.emit("broadcast", a, shape=shape, axes=(*batch, row, term))
@@ -113,7 +113,7 @@ def _reduce(x: Value, init: Value, op: str, axes: tuple[int, ...], target: Targe
 
 
 def _cut(x: Value, axis: int, pieces: int, fill: Value) -> Value:
-    """`x` with `axis` cut into about `pieces`, and the last one filled up."""
+    """Split `axis` of `x` into about `pieces` equal parts, padding the last with `fill`."""
     extent = x.shape[axis]
     each = ceil_div(extent, pieces)
     each = round_up(each, 64) if each > 256 else each
@@ -126,7 +126,7 @@ def _cut(x: Value, axis: int, pieces: int, fill: Value) -> Value:
 
 
 def _concatenate(parts: Sequence[Value], axis: int) -> Value:
-    """A kernel takes only so many buffers."""
+    """Concatenate in stages, because a kernel can take only a limited number of buffers."""
     if len(parts) > _MOST_PARTS:
         runs = range(0, len(parts), _MOST_PARTS)
         return _concatenate([_concatenate(parts[i : i + _MOST_PARTS], axis) for i in runs], axis)

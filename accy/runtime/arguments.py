@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +25,28 @@ class Update(NamedTuple):
         return self.result.tobytes() != contiguous(self.array).tobytes()
 
 
-def about(argument: str, error: AccyError) -> AccyError:
-    """`error`, saying which argument it is about."""
+def argument_error(argument: str, error: AccyError) -> AccyError:
+    """`error`, with the name of the argument in front of its message."""
     return AccyError(error.kind, f"argument {argument}: {error.message}")
 
 
+@contextmanager
+def in_argument(argument: str) -> Iterator[None]:
+    """Put the name of the argument in front of any error that the block raises."""
+    try:
+        yield
+    except AccyError as error:
+        raise argument_error(argument, error) from None
+
+
+def require_count(kernel: str, names: Sequence[str], args: Sequence[object]) -> None:
+    if len(args) != len(names):
+        takes = f"{kernel} takes {len(names)} arguments ({', '.join(names)})"
+        raise AccyError("bad_arity", f"{takes}, not {len(args)}")
+
+
 def memory_of(arg: object, type: Type | BufferType | None) -> Hashable:
-    """What arrays with the same elements have in common, or None if `arg` needs no buffer."""
+    """A key that is equal for arrays over the same elements; None if `arg` needs no buffer."""
     if not isinstance(arg, np.ndarray) or isinstance(type, Type):
         return None
     layout = arg.size if arg.flags.c_contiguous else (arg.shape, arg.strides)
@@ -74,7 +90,7 @@ def write_back(kernel: str, updates: Sequence[Update]) -> None:
 
 
 def _may_repeat_elements(array: Array) -> bool:
-    """In any slice or transpose, a step along an axis passes all that the finer axes span."""
+    """Whether two indices may share an address. No slice or transpose causes that."""
     span = array.itemsize
     for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if extent > 1 and stride < span:

@@ -14,15 +14,26 @@ import numpy as np
 
 from accy.backends import Code
 from accy.backends.cpu import BACKEND, toolchain
-from accy.backends.cpu.abi import MEMORY_ALIGNMENT, WORD, Job, Needs, module_globals, round_up
-from accy.backends.cpu.pool import Pool, Report, thread_count
+from accy.backends.cpu.abi import (
+    MEMORY_ALIGNMENT,
+    MOST_OPS_IN_CHUNK,
+    WORD,
+    Job,
+    Needs,
+    module_globals,
+    round_up,
+)
+from accy.backends.cpu.pool import Pool, thread_count
 from accy.backends.cpu.pool_text import OUT_OF_MEMORY, pool_text
 from accy.backends.cpu.prepare import prepare
 from accy.backends.cpu.reports import Reports
+from accy.backends.cpu.signals import INTERRUPTED
 from accy.backends.cpu.streams import PAGE
+from accy.host.forks import compiling
 from accy.ir import WARP, AccyError, Array, CpuTarget, Format, Op, Target, as_format
 from accy.runtime.cache import cached
-from accy.runtime.device import Buffer, Device, Dispatch, Module
+from accy.runtime.device import Device
+from accy.runtime.handles import Buffer, Dispatch, Module
 from accy.runtime.host_memory import ALIGNMENT, aligned_empty
 from accy.tensor.arrays import contiguous
 
@@ -30,14 +41,14 @@ from accy.tensor.arrays import contiguous
 _CHUNKS_PER_THREAD = 32
 # A smaller buffer is in a near cache, and a page ahead in it is another thread's to write.
 _BYTES_WORTH_PREFETCHING = 2**21
-_FIRST_USE = threading.Lock()
 _JOB = struct.Struct(f"{len(Job._fields)}Q")
 
 
 def _compile(text: str, target: CpuTarget) -> bytes:
     processor = f"{target.triple} {toolchain.machine_options(target)}"
     build = functools.partial(toolchain.compile_object, text, target)
-    return cached(text, processor, toolchain.VERSION, build)
+    with compiling():
+        return cached(text, processor, toolchain.VERSION, build)
 
 
 @functools.cache
@@ -85,7 +96,7 @@ class Launcher:
         self._extents = dispatch.grid, dispatch.block
 
     @property
-    def is_solitary(self) -> bool:
+    def can_be_chained(self) -> bool:
         """Whether it needs no other thread, and has nothing to report."""
         return not (self._workers or self._reports)
 
@@ -97,17 +108,18 @@ class Launcher:
         objects = self._pack(*map(id, arrays))
         if self._reports:
             reports = Reports(self._loaded.code.kernel.name, self._loaded.sites, *self._extents)
-            stopped = pool.launch(self.job, objects, Report(reports.receive))
+            stopped = pool.launch(self.job, objects, reports.receive)
             reports.deliver()
         else:
             stopped = pool.launch(self.job, objects, None)
-        if stopped == OUT_OF_MEMORY:
+        # A launch that was interrupted has raised already, unless a worker could not keep a report.
+        if stopped in (OUT_OF_MEMORY, INTERRUPTED):
             name = self._loaded.code.kernel.name
             raise AccyError("out_of_memory", f"there is no room for the scratch memory of {name}")
 
 
 class Chain:
-    """Solitary launchers as one native call, which takes the arrays of each in turn."""
+    """Single-threaded launchers as one native call, which takes the arrays of each in turn."""
 
     def __init__(self, launchers: Sequence[Launcher], arrays: int) -> None:
         self._launchers = launchers  # which keep their code loaded
@@ -126,6 +138,8 @@ def _job(dispatch: Dispatch, buffers: int, threads: int) -> Job:
     block_threads = math.prod(dispatch.block)
     # A resumable block may wait for the one before it, which must then be running, not queued.
     share = width * height * depth // (threads * _CHUNKS_PER_THREAD)
+    # A kernel may not look for Ctrl-C within a chunk.
+    share = min(share, MOST_OPS_IN_CHUNK // (needs.ops_in_thread * block_threads))
     chunk = 1 if needs.is_resumable else min(max(share, 1), width)
     chunks_in_row = -(-width // chunk)
     chunks = chunks_in_row * height * depth
@@ -219,7 +233,7 @@ class CpuDevice(Device):
         needs = Needs(*words.from_address(library.address(f"{code.entry}.needs")))
         globals = {op.attrs["name"]: self._global(op) for op in module_globals(code.kernel)}
         arrays = [buffer.storage for buffer in globals.values()]
-        with _FIRST_USE:
+        with compiling():  # so that threads do not make a pool each
             pool = _pool()
         return _Loaded(code, pool, library, library.address(code.entry), needs, arrays), globals
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -15,12 +16,17 @@ from accy.backends.ptx import BACKEND
 from accy.backends.ptx.entries import check_argument_size, choose_entry, declared_format
 from accy.backends.ptx.symbols import global_identifier, user_name
 from accy.ir import TARGETS, AccyError, Array, Format, GpuTarget, Target
-from accy.runtime.device import Buffer, Device, Dispatch, Module, Param, out_of_memory
+from accy.ptx_kernel import Descriptor
+from accy.runtime.device import Device, out_of_memory
 from accy.runtime.driver import Owned, open_context
+from accy.runtime.handles import Buffer, Dispatch, Module, Param
 from accy.tensor.dlpack import GpuArray
 
 _LOG_BYTES = 16_384
 _DECLARED_GLOBAL = re.compile(r"\.(?:global|const)\s+(?:\.align\s+\d+\s+)?\.(\w+)\s+([\w$]+)")
+# Cooperative groups find their grid's barrier through these registers.
+_GRID_BARRIER = re.compile(r"%envreg[12]\b")
+_TENSOR_MAP_BYTES = 128
 
 
 # For each of a module's globals by its user's name, its symbol and its format.
@@ -39,6 +45,7 @@ class _Function:
     module: Owned
     param_sizes: tuple[int, ...] | None = None
     dynamic_shared_limit: int = 0
+    may_sync_grid: bool = False
 
 
 class CudaDevice(Device):
@@ -53,10 +60,10 @@ class CudaDevice(Device):
         self._context = context = open_context(ordinal)
         self.gpu = context.describe()
         sm = self.gpu.sm
-        runnable = [t for t in TARGETS.values() if isinstance(t, GpuTarget) and t.sm <= sm]
+        runnable = [t for t in TARGETS.values() if isinstance(t, GpuTarget) and t.runs_on(sm)]
         if not runnable:
             raise AccyError("no_device", f"GPU {ordinal} is sm_{sm}; accy needs sm_75 or later")
-        if target is not None and not (isinstance(target, GpuTarget) and target.sm <= sm):
+        if target is not None and not (isinstance(target, GpuTarget) and target.runs_on(sm)):
             raise AccyError(
                 "unsupported", f"GPU {ordinal} is sm_{sm}, and cannot run {target.name}"
             )
@@ -89,6 +96,11 @@ class CudaDevice(Device):
         if array.ordinal != self.ordinal:
             return super().borrow(array)
         return Buffer(self, array.format, math.prod(array.shape), _Memory(array.address, array))
+
+    def _borrow_in_place(self, array: Array | GpuArray) -> Buffer:
+        if isinstance(array, GpuArray) and array.ordinal == self.ordinal:
+            return self.borrow(array)
+        return super()._borrow_in_place(array)
 
     def lend(self, buffer: Buffer) -> tuple[int, int]:
         self._check(buffer)
@@ -153,7 +165,9 @@ class CudaDevice(Device):
             user_name(symbol): (symbol, declared_format(type))
             for type, symbol in _DECLARED_GLOBAL.findall(code)
         }
-        return self._untyped(module, entry, symbols)
+        loaded = self._untyped(module, entry, symbols)
+        loaded.loaded.may_sync_grid = bool(_GRID_BARRIER.search(code))
+        return loaded
 
     def _untyped(self, module: Owned, entry: str, symbols: _Symbols) -> Module:
         context = self._context
@@ -199,9 +213,13 @@ class CudaDevice(Device):
     def _launch(self, dispatch: Dispatch) -> None:
         module, context = dispatch.module, self._context
         values = [
-            np.array(arg.storage.address, np.uint64) if isinstance(arg, Buffer) else np.array(arg)
+            np.array(arg.storage.address + arg.offset, np.uint64)
+            if isinstance(arg, Buffer)
+            else np.array(arg)
             for arg in dispatch.args
         ]
+        for descriptor in dispatch.descriptors:
+            values[descriptor.at] = self._tensor_map(descriptor, values[descriptor.at], dispatch)
         if module.loaded.param_sizes is not None:
             for param, value, size in zip(
                 module.params, values, module.loaded.param_sizes, strict=True
@@ -212,11 +230,40 @@ class CudaDevice(Device):
         with context.current():
             self._allow_shared(module.loaded, dispatch.shared_bytes)
             arguments = pointers.ctypes.data if values else 0
-            launch = module.loaded.handle, *shape, 0, arguments, 0
-            if context.ask("INVALID_VALUE", "cuLaunchKernel", *launch) is None:
+            launch = module.loaded.handle, *shape, 0, arguments
+            if module.loaded.may_sync_grid and self._is_resident(dispatch):
+                answer = context.ask("INVALID_VALUE", "cuLaunchCooperativeKernel", *launch)
+            else:
+                answer = context.ask("INVALID_VALUE", "cuLaunchKernel", *launch, 0)
+            if answer is None:
                 raise AccyError(
                     "bad_launch", f"the driver refuses block={dispatch.block} for {module.name}"
                 )
+
+    def _is_resident(self, dispatch: Dispatch) -> bool:
+        """Whether all its blocks fit on the GPU at once. If not, a grid's barrier traps."""
+        context, function = self._context, dispatch.module.loaded.handle
+        shape = math.prod(dispatch.block), dispatch.shared_bytes
+        each = context.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, *shape)
+        return math.prod(dispatch.grid) <= int(each) * context.attribute("MULTIPROCESSOR_COUNT")
+
+    def _tensor_map(self, descriptor: Descriptor, address: Array, dispatch: Dispatch) -> Array:
+        driver, layout = self._context.driver, descriptor.layout(dispatch.args)
+        types = driver.cuuint64_t, driver.cuuint64_t, driver.cuuint32_t, driver.cuuint32_t
+        with self._context.current():
+            encoded = self._context.call(
+                "cuTensorMapEncodeTiled",
+                driver.CUtensorMapDataType(descriptor.type),
+                len(descriptor.box),
+                int(address),
+                # The driver wants an array of strides even where it reads none.
+                *([type(x) for x in each or [0]] for type, each in zip(types, layout, strict=True)),
+                driver.CUtensorMapInterleave(0),
+                driver.CUtensorMapSwizzle(descriptor.swizzle),
+                driver.CUtensorMapL2promotion(0),
+                driver.CUtensorMapFloatOOBfill(0),
+            )
+        return np.frombuffer(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES), np.uint8)
 
     def _allow_shared(self, function: _Function, nbytes: int) -> None:
         """A function must ask before it can have more than 48 KB in all."""

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from accy.backends import Backend, Code
+from accy.host.float_mode import in_default_mode
+from accy.host.memory import no_room, require_free, room_for
 from accy.ir import (
     AccyError,
     Array,
     BufferType,
-    Dim3,
     Format,
     FormatLike,
     Kernel,
@@ -23,73 +27,27 @@ from accy.ir import (
     Type,
     as_format,
 )
-from accy.ir.foreign import PtxKernel
 from accy.ir.launches import Extents, as_block, as_grid
-from accy.ir.memory import no_room, require_free, room_for
 from accy.ir.verifier import static_shared_bytes
 from accy.passes.lowering import lower
-from accy.runtime.arguments import Update, about, as_scalar, memory_of, write_back, wrong_format
+from accy.ptx_kernel import PtxKernel
+from accy.runtime.arguments import (
+    Update,
+    argument_error,
+    as_scalar,
+    in_argument,
+    memory_of,
+    require_count,
+    write_back,
+    wrong_format,
+)
+from accy.runtime.handles import Buffer, Dispatch, Module, Param, View
+from accy.runtime.views import allocations, in_place, layouts_of
 from accy.tensor.arrays import admit, contiguous
 from accy.tensor.dlpack import GpuArray
 from accy.tile.definition import is_tile
 
-
-@dataclass(eq=False)
-class Buffer:
-    """A handle on device memory. `storage` is the device's own business."""
-
-    device: Device = field(repr=False)
-    format: Format
-    count: int
-    storage: Any = field(repr=False)
-    is_live: bool = True
-    is_borrowed: bool = False
-
-    @property
-    def nbytes(self) -> int:
-        return self.count * self.format.nbytes
-
-
-@dataclass(frozen=True)
-class Param:
-    """A kernel's parameter. Foreign code gives no type: any buffer or NumPy scalar may fit."""
-
-    name: str
-    type: Type | BufferType | None
-
-
-@dataclass(frozen=True, eq=False)
-class Module:
-    """A loaded kernel. `loaded` is the device's own business.
-
-    Its last `params` take the lengths of the arguments at the `measured` positions.
-    """
-
-    device: Device = field(repr=False)
-    name: str
-    params: tuple[Param, ...]
-    loaded: Any = field(repr=False)
-    globals: Mapping[str, Buffer] = field(default_factory=dict)
-    grid: Dim3 | None = None
-    block: Dim3 | None = None
-    static_shared_bytes: int = 0
-    foreign: PtxKernel | None = field(default=None, repr=False)
-    measured: tuple[int, ...] = ()
-    is_tile: bool = False
-
-
-@dataclass(frozen=True)
-class Dispatch:
-    """A checked launch. Its scalars are NumPy scalars of their parameters' formats."""
-
-    module: Module
-    grid: Dim3
-    block: Dim3
-    args: tuple[Buffer | np.generic, ...]
-    shared_bytes: int = 0
-
-
-_HANDLES = {Buffer: "a buffer from alloc, or a NumPy array for run", Module: "a module from load"}
+_HANDLES = {Buffer: "a buffer from alloc, or an array for run", Module: "a module from load"}
 
 
 class Device(ABC):
@@ -100,6 +58,8 @@ class Device(ABC):
     backend: ClassVar[Backend]
     # How many bytes of the host's memory a byte of a buffer takes.
     host_cost: ClassVar[int] = 1
+    # Whether a parameter with no type is a bare pointer, as it is in another compiler's kernel.
+    takes_pointers: ClassVar[bool] = True
     _failed_assertion: AccyError | None = None
 
     def __repr__(self) -> str:
@@ -171,7 +131,7 @@ class Device(ABC):
         if to.format is not source.format:
             raise AccyError("format_mismatch", f"cannot copy {source.format} to {to.format}")
         if min(count, at, start) < 0 or at + count > to.count or start + count > source.count:
-            raise AccyError("out_of_bounds", f"a copy of {count} elements leaves its buffers")
+            raise AccyError("out_of_bounds", f"a copy of {count} elements overruns a buffer")
         if count:
             self._copy(to, at, source, start, count)
 
@@ -183,6 +143,7 @@ class Device(ABC):
         self._free(buffer)
         buffer.storage = None
 
+    @in_default_mode
     def load(self, kernel: Kernel | PtxKernel | Code | str, *, entry: str | None = None) -> Module:
         """Make a kernel ready to launch. A GPU takes PTX text too, with its `entry`."""
         if isinstance(kernel, str):
@@ -212,6 +173,7 @@ class Device(ABC):
             is_tile=is_tile(kernel),
         )
 
+    @in_default_mode
     def launch(
         self,
         module: Module,
@@ -224,7 +186,8 @@ class Device(ABC):
         """Start a kernel on buffers and numbers. A fault may surface only at `synchronize`."""
         dispatch = self.prepare(module, grid, block, args, shared_bytes)
         try:
-            self._launch(dispatch)
+            with self._with_scratch(dispatch) as complete:
+                self._launch(complete)
         except MemoryError as error:
             raise no_room(f"a launch of {module.name}", error) from None
         except AccyError as error:
@@ -232,6 +195,21 @@ class Device(ABC):
                 raise
             self._failed_assertion = self._failed_assertion or error
 
+    @contextmanager
+    def _with_scratch(self, dispatch: Dispatch) -> Iterator[Dispatch]:
+        """The launch, with any global memory that the kernel needs for itself."""
+        foreign, args = dispatch.module.foreign, list(dispatch.args)
+        if not (foreign and foreign.scratch_bytes):
+            yield dispatch
+            return
+        scratch = self.alloc(np.uint8, foreign.scratch_bytes * math.prod(dispatch.grid))
+        args[len(foreign.params)] = scratch
+        try:
+            yield replace(dispatch, args=tuple(args))
+        finally:
+            self.free(scratch)
+
+    @in_default_mode
     def prepare(
         self,
         module: Module,
@@ -261,9 +239,12 @@ class Device(ABC):
             try:
                 checked.append(self._argument(param.type, arg))
             except AccyError as error:
-                raise about(f"{param.name!r} of {module.name}", error) from None
+                raise argument_error(f"{param.name!r} of {module.name}", error) from None
         checked += [np.int64(args[position].count) for position in module.measured]
         shared_bytes = own_bytes + int(shared_bytes)
+        if module.foreign:
+            x, y, z = as_grid(grid)
+            grid = x * module.foreign.blocks_per_program, y, z
         return Dispatch(module, as_grid(grid), as_block(block), tuple(checked), shared_bytes)
 
     def synchronize(self) -> None:
@@ -286,6 +267,7 @@ class Device(ABC):
             )
         return module.globals[name]
 
+    @in_default_mode
     def run(
         self,
         kernel: Kernel | PtxKernel | Code | Module | str,
@@ -296,26 +278,59 @@ class Device(ABC):
         shared_bytes: int = 0,
         entry: str | None = None,
     ) -> None:
-        """Load, launch and wait. Arrays among `args` are copied in, and updated in place."""
+        """Load, launch and wait. Arrays among `args` are copied in, and updated in place.
+
+        Another compiler's kernel gets each array as it lies in memory. accy's own get its elements
+        in C order.
+        """
         module = kernel if isinstance(kernel, Module) else self.load(kernel, entry=entry)
-        keys, arrays = _arrays_among(module, args)
-        buffers: dict[Hashable, Buffer] = {}
-        try:
+        names = [f"{param.name!r} of {module.name}" for param in module.params]
+        is_foreign = self.takes_pointers and all(param.type is None for param in module.params)
+        _require_arity(module, args)
+        with ExitStack() as temporaries:
+            passed = list(args)
+            for at, arg in enumerate(args):
+                with in_argument(names[at]):
+                    passed[at] = given = in_place(arg)
+                    if isinstance(given, GpuArray):
+                        # `admit` leaves an array on its GPU only if it is in C order.
+                        passed[at] = self._borrow_in_place(given if is_foreign else admit(arg))
+            passed = list(_completed(module, passed)[: len(args)])
+            shared = {}
+            for allocation in allocations(passed, layouts_of(passed)) if is_foreign else ():
+                shared[allocation] = whole = self._temporary(allocation.filled(), temporaries)
+                covered = allocation.covered(list(allocation.arrays))
+                for at, (array, layout) in allocation.arrays.items():
+                    with in_argument(names[at]):
+                        format, view = as_format(array.dtype), View(whole, layout.offset, covered)
+                    passed[at] = Buffer(self, format, array.size, whole.storage, view=view)
+            keys, arrays = _arrays_among(module, passed)
+            buffers = {}
             for key, (name, array) in arrays.items():
-                try:
-                    buffers[key] = self.alloc(array.dtype, array.size)
-                    self.upload(buffers[key], array)
-                except AccyError as error:
-                    raise about(f"{name!r} of {module.name}", error) from None
-            passed = [buffers.get(key, arg) for key, arg in zip(keys, args, strict=False)]
+                with in_argument(f"{name!r} of {module.name}"):
+                    buffers[key] = self._temporary(array, temporaries)
+            passed = [buffers.get(key, arg) for key, arg in zip(keys, passed, strict=True)]
             self.launch(module, grid=grid, block=block, args=passed, shared_bytes=shared_bytes)
             self.synchronize()
             with room_for(f"the results of {module.name}"):
+                changes = [x.changes(self.download(whole), names) for x, whole in shared.items()]
                 updates = [Update(*arrays[key], self.download(buffers[key])) for key in arrays]
                 write_back(module.name, updates)
-        finally:
-            for buffer in buffers.values():
-                self.free(buffer)
+                for array, result in itertools.chain(*changes):
+                    array[...] = result
+
+    def _temporary(self, array: Array, lifetime: ExitStack) -> Buffer:
+        buffer = self.alloc(array.dtype, array.size)
+        lifetime.callback(self.free, buffer)
+        self.upload(buffer, array)
+        return buffer
+
+    def _borrow_in_place(self, array: Array | GpuArray) -> Buffer:
+        """A buffer through which a kernel's writes reach a GPU's array."""
+        raise AccyError(
+            "bad_operand",
+            f"it is on a GPU, where {self.name} cannot update it as it lies. Copy it to the host.",
+        )
 
     def _check(self, handle: Buffer | Module, kind: type[Buffer | Module] = Buffer) -> None:
         if not isinstance(handle, kind):
@@ -391,7 +406,7 @@ def _arrays_among(
     """The memory of each argument, if it has any; and a name and an array for each memory."""
     keys: list[Hashable] = []
     arrays: dict[Hashable, tuple[str, Array]] = {}
-    for param, arg in zip(module.params, _completed(module, args), strict=False):
+    for param, arg in zip(module.params, args, strict=False):
         keys.append(key := memory_of(arg, param.type))
         # Of several views of the same elements, one that can be written stands for all.
         if key and (key not in arrays or arg.flags.writeable):
@@ -400,7 +415,7 @@ def _arrays_among(
 
 
 def _named(module: Module, kernel: PtxKernel) -> Module:
-    """A module of PTX text, with what its compiler has told of it."""
+    """Add the names and types that the kernel's compiler reported to a module of PTX text."""
     if len(module.params) != len(kernel.params) + kernel.hidden:
         raise AccyError("bad_ptx", f"{kernel.entry} does not have its kernel's parameters")
     params = (
@@ -413,13 +428,14 @@ def _named(module: Module, kernel: PtxKernel) -> Module:
 
 def _completed(module: Module, args: Sequence[Any]) -> Sequence[Any]:
     """An argument for each parameter but the lengths, with those that foreign code hides."""
+    _require_arity(module, args)
+    foreign = module.foreign
+    return [*foreign.typed(args), *[np.uint64(0)] * foreign.hidden] if foreign else args
+
+
+def _require_arity(module: Module, args: Sequence[Any]) -> None:
     foreign, given = module.foreign, module.params[: len(module.params) - len(module.measured)]
     names = foreign.param_names if foreign else [param.name for param in given]
     if not isinstance(args, list | tuple):
         raise AccyError("bad_arity", f"args is a {type(args).__name__}, but must be a list")
-    if len(args) != len(names):
-        raise AccyError(
-            "bad_arity",
-            f"{module.name} takes {len(names)} arguments ({', '.join(names)}), not {len(args)}",
-        )
-    return [*foreign.typed(args), *[np.uint64(0)] * foreign.hidden] if foreign else args
+    require_count(module.name, names, args)

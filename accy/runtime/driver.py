@@ -62,7 +62,7 @@ class Gpu:
         }
 
 
-class Context:
+class PrimaryContext:
     """A GPU's primary context, which PyTorch and others share. It outlives all that is in it."""
 
     def __init__(self, driver: Any, ordinal: int) -> None:
@@ -145,15 +145,15 @@ class Context:
 class Owned:
     """Memory, a module or an event, released at the latest when the last reference to it goes."""
 
-    def __init__(self, context: Context, releaser: str, handle: Any) -> None:
+    def __init__(self, context: PrimaryContext, releaser: str, handle: Any) -> None:
         self.handle = handle
         self.release = weakref.finalize(self, context.release, releaser, handle)
         self.release.atexit = False
 
 
-def open_context(ordinal: int) -> Context:
+def open_context(ordinal: int) -> PrimaryContext:
     try:
-        return Context(importlib.import_module("cuda.bindings.driver"), ordinal)
+        return PrimaryContext(importlib.import_module("cuda.bindings.driver"), ordinal)
     except ImportError:
         reason = "cuda-bindings is not installed"
     except AccyError as error:

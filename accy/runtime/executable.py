@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from accy.backends import Backend
+from accy.host.memory import room_for
 from accy.ir import AccyError, Array, GpuTarget, Math, Port, Program, Target, as_target
-from accy.ir.memory import room_for
 from accy.passes.pipeline import DEFAULT, Context, Pipeline
 from accy.passes.plan import Launch, Plan, Slot
 from accy.runtime import devices
-from accy.runtime.device import Buffer, Device, Module
+from accy.runtime.device import Device
+from accy.runtime.handles import Buffer, Module
 from accy.runtime.steps import Run
 from accy.runtime.transfer import as_argument, fetch, place
 from accy.tensor.arrays import contiguous
@@ -88,8 +88,7 @@ class Executable:
     def __init__(self, program: Program, plan: Plan, device: Device | None) -> None:
         self.program = program
         self.plan = plan
-        self._device = device
-        self._lock = threading.Lock()
+        self._devices = [] if device is None else [device]
         self._plain_arguments = [
             (port.format.dtype, port.shape) if isinstance(port, Port) else None
             for port in program.arguments.build(program.inputs)
@@ -112,9 +111,9 @@ class Executable:
         """The device that it runs on; if only a target was given, the real one for that."""
         target = self.plan.target
         name = "cuda" if isinstance(target, GpuTarget) else "cpu"
-        with self._lock:  # first calls at the same time must find the same one
-            self._device = self._device or devices.device(name, target=target)
-        return self._device
+        if not self._devices:
+            self._devices.append(devices.device(name, target=target))
+        return self._devices[0]  # first calls at the same time must find the same one
 
     @functools.cached_property
     def _device_with_room(self) -> Device:
@@ -138,7 +137,7 @@ class Executable:
 
     @functools.cached_property
     def _host(self) -> HostPlan | None:
-        """The quick way to run on `cpu`. A device that is derived from it has its own ways."""
+        """The fast path on `cpu`. Subclasses of that device do not use it."""
         if self.device.name != "cpu":
             return None
         from accy.runtime.cpu import CpuDevice  # which loads LLVM

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from accy.ir import Array, Op, Shape
 from accy.passes.plan import Copy, Launch, Plan, Slot, slots_of
 from accy.runtime.cpu import Chain, CpuDevice, Launcher
-from accy.runtime.device import Buffer, Module
+from accy.runtime.handles import Buffer, Module
 from accy.runtime.host_memory import aligned_empty
 from accy.runtime.steps import Stepper, spans
 
@@ -23,7 +24,7 @@ _BYTES_WORTH_ALIGNING = 2**15
 
 
 class HostPlan:
-    """Its methods may be called from any number of threads."""
+    """A plan bound to the `cpu` device. Any number of threads may call its methods."""
 
     def __init__(self, plan: Plan, device: CpuDevice, modules: Mapping[Launch, Module]) -> None:
         slots = plan.buffers
@@ -42,13 +43,13 @@ class HostPlan:
         self._idle: list[_Run] = []
 
     def _chained(self) -> tuple[Chain, list[int]] | None:
-        """A plan that is only a row of small launches need not come back to Python after each."""
+        """Join a plan of small launches into one native call, if it has no other steps."""
         launchers, places = [], []
         for step in self._steps:
             if not isinstance(step, Launch) or step.workspace or step.updates:
                 return None
             launcher, own = self._launches[step]
-            if not launcher.is_solitary:
+            if not launcher.can_be_chained:
                 return None
             launchers.append(launcher)
             places += own
@@ -79,18 +80,13 @@ class HostPlan:
             self._idle.append(run)
 
 
+@dataclass
 class _Run(Stepper):
     """One call's arrays, in the order of the plan's buffers."""
 
-    def __init__(
-        self,
-        places: Mapping[Slot, int],
-        launches: Mapping[Launch, tuple[Launcher, list[int]]],
-        arrays: list[Array],
-    ) -> None:
-        self.places = places
-        self.launches = launches
-        self.arrays = arrays
+    places: Mapping[Slot, int]
+    launches: Mapping[Launch, tuple[Launcher, list[int]]]
+    arrays: list[Array]
 
     def flat(self, slot: Slot) -> Array:
         return self.arrays[self.places[slot]].reshape(-1)
@@ -132,12 +128,12 @@ def _bind(device: CpuDevice, launch: Launch, module: Module) -> Launcher:
 
 
 def _work(op: Op) -> float:
-    """About how many ops on one element each take as long as `op`."""
+    """Estimate the time of `op`, in units of one op on one element."""
     if op.name == "custom_call":
         return math.inf
-    elements = max(math.prod(var.shape) for var in (*op.results, *op.operands[:1]))
+    elements = max(var.size for var in (*op.results, *op.operands[:1]))
     if op.name == "dot":
-        return math.prod(op.result.shape) * op.operands[0].shape[-1] / _PRODUCTS_PER_OP
+        return op.result.size * op.operands[0].shape[-1] / _PRODUCTS_PER_OP
     if op.name == "iterate":
         return float(elements * op.attrs["max_steps"] * len(op.regions[0].ops))
     return elements

@@ -8,8 +8,8 @@ from collections import deque
 
 import numpy as np
 
+from accy.host.memory import require_free
 from accy.ir import Array, Format
-from accy.ir.memory import require_free
 from accy.runtime.device import out_of_memory
 
 ALIGNMENT = 64

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 
 from accy.ir import AccyError, Array, Math, Shape, Tree, as_freedoms, flatten, require
 from accy.runtime import devices, transfer
-from accy.runtime.arguments import about
-from accy.runtime.device import Buffer, Device
+from accy.runtime.arguments import argument_error
+from accy.runtime.device import Device
 from accy.runtime.executable import Executable, compile
+from accy.runtime.guards import Guard, watching
+from accy.runtime.handles import Buffer
+from accy.runtime.static_arguments import Static, static
 from accy.tensor import Spec, Tensor, trace
 from accy.tensor.concrete import Concrete, Contents, tensor
 from accy.tensor.dlpack import GpuArray
@@ -46,14 +48,6 @@ def _contents(buffer: Buffer, shape: Shape) -> Contents:
     return (
         GpuArray(*place, buffer.format, shape, resident, resident.__array__) if place else resident
     )
-
-
-@dataclass(frozen=True)
-class _Fixed:
-    """An argument that is not a tensor. Its spelling tells 1 from 1.0, and 0.0 from −0.0."""
-
-    value: Hashable
-    spelling: str
 
 
 class _Compiled:
@@ -88,6 +82,27 @@ class _Compiled:
         return [_contents(b, spec.shape) for b, spec in zip(outputs, self._specs, strict=True)]
 
 
+class _Variant:
+    """A function on one kind of arguments. It is compiled again when what it read has changed."""
+
+    def __init__(self, build: Callable[[], _Compiled], watched: Sequence[object]) -> None:
+        self._build = build
+        self._watched = watched
+        self._latest: tuple[_Compiled, list[Guard]] | None = None
+
+    def current(self) -> _Compiled:
+        if latest := self._latest:
+            for holds in latest[1]:
+                if not holds():
+                    break
+            else:
+                return latest[0]
+        with watching(*self._watched) as guards:
+            compiled = self._build()
+        self._latest = compiled, guards
+        return compiled
+
+
 @overload
 def jit(fn: Function, *, device: str | Device = "cpu", math: Math = "strict") -> Function: ...
 @overload
@@ -100,15 +115,15 @@ def jit(
     """`fn` compiled for `device`, once for each structure, format and axes of its arguments.
 
     It takes and gives concrete tensors, which may be nested. A NumPy scalar is a tensor too. Any
-    other argument, such as a Python number, is fixed in the code. In a trace, `fn` is just called.
+    other argument, such as a Python number, is fixed in the code, and must be immutable. `fn` is
+    traced again when something else that it reads has changed. In a trace, `fn` is just called.
     """
     freedoms = as_freedoms(math)
     if fn is None:
         return functools.partial(jit, device=device, math=freedoms)
     require(callable(fn), "bad_operand", f"{fn!r} is not a function. Write jit(fn, device=...).")
 
-    @functools.lru_cache(_MOST_EXECUTABLES)
-    def compiled(arguments: Tree, kinds: tuple[Spec | _Fixed, ...]) -> _Compiled:
+    def compiled(arguments: Tree, kinds: tuple[Spec | Static, ...]) -> _Compiled:
         def flat(*tensors: Tensor) -> Any:
             given = iter(tensors)
             leaves = [next(given) if isinstance(kind, Spec) else kind.value for kind in kinds]
@@ -121,9 +136,14 @@ def jit(
         return _Compiled(compile(program, where))
 
     @functools.lru_cache(_MOST_EXECUTABLES)
-    def compiled_for_tensors(*specs: Spec) -> _Compiled:
+    def variant(arguments: Tree, kinds: tuple[Spec | Static, ...]) -> _Variant:
+        statics = [kind.value for kind in kinds if isinstance(kind, Static)]
+        return _Variant(functools.partial(compiled, arguments, kinds), [fn, *statics])
+
+    @functools.lru_cache(_MOST_EXECUTABLES)
+    def variant_for_tensors(*specs: Spec) -> _Variant:
         """The usual call, whose structure need not be taken apart."""
-        return compiled(Tree.of((specs, {})), specs)
+        return variant(Tree.of((specs, {})), specs)
 
     @functools.wraps(fn)
     @step
@@ -132,34 +152,34 @@ def jit(
             return fn(*args, **kwargs)
         specs = [x.spec for x in args if isinstance(x, Concrete)]
         if len(specs) == len(args) and not kwargs:
-            return compiled_for_tensors(*specs)(args)
+            return variant_for_tensors(*specs).current()(args)
         leaves, arguments = flatten((args, kwargs))
         given = _all_admitted(leaves, arguments)
         kinds = tuple(x.spec if isinstance(x, Concrete) else x for x in given)
-        return compiled(arguments, kinds)([x for x in given if isinstance(x, Concrete)])
+        return variant(arguments, kinds).current()([x for x in given if isinstance(x, Concrete)])
 
     return call
 
 
-def _all_admitted(leaves: Sequence[Any], arguments: Tree) -> list[Concrete | _Fixed]:
+def _all_admitted(leaves: Sequence[Any], arguments: Tree) -> list[Concrete | Static]:
     """`arguments` is the form of the pair `(args, kwargs)`."""
     given = []
     for position, leaf in enumerate(leaves):
         try:
             given.append(_admitted(leaf))
         except AccyError as error:
-            raise about(".".join(map(str, arguments.paths()[position][1:])), error) from None
+            raise argument_error(
+                ".".join(map(str, arguments.paths()[position][1:])), error
+            ) from None
     return given
 
 
-def _admitted(leaf: Any) -> Concrete | _Fixed:
+def _admitted(leaf: Any) -> Concrete | Static:
     if isinstance(leaf, Concrete):
         return leaf
     if isinstance(leaf, Tensor):
         raise AccyError("foreign_value", "this value's trace is finished. Return it from there.")
-    if hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__"):
+    if not isinstance(leaf, type) and (hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__")):
         require(not np.ndim(leaf), "bad_operand", "name its axes: accy.tensor(array, *axes)")
         return tensor(leaf)
-    if not isinstance(leaf, Hashable):
-        raise AccyError("bad_operand", f"a {type(leaf).__name__} is neither a tensor nor hashable")
-    return _Fixed(leaf, repr(leaf) if isinstance(leaf, int | float) else "")
+    return static(leaf)

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from accy.passes.plan import Branch, Copy, Launch, Loop, Slot, Step, slots_of
-from accy.runtime.device import Buffer, Device, Module
+from accy.runtime.device import Device
+from accy.runtime.handles import Buffer, Module
 
 
 class Stepper(ABC):

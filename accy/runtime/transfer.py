@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from accy.ir import AccyError, Array, Format, Port, Shape, as_format
-from accy.runtime.arguments import about, wrong_format
-from accy.runtime.device import Buffer, Device
+from accy.runtime.arguments import argument_error, wrong_format
+from accy.runtime.device import Device
+from accy.runtime.handles import Buffer
 from accy.tensor.arrays import admit
 from accy.tensor.axes import Names, numbered
 from accy.tensor.concrete import Concrete, Contents
@@ -26,7 +27,7 @@ def as_argument(x: Any, port: Port) -> Array | GpuArray:
         format = array.format if isinstance(array, GpuArray) else as_format(array.dtype)
         _check_port(port, format, array.shape)
     except AccyError as error:
-        raise about(repr(port.name), error) from None
+        raise argument_error(repr(port.name), error) from None
     return array
 
 

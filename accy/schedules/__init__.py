@@ -6,55 +6,50 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from accy.ir import GpuTarget, Target
-from accy.schedules import (
-    attention_cpu,
-    attention_gpu,
-    flat,
-    matrix_cpu,
-    matrix_gpu,
-    rows,
-    scan,
-    scatter,
-    transpose_cpu,
-    transpose_gpu,
-)
-from accy.schedules.crossing import find_crossing
+from accy.schedules.codegen.writer import Scheduled, Writer
+from accy.schedules.cpu import attention as cpu_attention
+from accy.schedules.cpu import matmul as cpu_matmul
+from accy.schedules.cpu import transpose as cpu_transpose
+from accy.schedules.gpu import attention as gpu_attention
+from accy.schedules.gpu import matmul as gpu_matmul
+from accy.schedules.gpu import transpose as gpu_transpose
 from accy.schedules.group import Group, Kind
-from accy.schedules.writer import Scheduled, Writer
+from accy.schedules.portable import flat, rows, scan, scatter
+from accy.schedules.portable.transpose import find_transposed
 from accy.tracing import Trace
 
-__all__ = ["Group", "Scheduled", "can_attend", "schedule"]
+__all__ = ["Group", "Scheduled", "can_schedule_attention", "schedule"]
 
 Schedule: TypeAlias = Callable[[Writer], Scheduled]
 
 _CPU: dict[Kind, Schedule] = {
     "flat": flat.cpu,
-    "transpose": transpose_cpu.cpu,
+    "transpose": cpu_transpose.cpu,
     "reduce": rows.cpu,
-    "matrix": matrix_cpu.cpu,
-    "attention": attention_cpu.cpu,
+    "matrix": cpu_matmul.cpu,
+    "attention": cpu_attention.cpu,
     "scan": scan.cpu,
     "scatter": scatter.serial,
 }
 _GPU: dict[Kind, Schedule] = {
     "flat": flat.gpu,
-    "transpose": transpose_gpu.gpu,
+    "transpose": gpu_transpose.gpu,
     "reduce": rows.gpu,
-    "matrix": matrix_gpu.gpu,
-    "attention": attention_gpu.gpu,
+    "matrix": gpu_matmul.gpu,
+    "attention": gpu_attention.gpu,
     "scan": scan.gpu,
     "scatter": scatter.gpu,
 }
 
 
-def can_attend(group: Group, target: Target) -> bool:
-    """Whether `target` has a schedule for this group of two products."""
+def can_schedule_attention(group: Group, target: Target) -> bool:
+    """Whether `target` has a schedule for this group of two matmuls."""
     is_gpu = isinstance(target, GpuTarget)
-    return attention_gpu.can_schedule(group) if is_gpu else attention_cpu.can_schedule(group)
+    return gpu_attention.can_schedule(group) if is_gpu else cpu_attention.can_schedule(group)
 
 
 def schedule(group: Group, target: Target) -> Scheduled:
     schedules = _GPU if isinstance(target, GpuTarget) else _CPU
-    kind = "transpose" if group.kind == "flat" and find_crossing(group) else group.kind
+    kind = "transpose" if group.kind == "flat" and find_transposed(group) else group.kind
     with Trace("kernel", by_user=False) as trace, trace.at(group.graph.body.ops[-1].source):
         return schedules[kind](Writer(trace, group, target))

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
 
 from accy.ir import Op, Program, Var
-from accy.schedules.access import cost, reshaped
-from accy.schedules.index import Axis, Index, Point, ravel, unravel
+from accy.schedules.indexing.access import cost, reshaped
+from accy.schedules.indexing.index import Axis, Index, Point, ravel, unravel
 
 T = TypeVar("T")
 Axes: TypeAlias = tuple[Axis, ...]
@@ -23,10 +23,10 @@ class Group:
     """`graph`, with a loop over `domain` that visits each element of its first output once.
 
     Each value in `layouts` is needed at just one element on each visit: its C-order offset is
-    that of the layout's axes. Every output, reduction, product and scan has one. Reductions have
+    that of the layout's axes. Every output, reduction, matmul and scan has one. Reductions have
     a result for each of `rows`, and loop over `columns`. `accesses` are the memory offsets,
     and the coordinates that ops such as `pad` compute with.
-    A product in attention is `turned` if it has a column, not a row, for each row of weights.
+    A matmul in attention is `transposed` if it has a column, not a row, for each row of weights.
     """
 
     graph: Program
@@ -36,14 +36,14 @@ class Group:
     accesses: tuple[tuple[Var, Index], ...]
     rows: Axes = ()
     columns: Axes = ()
-    turned: tuple[Op, ...] = ()
+    transposed: tuple[Op, ...] = ()
 
     def ops(self, name: str) -> list[Op]:
         return [op for op in self.graph.body.ops if op.name == name]
 
     @cached_property
     def producers(self) -> dict[Var, Op]:
-        return {var: op for op in self.graph.body.ops for var in op.results}
+        return self.graph.body.producers()
 
     @cached_property
     def cost(self) -> int:
@@ -62,12 +62,12 @@ class Group:
     @property
     def reach(self) -> int:
         """The largest size or index. Under a pad, an index may go far outside its tensor."""
-        sizes = [math.prod(var.shape) for var in self._vars]
+        sizes = [var.size for var in self._vars]
         return max(sizes + [index.reach for _, index in self.accesses])
 
-    def orient(self, product: Op, row: T, column: T) -> tuple[T, T]:
-        """`row` and `column`, exchanged if `product` is turned."""
-        return (column, row) if product in self.turned else (row, column)
+    def orient(self, matmul: Op, row: T, column: T) -> tuple[T, T]:
+        """`row` and `column`, exchanged if `matmul` is transposed."""
+        return (column, row) if matmul in self.transposed else (row, column)
 
     def point(self, var: Var, place: Place) -> Point:
         """The element of `var` that is needed at `place`."""
@@ -111,7 +111,7 @@ def _continues(offset: Index, outer: Axis, inner: Axis) -> bool:
 
 
 def buffer_bytes(var: Var) -> int:
-    return math.prod(var.shape) * var.format.nbytes
+    return var.size * var.format.nbytes
 
 
 def extents(axes: Sequence[Axis]) -> tuple[int, ...]:

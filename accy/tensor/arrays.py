@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from accy.host.memory import room_for
 from accy.ir import AccyError, Array, as_format
-from accy.ir.memory import room_for
 from accy.tensor.dlpack import GpuArray, take
 
 

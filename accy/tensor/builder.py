@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from accy.host.float_mode import in_default_mode
 from accy.ir import (
     AccyError,
     FormatLike,
@@ -79,6 +80,7 @@ class Builder:
         self._trace = Trace("graph")
         self._inputs: list[Port] = []
 
+    @in_default_mode
     def _run(self, action: Callable[[], R]) -> R:
         def checked() -> R:
             self._trace.check([])
@@ -133,7 +135,7 @@ class Builder:
         """
 
         def build() -> Program:
-            require(len(self._trace.scopes) == 1, "bad_structure", "finish outside any body")
+            require(len(self._trace.scopes) == 1, "bad_structure", "call finish outside any body")
             outputs, tree = returned(control.as_tensors(results), "the program")
             given = [None] * len(outputs) if axes is None else axes
             require(len(given) == len(outputs), "bad_arity", "axes needs an entry for each result")

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from accy.host.float_mode import in_default_mode
 from accy.ir import AccyError, Array, Format, Op, Shape, Var, as_format
 from accy.tensor import dlpack, positional
 from accy.tensor.arrays import admit, contiguous
@@ -75,6 +76,7 @@ class Concrete(Tensor):
         array = np.asarray(self.contents)
         return contiguous(array.transpose(full_order(self, axes))) if axes else array
 
+    @in_default_mode
     def __repr__(self) -> str:
         return f"<tensor {self.spec} {np.array2string(self.numpy(), threshold=16)}>"
 
@@ -91,12 +93,14 @@ class Concrete(Tensor):
             return dlpack.CUDA, self.contents.ordinal
         return dlpack.HOST
 
+    @in_default_mode
     def __bool__(self) -> bool:  # type: ignore[override]
         return bool(self.numpy())
 
     def __int__(self) -> int:
         return int(self.numpy())
 
+    @in_default_mode
     def __float__(self) -> float:
         return float(self.numpy())
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -130,9 +131,20 @@ class GpuArray:
         return capsule
 
 
-def take(exporter: Any) -> Array | GpuArray:
-    """An array over an exporter's memory. A GPU's stays there if a kernel can use it as it lies."""
+def is_torch_tensor(value: object) -> bool:
+    """PyTorch is not imported for this."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def take(exporter: Any, *, in_any_layout: bool = False) -> Array | GpuArray:
+    """An array over an exporter's memory. A GPU's stays there if a kernel can use it as it lies.
+
+    With `in_any_layout` it always stays there, and the caller must know its strides.
+    """
     with _explained(exporter):
+        if is_torch_tensor(exporter):
+            # PyTorch exports no tensor that requires a gradient, and DLPack has no negation flag.
+            exporter = exporter.detach().resolve_neg()
         kind, ordinal = exporter.__dlpack_device__()
         if kind != CUDA:
             return _view(exporter)
@@ -144,7 +156,8 @@ def take(exporter: Any) -> Array | GpuArray:
         extent == 1 or header.strides[axis] == math.prod(shape[axis + 1 :])
         for axis, extent in enumerate(shape)
     )
-    if format is None or header.lanes != 1 or not is_contiguous or address % _VECTOR_BYTES:
+    is_usable = in_any_layout or (is_contiguous and not address % _VECTOR_BYTES)
+    if format is None or header.lanes != 1 or not is_usable:
         return _view(exporter)
     # The capsule is never marked as used, so its own destructor releases the memory.
     return GpuArray(int(ordinal), address, format, shape, capsule, lambda: _view(exporter))

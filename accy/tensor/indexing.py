@@ -43,10 +43,12 @@ def _listed(indices: Node | Sequence[Node], axes: int | Ints) -> tuple[list[Node
     return listed, integers(axes if isinstance(axes, Sequence) else [axes], "an axis")
 
 
-def gather(table: Node, indices: Node | Sequence[Node], axes: int | Ints = 0) -> Node:
+def gather(
+    table: Node, indices: Node | Sequence[Node], axes: int | Ints = 0, *, in_range: bool = False
+) -> Node:
     """Pick along `axes` by clamped indices. The result has their shape, then the other axes."""
     indices, axes = _listed(indices, axes)
-    return emit("gather", table, *indices, axes=axes)
+    return emit("gather", table, *indices, axes=axes, in_range=in_range)
 
 
 def scatter(
@@ -57,13 +59,14 @@ def scatter(
     op: Literal["replace", Combiner] = "replace",
     *,
     accumulate: FormatLike | None = None,
+    in_range: bool = False,
 ) -> Node:
     """Put `updates` where `gather` would find them, dropping those that are out of range."""
     indices, axes = _listed(indices, axes)
     same_type(Type(x.format), Type(updates.format))
     wide = accumulator(x.format, accumulate, op)
-    combined = emit("scatter", x.astype(wide), updates.astype(wide), *indices, axes=axes, op=op)
-    return combined.astype(x.format)
+    operands = x.astype(wide), updates.astype(wide), *indices
+    return emit("scatter", *operands, axes=axes, op=op, in_range=in_range).astype(x.format)
 
 
 def _start(start: Node | int, extent: int, size: int) -> Node | int:

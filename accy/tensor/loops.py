@@ -10,9 +10,9 @@ import numpy as np
 
 from accy.ir import AccyError, Region, Tree, Type, Var, flatten, i1, require
 from accy.tensor.axes import distinct, integers, stacked_names, union
-from accy.tensor.lanes import iterate_lanes
 from accy.tensor.named import Operand, Tensor, as_tensor, conformed, laid_out, leading, named, plain
 from accy.tensor.positional import Node, emit_all, nodes, vars_of
+from accy.tensor.scalarize import iterate_lanes
 from accy.tracing import current_trace, inline, isolate, natural_format, step
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from accy import limits
 from accy.ir import (
     AccyError,
     Array,
@@ -21,7 +22,6 @@ from accy.ir import (
     Var,
     as_format,
     infer,
-    limits,
     other_axes,
     require,
 )
@@ -66,12 +66,11 @@ def emit(name: str, /, *operands: Value, **attrs: Any) -> Node:
 
 def repeated_constant(x: Value) -> Constant | None:
     """The scalar in every element of `x`, if it is plainly a constant."""
-    maker = x.trace.producers.get(x.var)
-    while maker and maker.name in ("broadcast", "reshape", "transpose"):
-        maker = x.trace.producers.get(maker.operands[0])
-    if maker and maker.name == "constant" and maker.attrs["value"].is_uniform:
-        return Constant(Type(x.format), maker.attrs["value"].data)
-    return None
+    var = x.var
+    while view := x.trace.producer(var, "broadcast", "reshape", "transpose"):
+        var = view.operands[0]
+    value = x.trace.constant(var)
+    return Constant(Type(x.format), value.data) if value and value.is_uniform else None
 
 
 def repeated_number(x: Value) -> Number | None:
@@ -207,7 +206,7 @@ def strided_slice(x: Node, starts: Ints, limits: Ints, strides: Ints | None = No
     for bounds in (starts, limits, strides):
         one_each(x, integers(bounds, "a slice's bound"), "starts, limits and strides")
     for extent, start, limit, stride in zip(x.shape, starts, limits, strides, strict=True):
-        require(0 <= start <= limit <= extent, "shape_mismatch", f"the slice leaves {x.type}")
+        require(0 <= start <= limit <= extent, "shape_mismatch", f"the slice exceeds {x.type}")
         require(stride > 0, "bad_attribute", "a stride must be positive; reverse goes backwards")
     return cut(x, dict(enumerate(map(slice, starts, limits, strides))))
 

@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from accy.ir import AccyError, Math, Port, Program, Tree, as_freedoms, flatten, limits, verify
+from accy import limits
+from accy.ir import AccyError, Math, Port, Program, Tree, as_freedoms, flatten, verify
 from accy.ir.trees import Key
 from accy.tensor.axes import Spec
 from accy.tensor.named import Tensor, as_tensor, conformed, named

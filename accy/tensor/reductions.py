@@ -80,7 +80,7 @@ def first_extreme(x: Node, op: Combiner, axes: Ints) -> Node:
     """The position of the first NaN, or else of the first extreme, counting through `axes`."""
     count = math.prod(extents(x, axes))
     if count == 0:
-        raise AccyError("empty_axis", "an empty axis has no extreme to point at")
+        raise AccyError("empty_axis", "an empty axis has no argmax or argmin")
     if count - 1 > i32.max:
         raise AccyError("limit", f"{count:,} positions do not fit i32. Split the axis.")
     x, axis = (x, axes[0]) if len(axes) == 1 else (merged_last(x, axes), x.rank - len(axes))

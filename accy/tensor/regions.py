@@ -48,7 +48,7 @@ def copied(region: Region) -> Region:
     return build(map(type_of, region.params), lambda params: run(region, params))
 
 
-def again(op: Op, operands: Sequence[Node], /, **changed: Any) -> list[Node]:
+def reemit(op: Op, operands: Sequence[Node], /, **changed: Any) -> list[Node]:
     """`op` on other operands."""
     regions = list(map(copied, op.regions))
     return emit_all(op.name, *operands, regions=regions, **{**op.attrs, **changed})

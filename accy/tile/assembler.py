@@ -1,4 +1,4 @@
-"""NVIDIA's `tileiras` and `tileirdisasm`, which need the `tile` extra but no GPU."""
+"""NVIDIA's `tileiras`, which needs the `tile` extra but no GPU."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from accy.host.extras import EXTRAS
+from accy.host.float_mode import in_default_mode
 from accy.ir import AccyError, require
-from accy.ir.extras import EXTRAS
 from accy.ir.tile_ops import ARCHITECTURES
 from accy.tile.definition import TileKernel
 
@@ -23,10 +24,7 @@ CUBIN_BLOCK = 1, 1, 1
 _EXTRA = EXTRAS["tile"]
 
 
-def is_installed() -> bool:
-    return "tileiras" in _tools()
-
-
+@in_default_mode
 def assemble(kernel: TileKernel, sm: int = 90) -> bytes:
     """A cubin for one architecture. Names that PTX cannot spell are escaped, as in our PTX."""
     gpu = f"sm_{sm}"
@@ -36,12 +34,6 @@ def assemble(kernel: TileKernel, sm: int = 90) -> bytes:
         cubin = Path(folder, "kernel.cubin")
         _run("tileiras", kernel, folder, f"--gpu-name={gpu}", f"--output-file={cubin}")
         return cubin.read_bytes()
-
-
-def disassemble(kernel: TileKernel) -> str:
-    """What NVIDIA reads in the kernel's bytecode."""
-    with tempfile.TemporaryDirectory() as folder:
-        return _run("tileirdisasm", kernel, folder)
 
 
 def cubin_arguments(kernel: TileKernel, args: Sequence[Any]) -> list[Any]:

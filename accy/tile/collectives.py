@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from accy import kernel as k
 from accy.ir import WARP, Shape, u32
 from accy.kernel import Value
-from accy.tile.layout import Block, axis_bits, log2, pick, renumbered
+from accy.tile.layout import ThreadBlock, axis_bits, log2, pick, renumbered
 from accy.tracing import apply
 from accy.tracing.elementwise import fma, select
 
 
-def reduce(block: Block, op: str, value: Value, shape: Shape, axes: Sequence[int]) -> Value:
+def reduce(block: ThreadBlock, op: str, value: Value, shape: Shape, axes: Sequence[int]) -> Value:
     """Combine within each thread, then within each warp, and last through shared memory."""
     gone = {bit for axis in axes for bit in axis_bits(shape)[axis]}
     size = math.prod(shape)
@@ -40,7 +40,9 @@ def reduce(block: Block, op: str, value: Value, shape: Shape, axes: Sequence[int
     return functools.reduce(functools.partial(apply, op), parts)
 
 
-def scan(block: Block, op: str, value: Value, shape: Shape, axis: int, reverse: bool) -> Value:
+def scan(
+    block: ThreadBlock, op: str, value: Value, shape: Shape, axis: int, reverse: bool
+) -> Value:
     """Sklansky's scan: in runs that double, the later half takes in the earlier half's total."""
     view, bits = block.natural(math.prod(shape)), axis_bits(shape)[axis]
     for bit in bits:
@@ -53,19 +55,19 @@ def scan(block: Block, op: str, value: Value, shape: Shape, axis: int, reverse: 
     return value
 
 
-def matmul(block: Block, shares: Sequence[Value], left: Shape, right: Shape) -> Value:
+def matmul(block: ThreadBlock, shares: Sequence[Value], left: Shape, right: Shape) -> Value:
     """Each thread sums the products for its own elements, in order of depth."""
     a, b, total = shares
     depth, columns = right[-2:]
     shape = (*left[:-1], columns)
     view = block.natural(math.prod(shape))
 
-    def of_factor(factor: Shape, summed: int) -> dict[int, int]:
+    def of_operand(factor: Shape, summed: int) -> dict[int, int]:
         pairs = list(zip(axis_bits(shape), axis_bits(factor), strict=True))
         del pairs[summed]
         return {bit: theirs[i] for ours, theirs in pairs for i, bit in enumerate(ours)}
 
-    a_view, b_view = renumbered(view, of_factor(left, -1)), renumbered(view, of_factor(right, -2))
+    a_view, b_view = renumbered(view, of_operand(left, -1)), renumbered(view, of_operand(right, -2))
     a_size, b_size = math.prod(left), math.prod(right)
     exchange = block.publish((a, block.natural(a_size)), (b, block.natural(b_size)))
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from accy import kernel as k
-from accy.ir import AccyError, Region, Var, flatten, i1, limits, require
+from accy import limits
+from accy.ir import AccyError, Region, Var, flatten, i1, require
 from accy.kernel.values import Value
 from accy.tile.memory import Pointer
 from accy.tile.values import Operand, Tile, as_tile

@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Self, TypeGuard
 
 from accy import kernel as k
+from accy.host.float_mode import in_default_mode
 from accy.ir import (
     AccyError,
     BufferType,
+    Dim3,
     FormatLike,
     Kernel,
     Math,
@@ -53,18 +55,25 @@ class TileKernel(Kernel):
         object.__setattr__(kernel, "record", record)
         return kernel
 
+    @in_default_mode
     def text(self) -> str:
         """NVIDIA Tile IR, as `tileirdisasm` prints it."""
         return text.print_module(translate(self.traced))
 
+    @in_default_mode
     def bytecode(self) -> bytes:
         """NVIDIA Tile IR, as `tileiras` reads it."""
         return bytecode.encode_module(translate(self.traced))
 
     @property
+    @in_default_mode
     def lowered(self) -> Kernel:
         """The thread kernel alone."""
         return Kernel(self.name, self.body, self.math, self.param_names, self.grid, self.block)
+
+    @property
+    def required_block(self) -> Dim3 | None:
+        return None if self.record is None else self.block
 
     def with_math(self, math: Math) -> Self:
         if self.record is None:

@@ -53,7 +53,7 @@ class Access(NamedTuple):
     owners: Hashable
 
 
-class Block:
+class ThreadBlock:
     """The threads of a kernel that is being built, and what they did since the last barrier."""
 
     def __init__(self, threads: int, parameters: Sequence[Var], formats: Sequence[Format]) -> None:
@@ -98,7 +98,7 @@ class Block:
         return k.constant(u32, 0) if total is None else total
 
     def is_first_copy(self, view: View) -> Value | None:
-        """Whether this thread is the one to write what it holds, unless all are."""
+        """Whether this thread is the one that writes a replicated element; None if all write."""
         copies = sum(1 << place for place, bit in enumerate(view[: self.bits]) if bit is None)
         return (self.thread & copies) == 0 if copies else None
 

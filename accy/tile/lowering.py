@@ -6,7 +6,6 @@ Scalars are the same in every thread, so all take the same branches and can meet
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,7 +27,7 @@ from accy.ir.targets import MAX_STATIC_SHARED_BYTES
 from accy.ir.verifier import static_shared_bytes
 from accy.kernel import Buffer, Value
 from accy.tile import collectives
-from accy.tile.layout import Access, Block, View, axis_bits, log2, renumbered
+from accy.tile.layout import Access, ThreadBlock, View, axis_bits, log2, renumbered
 from accy.tracing import Trace, prune, rewrite, share
 from accy.tracing.elementwise import maximum, minimum
 
@@ -47,7 +46,7 @@ def lower(record: TileRecord) -> tuple[Region, int]:
     threads = min(largest, max(_USUAL_THREADS, largest // _USUAL_LANES), _MOST_THREADS)
     with Trace("kernel", by_user=False) as trace:
         params = [trace.parameter(var.type) for var in record.body.params]
-        block = Block(threads, params, list(dict.fromkeys(tile.format for tile in tiles)))
+        block = ThreadBlock(threads, params, list(dict.fromkeys(tile.format for tile in tiles)))
         _Lowering(trace, block).inline(record.body, params)
 
     def sized(trace: Trace, op: Op) -> Sequence[Var] | None:
@@ -56,8 +55,8 @@ def lower(record: TileRecord) -> tuple[Region, int]:
         size = block.exchange_sizes[op.result]
         return trace.emit("shared", **{**op.attrs, "size": size}) if size else op.results
 
-    draft = Kernel(record.name, trace.finish(), record.math, record.param_names)
-    body = prune(share(rewrite(draft, sized))).body
+    unoptimised = Kernel(record.name, trace.finish(), record.math, record.param_names)
+    body = prune(share(rewrite(unoptimised, sized))).body
     if (needed := static_shared_bytes(body.walk())) > MAX_STATIC_SHARED_BYTES:
         raise AccyError(
             "limit",
@@ -78,7 +77,7 @@ class _Recipe(NamedTuple):
 
 
 class _Lowering:
-    def __init__(self, trace: Trace, block: Block) -> None:
+    def __init__(self, trace: Trace, block: ThreadBlock) -> None:
         self.trace = trace
         self.block = block
         self.vars: dict[Var, Var] = {}
@@ -99,7 +98,7 @@ class _Lowering:
     def _note_recipe(self, op: Op) -> None:
         is_simple = op.name in (*_VIEWS, "iota") or op.name in ELEMENTWISE or _is_uniform(op)
         if is_simple and not op.result.format.is_float:
-            tiles = [var for var in op.operands if _size(var) > 1]
+            tiles = [var for var in op.operands if var.size > 1]
             if all(var in self._recipes for var in tiles):
                 length = 1 + max((self._recipes[var].length for var in tiles), default=0)
                 if length <= _LONGEST_RECIPE:
@@ -109,7 +108,7 @@ class _Lowering:
         return Value(self.trace, self.vars[var])
 
     def view(self, var: Var) -> View:
-        return self.block.natural(_size(var))
+        return self.block.natural(var.size)
 
     def viewed(self, var: Var, view: View) -> Value:
         """A thread's share of `var` in any view."""
@@ -117,10 +116,10 @@ class _Lowering:
             return self.share(var)
         known = self._computed.get((var, view))
         if known is None or not self.trace.in_scope(known.var):
-            if var in self._recipes and _size(var) > 1:
+            if var in self._recipes and var.size > 1:
                 known = self.compute(self._recipes[var].op, view)
             else:
-                known = self.block.rearranged(self.share(var), _size(var), view)
+                known = self.block.rearranged(self.share(var), var.size, view)
             self._computed[var, view] = known
         return known
 
@@ -183,7 +182,7 @@ class _Lowering:
         if var not in self._recipes:
             return False
         op = self._recipes[var].op
-        return _is_uniform(op) or (op.name == "broadcast" and _size(op.operands[0]) == 1)
+        return _is_uniform(op) or (op.name == "broadcast" and op.operands[0].size == 1)
 
     def read(self, op: Op) -> Value:
         offsets, *guard = map(self.share, op.operands[1:])
@@ -212,7 +211,7 @@ class _Lowering:
         require(len(op.operands) == 2, "unsupported", "concatenate: tiles are joined two at a time")
         first, axes = op.operands[0], axis_bits(op.result.shape)
         bits = _paired(axes, axis_bits(first.shape))
-        bits[axes[op.attrs["axis"]][-1]] = log2(_size(first))
+        bits[axes[op.attrs["axis"]][-1]] = log2(first.size)
         exchange = self.block.publish(*((self.share(x), self.view(x)) for x in op.operands))
         return self.block.fetch(exchange, renumbered(self.view(op.result), bits))
 
@@ -272,10 +271,6 @@ RULES: dict[str, Callable[[_Lowering, Op], Value | Sequence[Var]]] = {
     "prefix": _Lowering.prefix,
     "matmul": _Lowering.matmul,
 }
-
-
-def _size(var: Var) -> int:
-    return math.prod(var.shape)
 
 
 def _is_uniform(op: Op) -> bool:

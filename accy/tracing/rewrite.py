@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -15,6 +17,22 @@ F = TypeVar("F", bound=Function)
 # A rule sees an op whose operands and regions are already rewritten. It adds ops to the trace
 # and returns the values that stand for the results, or returns None to keep the op.
 Rule: TypeAlias = Callable[[Trace, Op], Sequence[Var] | None]
+
+_SUCCESSORS: ContextVar[dict[Var, list[Var]] | None] = ContextVar("successors", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[dict[Var, list[Var]]]:
+    """For each value that is copied meanwhile, the values that stand for it in the copies.
+
+    The judge uses this to check a pass one rewrite at a time.
+    """
+    successors: dict[Var, list[Var]] = {}
+    token = _SUCCESSORS.set(successors)
+    try:
+        yield successors
+    finally:
+        _SUCCESSORS.reset(token)
 
 
 def copy_op(trace: Trace, op: Op) -> Sequence[Var]:
@@ -47,6 +65,10 @@ def inline(
             if results is None:
                 results = copy_op(trace, op_here)
             vars.update(zip(op.results, results, strict=True))
+    if (successors := _SUCCESSORS.get()) is not None:
+        for var in (*region.params, *(var for op in region.ops for var in op.results)):
+            if vars[var] is not var:
+                successors.setdefault(var, []).append(vars[var])
     return [vars.get(var, var) for var in region.yields]
 
 
@@ -92,7 +114,7 @@ def prune(function: F) -> F:
 
 
 def share(function: F) -> F:
-    """`function` with each pure op computed once, where its twin is in scope."""
+    """Common subexpression elimination: reuse an equal pure op that is in scope."""
     known: dict[Scope, dict[object, Sequence[Var]]] = {}
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:

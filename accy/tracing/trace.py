@@ -12,19 +12,9 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar
 
-from accy.ir import (
-    AccyError,
-    BufferType,
-    Constant,
-    Dialect,
-    Op,
-    Region,
-    Source,
-    Type,
-    Var,
-    infer,
-    limits,
-)
+from accy import limits
+from accy.host.float_mode import default_mode, is_default_mode
+from accy.ir import AccyError, BufferType, Constant, Dialect, Op, Region, Source, Type, Var, infer
 from accy.ir.table import check_type
 
 P = ParamSpec("P")
@@ -119,10 +109,14 @@ class Trace:
             self._homes[var] = scope
         return op.results
 
+    def producer(self, var: Var, *names: str) -> Op | None:
+        """The op that made `var`, if it has one of these names."""
+        op = self.producers.get(var)
+        return op if op and op.name in names else None
+
     def constant(self, var: Var) -> Constant | None:
         """The contents of `var`, if a `constant` op made it."""
-        maker = self.producers.get(var)
-        return maker.attrs["value"] if maker and maker.name == "constant" else None
+        return op.attrs["value"] if (op := self.producer(var, "constant")) else None
 
     def in_scope(self, var: Var) -> bool:
         return var in self._homes and self._homes[var].is_open
@@ -221,10 +215,16 @@ def current_trace(dialect: Dialect) -> Trace:
 
 
 def step(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a function of a language: it adds all of its ops or none, and errors name the line."""
+    """Mark a function of a language: it adds all of its ops or none, and errors name the line.
+
+    It runs in the default floating-point mode.
+    """
 
     @functools.wraps(function)
     def attempt(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not is_default_mode():
+            with default_mode():
+                return attempt(*args, **kwargs)
         if trace := _ACTIVE.get():
             return trace.attempt(lambda: function(*args, **kwargs))
         try:

@@ -67,7 +67,7 @@ class Value:
         return type(self)(self.trace, var)
 
     def _meet(self, others: Sequence[object]) -> None:
-        """Told what stands beside it in an op, before anything asks for its format."""
+        """A hook that receives the op's other operands, before this value's format is read."""
 
     def _align(self, op: str, values: Sequence[Self]) -> Sequence[Self]:
         """Bring the traced operands of `op`, of which this is the first, to one shape."""
@@ -165,7 +165,7 @@ class Value:
 
 
 class NonValue(ABC):
-    """Something of a language's that is easily mistaken for a value."""
+    """An object of a language, such as a pointer, that users may mistake for a value."""
 
     __array_ufunc__ = None
 

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from accy.backends.ptx.entries import read_entry
 from accy.backends.ptx.symbols import quoted
-from accy.ir import AccyError, Target, bf16, f16, require
-from accy.ir.extras import require_extra
-from accy.ir.foreign import PtxKernel, PtxParam
-from accy.ir.limits import check
+from accy.host.extras import require_extra
+from accy.host.float_mode import in_default_mode
+from accy.host.forks import compiling
+from accy.ir import AccyError, Target, require
+from accy.limits import check
+from accy.ptx_kernel import PtxKernel
+from fakegpu.compilers import nvcc
 from fakegpu.compilers.headers import STAND_INS, include_folders
+from fakegpu.compilers.parameters import describe
 from fakegpu.compilers.sources import source_text
 from fakegpu.compilers.targets import gpu
 from fakegpu.emulator import limits
-from fakegpu.emulator.paths import read_path
+from fakegpu.emulator.parsing.paths import read_path
 
-# These are structs, so PTX shows only their bytes.
-_HALVES = {"half": f16, "__half": f16, "nv_bfloat16": bf16, "__nv_bfloat16": bf16}
+# How NVRTC complains of host code, or of the headers that it needs.
+_HOST_CODE = re.compile(
+    r"host (function|variable)|space annotation|(cannot|could not) open source file"
+    r'|"(cuda[A-Z]\w+|FILE|std)" is undefined|must be a class or namespace name'
+)
 _FILE = re.compile(r'(\.file\s+\d+\s+)"(.*)"')
-_NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.S)
+# From a source, its file's name and a kernel's, to the PTX and that kernel's symbol.
+_Compiler = Callable[[str, str, str | None], tuple[str, str | None]]
 
 
+@in_default_mode
 def from_cuda(
     source: str | os.PathLike[str],
     name: str | None = None,
@@ -38,28 +48,42 @@ def from_cuda(
 ) -> PtxKernel:
     """Compile the `__global__` function `name`, as C++ would write it: "f", "ns::f<float, 8>".
 
-    `source` is text, which reports call `filename`, or a path. `options` go to NVRTC.
+    `source` is text, which reports call `filename`, or a path. `options` go to NVRTC, or to
+    nvcc if the source has host code.
     """
     require_extra("cuda", "from_cuda")
     require(not isinstance(options, str), "bad_operand", "options is a list, such as ['-DN=4']")
-    flags = [f"-arch=compute_{gpu(target).sm}", "-lineinfo", "--device-int128", *options]
+    flags = [f"-arch={gpu(target).name.replace('sm', 'compute')}", "-lineinfo", *options]
     if isinstance(source, os.PathLike):
         filename = os.fspath(source)
         flags.append(f"-I{Path(filename).parent}")
     source = _cleaned(source_text(source, "CUDA C"))
-    flags += [f"-I{folder}" for folder in include_folders()]
     try:
-        ptx, symbol = _compile(source, filename, flags, name)
-    except AccyError:
+        return _kernel(source, filename, name, functools.partial(_compile, flags))
+    except AccyError as error:
+        if error.kind != "bad_source" or not _HOST_CODE.search(error.message):
+            raise
+        try:
+            compiler = nvcc.find_nvcc("A source with host code")
+        except AccyError as lack:
+            raise AccyError("bad_source", f"{error.message}\n{lack}") from None
+    return _kernel(source, filename, name, functools.partial(nvcc.compile_ptx, compiler, flags))
+
+
+def _kernel(source: str, filename: str, name: str | None, compile: _Compiler) -> PtxKernel:
+    try:
+        ptx, symbol = compile(source, filename, name)
+    except AccyError as error:
         # A template's errors show only while it is named.
-        if name is None or "<" in name:
+        if name is None or "<" in name or _HOST_CODE.search(error.message):
             raise
         # Either the source is at fault, or else `name` is no expression but may be a symbol.
-        ptx, symbol = _compile(source, filename, flags, None)[0], name
+        ptx, symbol, name = compile(source, filename, None)[0], name, None
     advice = 'A template needs its arguments in the name, as in "f<float>".'
     require(".entry" in ptx, "no_kernel", f"{filename} has no __global__ function. {advice}")
-    kernel = read_entry(ptx, symbol)
-    return replace(kernel, params=_named(kernel, source))
+    kernel = read_entry(_citing(filename, ptx), symbol)
+    params = describe(kernel, source, name, lambda text: compile(text, filename, None)[0])
+    return replace(kernel, params=params)
 
 
 def _cleaned(source: str) -> str:
@@ -71,11 +95,19 @@ def _cleaned(source: str) -> str:
     return re.sub(r"(?<=\\)[ \t]+\n", "\n", source)
 
 
+@compiling()
 def _compile(
-    source: str, filename: str, flags: Sequence[str], name: str | None
+    flags: Sequence[str], source: str, filename: str, name: str | None
 ) -> tuple[str, str | None]:
     """The PTX, and the symbol that `name` has in it."""
-    nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+    try:
+        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+        nvrtc.nvrtcVersion()  # the first call loads the library
+    except (ImportError, RuntimeError) as error:
+        advice = "Run `pip install --upgrade cuda-bindings nvidia-cuda-nvrtc`."
+        reason = str(error).partition("\n")[0]
+        raise AccyError("missing_extra", f"cannot load NVRTC ({reason}). {advice}") from None
+    flags = [*flags, "--device-int128", *(f"-I{folder}" for folder in include_folders())]
     headers = [[each.encode() for each in column] for column in (STAND_INS.values(), STAND_INS)]
     _, program = nvrtc.nvrtcCreateProgram(
         source.encode(errors="replace"), os.fsencode(filename), len(STAND_INS), *headers
@@ -90,7 +122,7 @@ def _compile(
                 log += "\nNVRTC does not take a byte-order mark in a header. Save it without one."
             raise AccyError("bad_source", f"NVRTC cannot compile {filename}:\n{log}")
         symbol = name and nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode()
-        return _citing(filename, _fetch(nvrtc, program, "PTX")) + "\n", symbol
+        return _fetch(nvrtc, program, "PTX") + "\n", symbol
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -109,20 +141,3 @@ def _fetch(nvrtc: Any, program: Any, what: str) -> str:
     data = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
     getattr(nvrtc, f"nvrtcGet{what}")(program, data)
     return data.decode(errors="replace").strip("\0\n")
-
-
-def _named(kernel: PtxKernel, source: str) -> tuple[PtxParam, ...]:
-    """PTX has lost the parameters' names, so they are taken from a plainly written definition."""
-    head = rf"\b{re.escape(kernel.name)}\s*\(([^(){{}};]*)\)\s*\{{"
-    found = re.findall(head, _NOT_CODE.sub(" ", source))
-    declarations = re.sub(r"<[^<>]*>", "", found[0]).split(",") if len(found) == 1 else []
-    names = [re.search(r"[\s*&](\w+)\s*(\[[^=]*)?(=.*)?$", x.strip(), re.S) for x in declarations]
-    if not len({each[1] for each in names if each}) == len(names) == len(kernel.params):
-        return tuple(each._replace(name=f"arg{i}") for i, each in enumerate(kernel.params))
-    return tuple(
-        PtxParam(name[1], None, True)
-        if name[2] or "*" in text.partition("=")[0]
-        else PtxParam(name[1], next(filter(None, map(_HALVES.get, text.split())), param.format))
-        for param, name, text in zip(kernel.params, names, declarations, strict=True)
-        if name
-    )

@@ -6,11 +6,11 @@ import os
 
 from accy.backends.ptx.entries import read_entry
 from accy.ir import AccyError
-from accy.ir.foreign import PtxKernel
-from accy.ir.limits import check
+from accy.limits import check
+from accy.ptx_kernel import PtxKernel
 from fakegpu.compilers.sources import source_text
 from fakegpu.emulator import limits
-from fakegpu.emulator.parser import parse
+from fakegpu.emulator.parsing.parser import parse
 
 
 def from_ptx(source: str | os.PathLike[str], entry: str | None = None) -> PtxKernel:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from accy.ir import AccyError, read_text, require
+from accy.host.files import read_text
+from accy.ir import AccyError, require
 from fakegpu.emulator import limits
 
 

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from cuda.bindings.driver import CUresult
+from cuda.bindings.runtime import cudaError_t
 
 from accy.ir import Array
+
+VERSION = 13_000
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -25,12 +28,33 @@ _C_TYPES: dict[str, Any] = {
 
 
 class Refused(Exception):
-    """The error that a call returns, named without `CUDA_ERROR_`, and why for the user to read."""
+    """The error that a call returns, and why for the user to read.
 
-    def __init__(self, error: str, reason: str = "") -> None:
+    The driver's errors are named without `CUDA_ERROR_`, and the runtime gives the same numbers.
+    With `what`, the cause is something that the stand-in lacks, so the run cannot be a pass.
+    """
+
+    def __init__(self, error: str, reason: str = "", what: str = "") -> None:
         super().__init__(error, reason)
-        self.code = int(getattr(CUresult, f"CUDA_ERROR_{error}"))
-        self.reason = reason
+        self.code = int(
+            getattr(cudaError_t, error, None) or getattr(CUresult, f"CUDA_ERROR_{error}")
+        )
+        self.reason, self.what = reason, what
+
+
+def missing(name: str) -> Refused:
+    if name == "cuGetExportTable":
+        reason = (
+            "the CUDA runtime is linked statically into the program or a library, such as CuPy or "
+            "cuda.bindings.runtime. Build with `nvcc -cudart shared`, or use the driver API."
+        )
+        return Refused("NOT_SUPPORTED", reason, "a static runtime")
+    library = "runtime" if is_runtime(name) else "driver"
+    return Refused("NOT_SUPPORTED", f"the stand-in {library} does not have {name}", name)
+
+
+def is_runtime(name: str) -> bool:
+    return name.startswith(("cuda", "__cuda"))
 
 
 def demand(condition: object, error: str = "INVALID_VALUE", reason: str = "") -> None:
@@ -44,12 +68,16 @@ def explain(reason: str) -> None:
 
 
 class Entry(NamedTuple):
-    """`function` takes the driver and the inputs, and returns the `outputs`, which C has first."""
+    """`function` takes the driver and the inputs, and returns the `outputs`, which C has first.
+
+    If it `returns`, its result is the C function's own, in place of an error code.
+    """
 
     function: Callable[..., Any]
     outputs: tuple[Any, ...]
     inputs: tuple[Any, ...]
     needs_init: bool
+    returns: bool
 
 
 # By name, and then by the CUDA version that brought each signature.
@@ -57,7 +85,13 @@ ENTRIES: dict[str, dict[int, Entry]] = {}
 
 
 def entry(
-    name: str, outputs: str = "", inputs: str = "", *, since: int = 0, needs_init: bool = True
+    name: str,
+    outputs: str = "",
+    inputs: str = "",
+    *,
+    since: int = 0,
+    needs_init: bool = True,
+    returns: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Make a function an entry point.
 
@@ -66,10 +100,16 @@ def entry(
 
     def register(function: _Function) -> _Function:
         given, taken = (tuple(_C_TYPES[letter] for letter in each) for each in (outputs, inputs))
-        ENTRIES.setdefault(name, {})[since] = Entry(function, given, taken, needs_init)
+        ENTRIES.setdefault(name, {})[since] = Entry(function, given, taken, needs_init, returns)
         return function
 
     return register
+
+
+def find_entry(name: str, version: int) -> Entry | None:
+    """The function that CUDA `version` knows by `name`."""
+    signatures = ENTRIES.get(name, {})
+    return signatures.get(max((each for each in signatures if each <= version), default=-1))
 
 
 def read(address: int, letter: str = "p", index: int = 0) -> Any:

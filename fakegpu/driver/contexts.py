@@ -5,12 +5,14 @@ from __future__ import annotations
 from cuda.bindings.driver import CUctx_flags, CUlimit
 
 from fakegpu.driver.calls import demand, entry, write
-from fakegpu.driver.state import Context, Driver
+from fakegpu.driver.state import CudaContext, Driver
 
 _LIMITS = {
     int(CUlimit.CU_LIMIT_STACK_SIZE): 1024,
     int(CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE): 1 << 20,
     int(CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE): 8 << 20,
+    int(CUlimit.CU_LIMIT_MAX_L2_FETCH_GRANULARITY): 64,
+    int(CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE): 0,
 }
 
 
@@ -19,11 +21,11 @@ def _checked(flags: int) -> int:
     return flags
 
 
-def _primary(driver: Driver, gpu: int) -> Context:
+def _primary(driver: Driver, gpu: int) -> CudaContext:
     return driver.primaries[driver.gpu(gpu)]
 
 
-def _known(driver: Driver, handle: int) -> Context:
+def _known(driver: Driver, handle: int) -> CudaContext:
     """A primary context keeps its handle when it is reset."""
     context = driver.contexts.get(handle)
     demand(context and (context.is_alive or context in driver.primaries), "INVALID_CONTEXT")
@@ -44,6 +46,7 @@ def _release(driver: Driver, gpu: int) -> None:
     demand(context.retained, "INVALID_CONTEXT")
     context.retained -= 1
     if not context.retained:
+        context.is_runtimes = False
         driver.destroy(context)
 
 
@@ -66,7 +69,7 @@ def _state(driver: Driver, gpu: int, flags: int, is_active: int) -> None:
 
 @entry("cuCtxCreate", "p", "ui")
 def _create(driver: Driver, flags: int, gpu: int) -> int:
-    context = Context(driver.gpu(gpu), _checked(flags))
+    context = CudaContext(driver.gpu(gpu), _checked(flags))
     driver.contexts[context.handle] = context
     driver.stack.append(context)
     return context.handle
@@ -135,7 +138,7 @@ def _api_version(driver: Driver, handle: int, to: int) -> None:
 @entry("cuCtxSynchronize")
 @entry("cuCtxSynchronize", "", "p", since=13_000)
 def _synchronize(driver: Driver, handle: int = 0) -> None:
-    driver.wait(driver.context(handle))
+    driver.finish_all(driver.context(handle))
 
 
 @entry("cuCtxGetLimit", "p", "i")
@@ -156,6 +159,7 @@ def _id(driver: Driver, handle: int, to: int) -> None:
 
 
 @entry("cuCtxSetCacheConfig", "", "i")
+@entry("cuCtxResetPersistingL2Cache")
 @entry("cuProfilerStart")
 @entry("cuProfilerStop")
 def _hint(driver: Driver, *ignored: int) -> None:

@@ -9,11 +9,10 @@ from cuda.bindings.driver import CUdevice_attribute, CUresult
 from accy.ir.launches import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from accy.ir.targets import MAX_STATIC_SHARED_BYTES, WARP
 from accy.runtime.driver import STAND_IN
-from fakegpu.driver.calls import demand, entry, host_bytes, lasting, write, write_text
+from fakegpu.driver.calls import VERSION, demand, entry, host_bytes, lasting, write, write_text
 from fakegpu.driver.machine import Machine
 from fakegpu.driver.state import Driver
 
-_VERSION = 13_000
 _ERRORS = {int(error): error.name for error in CUresult}
 _ATTRIBUTES = {int(a): a.name.removeprefix("CU_DEVICE_ATTRIBUTE_") for a in CUdevice_attribute}
 
@@ -40,13 +39,17 @@ def attributes(machine: Machine) -> dict[str, int]:
         "MAX_BLOCKS_PER_MULTIPROCESSOR": 16 if is_turing else 32,
         # Few, since programs size their grids by it.
         "MULTIPROCESSOR_COUNT": 4,
+        "COOPERATIVE_LAUNCH": 1,
+        **dict.fromkeys(("CLUSTER_LAUNCH", "TENSOR_MAP_ACCESS_SUPPORTED"), machine.sm >= 90),
         "MAX_PITCH": 2**31 - 1,
         "TEXTURE_ALIGNMENT": 512,
+        "TEXTURE_PITCH_ALIGNMENT": 32,
         "CLOCK_RATE": 1_000_000,
         "MEMORY_CLOCK_RATE": 1_000_000,
         "GLOBAL_MEMORY_BUS_WIDTH": 256,
         "L2_CACHE_SIZE": 4 << 20,
         **dict.fromkeys(("UNIFIED_ADDRESSING", "CAN_MAP_HOST_MEMORY", "MANAGED_MEMORY"), 1),
+        **dict.fromkeys(("CONCURRENT_MANAGED_ACCESS", "MEMORY_POOLS_SUPPORTED"), 1),
         **dict.fromkeys(("GPU_OVERLAP", "ASYNC_ENGINE_COUNT", "CONCURRENT_KERNELS"), 1),
         **dict.fromkeys(("HOST_REGISTER_SUPPORTED", "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"), 1),
     }
@@ -62,7 +65,7 @@ def _init(driver: Driver, flags: int) -> None:
 
 @entry("cuDriverGetVersion", "i", needs_init=False)
 def _version(driver: Driver) -> int:
-    return _VERSION
+    return VERSION
 
 
 @entry("cuGetErrorName", "", "ip", needs_init=False)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 from accy.ir import TARGETS, GpuTarget, require
 
+MACHINE_FILE = "machine.json"
 _FORMAT = 1
 # Each fault's default instruction. Few kernels use these, so most of a run stays sound.
 INJECTIONS = {"rounding": "sqrt.rp.f32", "address": "popc.b64", "hang": "sqrt.rm.f64"}

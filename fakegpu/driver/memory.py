@@ -1,24 +1,24 @@
-"""Entry points: device, pinned and managed memory, copies and fills."""
+"""Entry points: allocating device, pinned and managed memory, and asking about pointers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
-from cuda.bindings.driver import CUmemorytype, CUpointer_attribute
+from cuda.bindings.driver import CUmemorytype, CUmemPool_attribute, CUpointer_attribute
 
-from accy.backends.interp.storage import Storage
-from fakegpu.driver.calls import Refused, demand, entry, host_bytes, write
-from fakegpu.driver.heap import DEVICE_MEMORY, Block, Kind, host_storage
-from fakegpu.driver.state import Context, Driver
-from fakegpu.driver.streams import context_of
+from accy.sanitizer import Ranges, Use, storage_over
+from fakegpu.driver.calls import Refused, demand, entry, host_bytes, read, write
+from fakegpu.driver.heap import HeapBlock, Kind
+from fakegpu.driver.state import CudaContext, Driver
+from fakegpu.driver.streams import context_of, find_stream
+from fakegpu.emulator.ordering import Work
+from fakegpu.session.callers import Caller
 
 _PITCH = 512
+_NULLABLE = (
+    "CONTEXT", "MEMORY_TYPE", "DEVICE_POINTER", "HOST_POINTER", "IS_MANAGED", "RANGE_START_ADDR",
+    "RANGE_SIZE", "MEMPOOL_HANDLE",
+)  # fmt: skip
 _ATTRIBUTES = {int(a): a.name.removeprefix("CU_POINTER_ATTRIBUTE_") for a in CUpointer_attribute}
-
-# From an address and a length to the storage that holds them, and the offset in it.
-_Side: TypeAlias = Callable[[Driver, int, int], tuple[Storage, int]]
 
 
 def _allocate(driver: Driver, nbytes: int, kind: Kind, flags: int = 0) -> int:
@@ -28,7 +28,7 @@ def _allocate(driver: Driver, nbytes: int, kind: Kind, flags: int = 0) -> int:
     return block.address
 
 
-def _block(driver: Driver, address: int, error: str = "INVALID_VALUE") -> Block:
+def _block(driver: Driver, address: int, error: str = "INVALID_VALUE") -> HeapBlock:
     if block := driver.heap.holding(address):
         return block
     raise Refused(error)
@@ -70,19 +70,62 @@ def _alloc_host(driver: Driver, nbytes: int, flags: int = 0) -> int:
     return _allocate(driver, nbytes, "pinned", flags)
 
 
+def _release(driver: Driver, address: int, *kinds: Kind, error: str = "INVALID_VALUE") -> None:
+    """Freeing memory first waits for the GPU."""
+    driver.finish_all(driver.current())
+    driver.heap.free(address, *kinds, error=error)
+    driver.watch.refresh()
+
+
 @entry("cuMemFree", "", "p")
-@entry("cuMemFreeAsync", "", "pp")
-def _free(driver: Driver, address: int, stream: int = 0) -> None:
-    context_of(driver, stream)
+def _free(driver: Driver, address: int) -> None:
+    driver.current()
     if address:
+        _release(driver, address, "device", "managed")
+
+
+@entry("cuMemFreeAsync", "", "pp")
+def _free_in_order(driver: Driver, address: int, handle: int) -> None:
+    """The memory may be given out again, so this counts as a write to all of it."""
+    stream = find_stream(driver, handle)
+    if address:
+        storage = _block(driver, address).storage
         driver.heap.free(address, "device", "managed")
+        whole = Ranges(np.array([0]), np.array([storage.nbytes]))
+        driver.submit(stream, Work("a call", {storage: {Use(Caller.now(), "frees", ""): whole}}))
 
 
 @entry("cuMemFreeHost", "", "p")
 def _free_host(driver: Driver, address: int) -> None:
     driver.current()
     if address:
-        driver.heap.free(address, "pinned")
+        _release(driver, address, "pinned")
+
+
+@entry("cuDeviceGetDefaultMemPool", "p", "i")
+@entry("cuDeviceGetMemPool", "p", "i")
+def _pool(driver: Driver, gpu: int) -> int:
+    """A GPU has one pool, which keeps nothing. It goes by the handle of the primary context."""
+    return driver.primaries[driver.gpu(gpu)].handle
+
+
+@entry("cuMemPoolSetAttribute", "", "p")
+@entry("cuMemPoolTrimTo", "", "p")
+def _tune_pool(driver: Driver, pool: int) -> None:
+    demand(driver.contexts.get(pool) in driver.primaries)
+
+
+@entry("cuMemPoolGetAttribute", "", "pip")
+def _pool_attribute(driver: Driver, pool: int, attribute: int, to: int) -> None:
+    _tune_pool(driver, pool)
+    demand(attribute == CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+    write(to, 0)
+
+
+@entry("cuMemAllocFromPoolAsync", "p", "ppp")
+def _alloc_from_pool(driver: Driver, nbytes: int, pool: int, stream: int) -> int:
+    _tune_pool(driver, pool)
+    return _alloc(driver, nbytes, stream)
 
 
 @entry("cuMemHostRegister", "", "ppu")
@@ -93,14 +136,13 @@ def _register(driver: Driver, address: int, nbytes: int, flags: int) -> None:
         is_apart = not -nbytes < address - block.address < block.storage.nbytes
         demand(is_apart, "HOST_MEMORY_ALREADY_REGISTERED")
     # The emulator views whole 16-byte cells, but touches nothing past `nbytes`.
-    storage = host_storage(host_bytes(address, nbytes + -nbytes % 16), nbytes)
+    storage = storage_over(host_bytes(address, nbytes + -nbytes % 16), nbytes)
     driver.heap.place(storage, "registered", context, context.gpu).flags = flags
 
 
 @entry("cuMemHostUnregister", "", "p")
 def _unregister(driver: Driver, address: int) -> None:
-    driver.current()
-    driver.heap.free(address, "registered", error="HOST_MEMORY_NOT_REGISTERED")
+    _release(driver, address, "registered", error="HOST_MEMORY_NOT_REGISTERED")
 
 
 @entry("cuMemHostGetDevicePointer", "p", "pu")
@@ -132,10 +174,27 @@ def _range(driver: Driver, address: int) -> tuple[int, int]:
 
 @entry("cuPointerGetAttribute", "", "pip")
 def _pointer_attribute(driver: Driver, to: int, attribute: int, address: int) -> None:
-    block = _block(driver, address)
+    known = _attributes(_block(driver, address), address)
+    demand(to and _ATTRIBUTES.get(attribute) in known)
+    write(to, *known[_ATTRIBUTES[attribute]])
+
+
+@entry("cuPointerGetAttributes", "", "uppp")
+def _pointer_attributes(driver: Driver, count: int, keys: int, values: int, address: int) -> None:
+    """For memory that CUDA does not know, this one gives null values and no error."""
+    block = driver.heap.holding(address)
+    known = _attributes(block, address) if block else {"DEVICE_ORDINAL": (-2, "i")}
+    for i in range(count):
+        name = _ATTRIBUTES.get(read(keys, "i", i), "")
+        null = 0, "u" if name in ("MEMORY_TYPE", "IS_MANAGED") else "p"
+        demand(name in known or name in _NULLABLE)
+        write(read(values, index=i), *known.get(name, null))
+
+
+def _attributes(block: HeapBlock, address: int) -> dict[str, tuple[int, str]]:
     is_host = block.is_on_host and block.kind != "managed"
     type = CUmemorytype.CU_MEMORYTYPE_HOST if is_host else CUmemorytype.CU_MEMORYTYPE_DEVICE
-    known = {
+    return {
         "MEMORY_TYPE": (int(type), "u"),
         "DEVICE_POINTER": (address, "p"),
         "IS_MANAGED": (block.kind == "managed", "u"),
@@ -143,58 +202,5 @@ def _pointer_attribute(driver: Driver, to: int, attribute: int, address: int) ->
         "RANGE_START_ADDR": (block.address, "p"),
         "RANGE_SIZE": (block.storage.nbytes, "p"),
         **({"HOST_POINTER": (address, "p")} if block.is_on_host else {}),
-        **({"CONTEXT": (block.owner.handle, "p")} if isinstance(block.owner, Context) else {}),
+        **({"CONTEXT": (block.owner.handle, "p")} if isinstance(block.owner, CudaContext) else {}),
     }
-    demand(to and _ATTRIBUTES.get(attribute) in known)
-    write(to, *known[_ATTRIBUTES[attribute]])
-
-
-def _on_device(driver: Driver, address: int, nbytes: int) -> tuple[Storage, int]:
-    return driver.heap.span(address, nbytes)
-
-
-def _on_host(driver: Driver, address: int, nbytes: int) -> tuple[Storage, int]:
-    demand(address < DEVICE_MEMORY)  # or touching it would kill the process
-    return host_storage(host_bytes(address, nbytes), nbytes), 0
-
-
-def _on_either(driver: Driver, address: int, nbytes: int) -> tuple[Storage, int]:
-    return (_on_device if driver.heap.holding(address) else _on_host)(driver, address, nbytes)
-
-
-def _copies(name: str, destination: _Side, origin: _Side) -> None:
-    @entry(f"{name}Async", "", "pppp")
-    def queue(driver: Driver, to: int, source: int, nbytes: int, stream: int = 0) -> None:
-        context_of(driver, stream)
-        if not nbytes:
-            return
-        into, at = destination(driver, to, nbytes)
-        out_of, start = origin(driver, source, nbytes)
-        if to < DEVICE_MEMORY:  # the host's memory keeps no marks
-            out_of = host_storage(out_of.data, out_of.nbytes)
-        into.copy_from(out_of, at, start, nbytes)
-
-    @entry(name, "", "ppp")
-    def copy(driver: Driver, to: int, source: int, nbytes: int) -> None:
-        driver.wait(driver.context())
-        queue(driver, to, source, nbytes)
-
-
-def _fills(size: int) -> None:
-    @entry(f"cuMemsetD{8 * size}", "", "pup")
-    @entry(f"cuMemsetD{8 * size}Async", "", "pupp")
-    def fill(driver: Driver, to: int, value: int, count: int, stream: int = 0) -> None:
-        context_of(driver, stream)
-        if count:
-            demand(to % size == 0)
-            storage, at = driver.heap.span(to, count * size)
-            data = np.full(count, value % 256**size, f"u{size}").view(np.uint8)
-            storage.copy_from(host_storage(data, data.size), at, 0, data.size)
-
-
-_copies("cuMemcpy", _on_either, _on_either)
-_copies("cuMemcpyHtoD", _on_device, _on_host)
-_copies("cuMemcpyDtoH", _on_host, _on_device)
-_copies("cuMemcpyDtoD", _on_device, _on_device)
-for _size in (1, 2, 4):
-    _fills(_size)

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import ctypes
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from cuda.bindings.driver import CUjit_option
 
-from accy.backends.interp.storage import Storage
 from accy.ir import AccyError
-from accy.ir.targets import MAX_STATIC_SHARED_BYTES
-from accy.runtime import device
+from accy.sanitizer import Storage
+from fakegpu.driver import fatbins
 from fakegpu.driver.calls import Refused, demand, entry, read, read_text, write, write_text
-from fakegpu.driver.functions import Function
-from fakegpu.driver.heap import Block
+from fakegpu.driver.functions import Function, load_error
+from fakegpu.driver.heap import HeapBlock
 from fakegpu.driver.state import Driver, Resource
 from fakegpu.emulator import limits
-from fakegpu.emulator.launch import initial_bytes
-from fakegpu.emulator.parser import parse
-from fakegpu.emulator.syntax import Variable
+from fakegpu.emulator.execution.launch import initial_bytes
+from fakegpu.emulator.parsing.parser import parse
+from fakegpu.emulator.parsing.syntax import Unit, Variable
+from fakegpu.session import journal
 
-_BINARIES = {b"\x7fELF": "a cubin", b"\x50\xed\x55\xba": "a fatbin", b"\x7fTil": "Tile IR"}
-_LOAD_ERRORS = {"unsupported": "NOT_SUPPORTED", "out_of_memory": "OUT_OF_MEMORY"}
+_BINARIES = {b"\x7fELF": "a cubin", b"\x7fTil": "Tile IR"}
+_WHAT = "a module"
 _LOGS = {
     "error": (
         CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
@@ -36,9 +37,27 @@ _LATER_VERSION = re.compile(r"^[ \t]*\.version\s+([1-9]\d+\.\d+)", re.MULTILINE)
 
 
 @dataclass(eq=False)
-class _Module(Resource):
-    variables: dict[Variable, Block]
+class Module(Resource):
+    """`functions` has the handles of the entries that have been asked for."""
+
+    text: str = field(repr=False)
+    unit: Unit = field(repr=False)
+    variables: dict[Variable, HeapBlock]
+    handle: int = 0
     functions: dict[str, int] = field(default_factory=dict)
+
+    def function(self, driver: Driver, name: str) -> int:
+        demand(name in self.unit.entries, "NOT_FOUND")
+        if name not in self.functions:
+            code = self.text, self.unit, self.unit.entries[name]
+            function = Function(self.context, self.handle, driver.emulator, *code, self.variables)
+            self.functions[name] = driver.keep(function)
+        return self.functions[name]
+
+    def variable(self, name: str) -> HeapBlock:
+        blocks = {each.name: block for each, block in self.variables.items()}
+        demand(name in blocks, "NOT_FOUND")
+        return blocks[name]
 
 
 @entry("cuModuleLoadData", "p", "p")
@@ -49,10 +68,10 @@ def _load_data(driver: Driver, image: int, count: int = 0, keys: int = 0, values
     slots = {read(keys, "i", i): values + 8 * i for i in range(count)}
     logs = dict.fromkeys(_LOGS, "")
     try:
-        return _load(driver, ctypes.string_at(image))
+        return _load(driver, fatbins.image_at(image))
     except Refused as refusal:
         logs["error"] = refusal.reason
-        if _LOGS["error"][0] in slots:
+        if _LOGS["error"][0] in slots and not (refusal.what and journal.current()):
             refusal.reason = ""
         raise
     finally:
@@ -86,8 +105,38 @@ def _load_file(driver: Driver, path: int) -> int:
     return _load(driver, image)
 
 
-def _load(driver: Driver, image: bytes) -> int:
+def load_fatbin(driver: Driver, address: int, managed: Mapping[str, HeapBlock | None]) -> int:
+    """`managed` names the variables that the host uses too, with their memory if they have it."""
+    return _load(driver, fatbins.image_at(address), managed)
+
+
+def _load(driver: Driver, image: bytes, managed: Mapping[str, HeapBlock | None] = {}) -> int:
     context = driver.current()
+    try:
+        text, unit = _parsed(driver, image)
+    except Refused as refusal:
+        refusal.what = _WHAT
+        raise
+    variables = {}
+    for each in unit.variables:
+        if each.name in managed:
+            block = managed[each.name] or driver.heap.allocate(each.nbytes, "managed", None, 0)
+        else:
+            block = driver.heap.place(Storage(each.nbytes), "variable", context, context.gpu)
+        variables[each] = block
+    addresses = {variable: block.address for variable, block in variables.items()}
+    for variable, block in variables.items():
+        if not managed.get(variable.name):
+            contents = initial_bytes(unit, variable, addresses).ljust(variable.nbytes, b"\0")
+            block.storage.upload(np.frombuffer(contents, np.uint8))
+    module = Module(context, text, unit, variables)
+    module.handle = driver.keep(module)
+    return module.handle
+
+
+def _parsed(driver: Driver, image: bytes) -> tuple[str, Unit]:
+    if image.startswith(fatbins.MAGIC):
+        image = fatbins.ptx_of(image, driver.machine.sm)
     if binary := _BINARIES.get(image[:4]):
         raise Refused(
             "NO_BINARY_FOR_GPU",
@@ -102,39 +151,20 @@ def _load(driver: Driver, image: bytes) -> int:
         )
     try:
         unit = parse(text)
-        is_runnable = unit.sm <= driver.machine.sm
-        demand(is_runnable, "INVALID_PTX", f"sm_{driver.machine.sm} cannot run sm_{unit.sm} code")
-        kernels = {name: _without_variables(driver, text, name) for name in unit.entries}
     except AccyError as error:
-        raise Refused(_LOAD_ERRORS.get(error.kind, "INVALID_PTX"), str(error)) from None
-    variables = {
-        each: driver.heap.place(Storage(each.nbytes), "variable", context, context.gpu)
-        for each in unit.variables
-    }
-    addresses = {variable: block.address for variable, block in variables.items()}
-    for variable, block in variables.items():
-        contents = initial_bytes(unit, variable, addresses).ljust(variable.nbytes, b"\0")
-        block.storage.upload(np.frombuffer(contents, np.uint8))
-    module = _Module(context, variables)
-    handle = driver.keep(module)
-    for name, kernel in kernels.items():
-        room = MAX_STATIC_SHARED_BYTES - kernel.static_shared_bytes
-        function = Function(context, handle, unit.sm, kernel, variables, room)
-        module.functions[name] = driver.keep(function)
-    return handle
-
-
-def _without_variables(driver: Driver, text: str, name: str) -> device.Module:
-    """All the entries of a module share its variables, so those are kept in the heap."""
-    kernel = driver.emulator.load(text, entry=name)
-    return replace(kernel, loaded=replace(kernel.loaded, storage={}), globals={})
+        raise load_error(error, _WHAT) from None
+    is_runnable = unit.sm <= driver.machine.sm
+    demand(is_runnable, "INVALID_PTX", f"sm_{driver.machine.sm} cannot run sm_{unit.sm} code")
+    if ".loc" not in text and unit.entries:
+        journal.note("some kernels have no line information: compile them with -lineinfo")
+    return text, unit
 
 
 @entry("cuModuleUnload", "", "p")
 @entry("cuLibraryUnload", "", "p")
 def _unload(driver: Driver, handle: int) -> None:
     driver.current()
-    module = driver.find(_Module, handle)
+    module = driver.find(Module, handle)
     for function in module.functions.values():
         del driver.resources[function]
     for block in module.variables.values():
@@ -145,20 +175,23 @@ def _unload(driver: Driver, handle: int) -> None:
 @entry("cuModuleGetFunction", "p", "pp")
 @entry("cuLibraryGetKernel", "p", "pp")
 def _function(driver: Driver, handle: int, name: int) -> int:
-    functions = driver.find(_Module, handle).functions
-    demand(read_text(name) in functions, "NOT_FOUND")
-    return functions[read_text(name)]
+    """Malformed code is refused here. What the emulator only lacks is refused when it is used."""
+    function = driver.find(Module, handle).function(driver, read_text(name))
+    try:
+        driver.find(Function, function).kernel  # noqa: B018
+    except Refused as refusal:
+        if refusal.code != Refused("NOT_SUPPORTED").code:
+            raise
+    return function
 
 
 @entry("cuModuleGetFunctionCount", "u", "p")
 def _function_count(driver: Driver, handle: int) -> int:
-    return len(driver.find(_Module, handle).functions)
+    return len(driver.find(Module, handle).unit.entries)
 
 
 @entry("cuModuleGetGlobal", "pp", "pp")
 @entry("cuLibraryGetGlobal", "pp", "pp")
 def _global(driver: Driver, handle: int, name: int) -> tuple[int, int]:
-    variables = {each.name: block for each, block in driver.find(_Module, handle).variables.items()}
-    demand(read_text(name) in variables, "NOT_FOUND")
-    block = variables[read_text(name)]
+    block = driver.find(Module, handle).variable(read_text(name))
     return block.address, block.storage.nbytes

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import ctypes
+from dataclasses import dataclass, field
 from time import perf_counter
 
 from cuda.bindings.driver import CUevent_flags
 
-from fakegpu.driver.calls import demand, entry, write
-from fakegpu.driver.state import Context, Driver, Resource
+from fakegpu.driver.calls import demand, entry, read, write
+from fakegpu.driver.state import CudaContext, Driver, Resource, Stream
+from fakegpu.emulator.ordering import Clock
 
-# The null stream, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
-_DEFAULT_STREAMS = (0, 1, 2)
+_LEGACY, _PER_THREAD = 1, 2
 _UNTIMED = int(CUevent_flags.CU_EVENT_DISABLE_TIMING)
 _INTERPROCESS = int(CUevent_flags.CU_EVENT_INTERPROCESS)
-
-
-@dataclass(eq=False)
-class _Stream(Resource):
-    flags: int
 
 
 @dataclass(eq=False)
@@ -26,15 +22,22 @@ class _Event(Resource):
     flags: int
     seconds: float | None = None
     is_pending: bool = False
+    clock: Clock = field(default_factory=dict)
 
 
-def _stream(driver: Driver, handle: int) -> _Stream:
-    is_default = handle in _DEFAULT_STREAMS
-    return _Stream(driver.current(), 0) if is_default else driver.find(_Stream, handle)
+def find_stream(driver: Driver, handle: int) -> Stream:
+    if handle not in (0, _LEGACY, _PER_THREAD):
+        return driver.find(Stream, handle)
+    context, thread = driver.current(), driver.thread
+    if handle == _LEGACY or not (handle or thread.is_per_thread):
+        return context.default_stream
+    if context not in thread.streams:
+        thread.streams[context] = driver.new_stream(context, 0, "a thread's default stream")
+    return thread.streams[context]
 
 
-def context_of(driver: Driver, stream: int) -> Context:
-    return _stream(driver, stream).context
+def context_of(driver: Driver, stream: int) -> CudaContext:
+    return find_stream(driver, stream).context
 
 
 @entry("cuStreamCreate", "p", "u")
@@ -42,28 +45,62 @@ def context_of(driver: Driver, stream: int) -> Context:
 def _create_stream(driver: Driver, flags: int, priority: int = 0) -> int:
     context = driver.current()
     demand(flags in (0, 1))
-    return driver.keep(_Stream(context, flags))
+    return driver.keep(driver.new_stream(context, flags))
 
 
 @entry("cuStreamDestroy", "", "p")
 def _destroy_stream(driver: Driver, handle: int) -> None:
-    driver.find(_Stream, handle)
+    driver.find(Stream, handle)
     del driver.resources[handle]
 
 
 @entry("cuStreamSynchronize", "", "p")
 def _synchronize_stream(driver: Driver, handle: int) -> None:
-    driver.wait(context_of(driver, handle))
+    driver.finish(find_stream(driver, handle))
 
 
 @entry("cuStreamQuery", "", "p")
 def _query_stream(driver: Driver, handle: int) -> None:
     demand(not context_of(driver, handle).is_hung, "NOT_READY")
+    driver.finish(find_stream(driver, handle))
+
+
+@entry("cuLaunchHostFunc", "", "ppp")
+def _call_host(driver: Driver, handle: int, function: int, *arguments: int) -> None:
+    """The function may tell other threads that the stream has come this far."""
+    demand(function)
+    stream = find_stream(driver, handle)
+    if not stream.context.is_hung:
+        driver.finish(stream)
+        with driver.unlocked():
+            ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * len(arguments))(function)(*arguments)
+
+
+@entry("cuStreamAddCallback", "", "pppu")
+def _add_callback(driver: Driver, handle: int, function: int, data: int, flags: int) -> None:
+    demand(not flags)
+    _call_host(driver, handle, function, handle, 0, data)
+
+
+@entry("cuStreamSetAttribute", "", "p")
+@entry("cuStreamAttachMemAsync", "", "p")
+def _hint(driver: Driver, handle: int) -> None:
+    find_stream(driver, handle)
+
+
+@entry("cuStreamGetId", "", "pp")
+def _stream_id(driver: Driver, handle: int, to: int) -> None:
+    write(to, id(find_stream(driver, handle)))
+
+
+@entry("cuStreamGetDevice", "", "pp")
+def _stream_device(driver: Driver, handle: int, to: int) -> None:
+    write(to, context_of(driver, handle).gpu, "i")
 
 
 @entry("cuStreamGetFlags", "", "pp")
 def _stream_flags(driver: Driver, handle: int, to: int) -> None:
-    write(to, _stream(driver, handle).flags, "u")
+    write(to, find_stream(driver, handle).flags, "u")
 
 
 @entry("cuStreamGetCtx", "", "pp")
@@ -81,17 +118,25 @@ def _priorities(driver: Driver) -> tuple[int, int]:
 
 @entry("cuStreamGetPriority", "", "pp")
 @entry("cuStreamIsCapturing", "", "pp")
+@entry("cuStreamGetCaptureInfo", "", "pp")
 def _zero(driver: Driver, handle: int, to: int) -> None:
     """There is one priority, and nothing is ever captured."""
-    _stream(driver, handle)
+    find_stream(driver, handle)
     write(to, 0, "i")
+
+
+@entry("cuThreadExchangeStreamCaptureMode", "", "p")
+def _exchange_capture_mode(driver: Driver, at: int) -> None:
+    thread, mode = driver.thread, read(at, "i")
+    write(at, thread.capture_mode, "i")
+    thread.capture_mode = mode
 
 
 @entry("cuStreamWaitEvent", "", "ppu")
 def _wait_for_event(driver: Driver, stream: int, event: int, flags: int) -> None:
-    _stream(driver, stream)
-    driver.find(_Event, event)
+    order, clock = find_stream(driver, stream).order, driver.find(_Event, event).clock
     demand(flags in (0, 1))
+    driver.timeline.wait(order, clock)
 
 
 @entry("cuEventCreate", "p", "u")
@@ -113,11 +158,13 @@ def _record(driver: Driver, handle: int, stream: int, flags: int = 0) -> None:
     event = driver.find(_Event, handle)
     demand(event.context is context_of(driver, stream), "INVALID_HANDLE")
     event.seconds, event.is_pending = perf_counter(), event.context.is_hung
+    event.clock = driver.timeline.record(find_stream(driver, stream).order)
 
 
 @entry("cuEventQuery", "", "p")
 def _query_event(driver: Driver, handle: int) -> None:
     demand(not driver.find(_Event, handle).is_pending, "NOT_READY")
+    _synchronize_event(driver, handle)
 
 
 @entry("cuEventSynchronize", "", "p")
@@ -125,6 +172,7 @@ def _synchronize_event(driver: Driver, handle: int) -> None:
     event = driver.find(_Event, handle)
     if event.is_pending:
         driver.wait(event.context)
+    driver.synchronize(event.clock)
 
 
 @entry("cuEventElapsedTime", "f", "pp")
@@ -133,4 +181,6 @@ def _elapsed(driver: Driver, first: int, last: int) -> float:
     times = [e.seconds for e in events if e.seconds is not None and not e.flags & _UNTIMED]
     demand(len(times) == 2 and events[0].context is events[1].context, "INVALID_HANDLE")
     demand(not any(event.is_pending for event in events), "NOT_READY")
+    for event in events:  # since success says that both have happened
+        driver.synchronize(event.clock)
     return 1000 * (times[1] - times[0])

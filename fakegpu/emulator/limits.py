@@ -16,6 +16,3 @@ LIVE_REGISTERS_AT_BRANCHES = 30_000_000  # summed over them all
 LOCAL_BYTES = 512 * 1024
 # Variables and arguments. It is fixed, so a variable has one address in every launch.
 REGIONS = 8190
-
-# Threads that wait on memory at once. The largest GPUs hold under a third as many.
-WAITING_THREADS = 2**20

@@ -41,7 +41,7 @@ def _report(error: Exception) -> Status:
 
 
 def _say(message: str) -> None:
-    from oracle.cli.screen import write
+    from oracle.cli.console import write
     from reports.wording import printable
 
     line = printable(message.replace("\n", " "))

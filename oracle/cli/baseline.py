@@ -1,43 +1,64 @@
-"""A run against an earlier one. A finding that it did not meet is fixed only if its case passes."""
+"""Compare a run with its baseline. An old finding is fixed only if its saved case now passes."""
 
 from __future__ import annotations
 
 from accy.ir import AccyError
 from oracle.cli.cases import is_fixed, lacks_reference, own_executor, own_target, require_runnable
-from oracle.executors import executor_names, require_known
+from oracle.executors.registry import executor_names, require_known
 from oracle.judge import REFERENCE
 from oracle.judge.outcomes import AUTHOR
-from oracle.runner import Runner
-from oracle.units import CaseUnit
-from oracle.worker import Task
+from oracle.running.runner import Runner
+from oracle.running.units import CaseUnit
+from oracle.running.worker import Task
 from reports import Finding, Report
-from reports.model import Entry, Standing
+from reports.model import Entry, FindingStatus
+
+
+def carried(baseline: Report, report: Report) -> dict[str, Finding]:
+    """By signature, the findings of `baseline` that `report` must account for."""
+    outstanding = baseline.outstanding
+    if not report.is_qualification:
+        for finding, status, _ in baseline.earlier:
+            # A case keeps its author's kernel as it was, so it can never be shown fixed. Carried
+            # on for ever, it would make a relapse pass as known.
+            if finding.stage == AUTHOR and (
+                status is FindingStatus.KNOWN or lacks_reference(finding)
+            ):
+                outstanding.pop(finding.signature, None)
+    return outstanding
 
 
 def compare(report: Report, baseline: Report, runner: Runner) -> None:
-    """Mark the findings that `baseline` has too as known, and replay the cases of its others."""
-    outstanding = baseline.outstanding
-    for finding, status, _ in baseline.earlier:
-        # A case keeps its author's kernel as it was, so it would fail for ever, and hide a relapse.
-        if status is Standing.KNOWN and finding.stage == AUTHOR:
-            outstanding.pop(finding.signature, None)
+    """Mark the findings that `baseline` has too, and replay the cases of its others."""
+    outstanding = carried(baseline, report)
     report.baseline = frozenset(outstanding)
     # A run that is being merged may have replayed some, on a machine that could.
     entries = [
         entry
         for entry in report.earlier
-        if entry.status is not Standing.NOT_RERUN and entry.finding.signature in outstanding
+        if entry.status is not FindingStatus.NOT_RERUN and entry.finding.signature in outstanding
     ]
     settled = {finding.signature for finding in report.findings}
     settled |= {entry.finding.signature for entry in entries}
     tasks = {}
     for saved in (each for each in outstanding.values() if each.signature not in settled):
         if obstacle := _obstacle(saved, report):
-            entries.append(Entry(saved, Standing.NOT_RERUN, obstacle))
+            entries.append(Entry(saved, FindingStatus.NOT_RERUN, obstacle))
         else:
             on = (own_executor(saved),)
             tasks[saved] = Task(CaseUnit(saved), on, own_target(saved), runner.timeout)
-    report.earlier = [*entries, *map(_replayed, tasks, runner.each(list(tasks.values())))]
+    for saved, part in zip(tasks, runner.each(list(tasks.values())), strict=True):
+        entry = _replayed(saved, part)
+        signatures = {each.signature for each in part.findings} if part else set()
+        if part and report.is_qualification and signatures - {saved.signature}:
+            # An entry that accepts the old fault must not accept what the case shows now.
+            others = [each for each in part.findings if each.signature not in settled]
+            entries += [entry._replace(finding=each) for each in others]
+        else:
+            entries.append(entry)
+        if report.is_qualification:
+            settled |= signatures
+    report.earlier = list({entry.finding.signature: entry for entry in entries}.values())
 
 
 def _obstacle(saved: Finding, report: Report) -> str:
@@ -56,13 +77,13 @@ def _obstacle(saved: Finding, report: Report) -> str:
 
 def _replayed(saved: Finding, part: Report | None) -> Entry:
     if part is None:
-        return Entry(saved, Standing.NOT_RERUN, "the run ended before its turn")
+        return Entry(saved, FindingStatus.NOT_RERUN, "the run ended before its turn")
     if part.findings:
         signatures = [each.signature for each in part.findings]
         now = "" if saved.signature in signatures else f", now as {signatures[0]}"
-        return Entry(saved, Standing.KNOWN, f"its case in the baseline still fails{now}")
+        return Entry(saved, FindingStatus.KNOWN, f"its case in the baseline still fails{now}")
     if is_fixed(saved, part):
-        return Entry(saved, Standing.FIXED, "its case was replayed, and passed")
+        return Entry(saved, FindingStatus.FIXED, "its case was replayed, and passed")
     whys = *part.errors, *part.unavailable.values(), *(why for _, why in part.reasons)
     why = next(iter(whys), "its replay was not conclusive").partition("\n")[0]
-    return Entry(saved, Standing.NOT_RERUN, why)
+    return Entry(saved, FindingStatus.NOT_RERUN, why)

@@ -1,4 +1,4 @@
-"""A saved case: whether it can run, where it does, and what its replay shows."""
+"""Opening a saved case, choosing its executor and target, and reading its replay's result."""
 
 from __future__ import annotations
 
@@ -7,29 +7,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from accy.interop.checks import TOLERANCES, Check
-from accy.ir import AccyError, Constant, Program, Target, as_target, limits, require
+from accy import limits
+from accy.interop.stablehlo.checks import TOLERANCES, Check
+from accy.ir import AccyError, Constant, Program, Target, as_target, require
 from oracle.judge import REFERENCE
-from oracle.shrinking import trial_of
+from oracle.reducer.findings import trial_of
 from properties.transforms import Name
 from reports import Finding, Report
 from reports.cases import CASE, CASES, read_case
 from reports.model import Verdict
-from reports.reading import naming
+from reports.reading import errors_in
 from reports.stored import REPORT
 
 _MOST_MEMBERS = 256  # of a transform's batch
 
 
 def open_case(path: Path) -> Finding:
-    """The finding saved in a case's folder, which `path` is or is a file of."""
+    """The finding saved in a case. `path` is the case's folder, or a file inside it."""
     is_inside = os.path.isfile(path) and os.path.exists(path.parent / CASE)
     folder = path.parent if is_inside else path
     if os.path.isfile(folder / REPORT) and not os.path.exists(folder / CASE):
         raise AccyError("bad_file", f"{folder} is a report. Name a folder in {folder / CASES}.")
     require(os.path.isdir(folder), "bad_file", f"{folder} is not a case's folder")
     finding = read_case(folder)
-    with naming(folder / CASE):
+    with errors_in(folder / CASE):
         require_runnable(finding)
     return replace(finding, origin=str(folder))
 
@@ -64,7 +65,7 @@ def _fits(check: Check, program: Program) -> bool:
 
 
 def own_executor(saved: Finding) -> str:
-    """A transform's case needs none, but a run must have one."""
+    """The executor to replay on. A transform's case uses none, but every run needs one."""
     return "interp" if saved.executor == REFERENCE else saved.executor
 
 
@@ -74,11 +75,13 @@ def own_target(saved: Finding) -> Target | None:
 
 
 def lacks_reference(saved: Finding) -> bool:
-    return bool(saved.settings.get("has_outside_reference")) and saved.reference is None
+    """Whether the case cannot be judged without something that it does not hold."""
+    has_outside = bool(saved.settings.get("has_outside_reference")) and saved.reference is None
+    return has_outside or bool(saved.settings.get("needs_whole_program"))
 
 
 def is_fixed(saved: Finding, replayed: Report) -> bool:
-    """The checks that failed now hold. The case may be inconclusive even so, as it always was."""
+    """Whether the checks that failed now pass. The case as a whole may still be inconclusive."""
     if replayed.findings or replayed.errors or replayed.interrupted or replayed.unavailable:
         return False
     if saved.executor == REFERENCE:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from rich.text import Text
 
 import accy
-from accy.ir.extras import EXTRAS
+from accy.host.extras import EXTRAS
 from fakegpu.driver.library import compiler
+from oracle.cli.console import say, show
 from oracle.cli.options import Status
-from oracle.cli.screen import say, show
-from oracle.environment import versions
-from oracle.executors import DEFAULT_EXECUTORS, Panel, executor_names
+from oracle.executors.registry import DEFAULT_EXECUTORS, Panel, executor_names
 from oracle.library import check
+from oracle.running.environment import versions
 from reports.wording import printable
 
 

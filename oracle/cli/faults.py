@@ -1,4 +1,4 @@
-"""`accy faults`: a line for each hunt as it ends, then the totals."""
+"""`accy faults`: a line for each planted fault as its run ends, then the totals."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from accy.ir import require
+from oracle.cli.console import say
 from oracle.cli.options import Status
-from oracle.cli.screen import say
-from oracle.hunting import Hunt, hunt_all
+from oracle.hunting import MutationRun, hunt_all
 from properties.faults import FAULTS, PlantedFault
 
 _NAME_WIDTH = max(map(len, FAULTS))
@@ -39,47 +39,47 @@ def describe(faults: Sequence[PlantedFault]) -> Status:
 
 def run(faults: Sequence[PlantedFault], seed: int, budget: float, jobs: int) -> Status:
     say(_row("fault", "stage", f"{'':8}{'case':>7}{'seconds':>9}{'ops':>5}  blamed on"))
-    hunts = []
-    for hunt in hunt_all(faults, seed=seed, budget=budget, jobs=jobs):
-        say(_row(hunt.fault.name, hunt.fault.stage, _result(hunt)))
-        hunts.append(hunt)
-    if len(hunts) < len(faults):
-        say(f"interrupted, with {len(faults) - len(hunts)} faults left")
-    for line in ("", *_totals(hunts, seed)):
+    runs = []
+    for each in hunt_all(faults, seed=seed, budget=budget, jobs=jobs):
+        say(_row(each.fault.name, each.fault.stage, _result(each)))
+        runs.append(each)
+    if len(runs) < len(faults):
+        say(f"interrupted, with {len(faults) - len(runs)} faults left")
+    for line in ("", *_totals(runs, seed)):
         say(line)
-    if any(hunt.error for hunt in hunts):
+    if any(each.error for each in runs):
         return Status.INTERNAL_ERROR
-    if not all(hunt.catch for hunt in hunts):
+    if not all(each.catch for each in runs):
         return Status.FINDINGS
-    return Status.OK if len(hunts) == len(faults) else Status.INCOMPLETE
+    return Status.OK if len(runs) == len(faults) else Status.INCOMPLETE
 
 
 def _row(name: str, stage: str, rest: str) -> str:
     return f"{name:{_NAME_WIDTH}}  {stage:8}  {rest}"
 
 
-def _result(hunt: Hunt) -> str:
-    if hunt.error:
-        return f"ERROR   {hunt.error}"
-    effort = f"{hunt.cases:7,}{hunt.seconds:9.1f}"
-    if not (catch := hunt.catch):
-        return f"ESCAPED {effort}{'':5}  it changed {hunt.changed:,} of those cases"
+def _result(result: MutationRun) -> str:
+    if result.error:
+        return f"ERROR   {result.error}"
+    effort = f"{result.cases:7,}{result.seconds:9.1f}"
+    if not (catch := result.catch):
+        return f"ESCAPED {effort}{'':5}  it changed {result.changed:,} of those cases"
     blamed = catch.finding.stage + ("" if catch.is_blamed_rightly else " (WRONG)")
     return f"{'late' if catch.is_late else 'caught':8}{effort}{catch.ops:5}  {blamed}"
 
 
-def _totals(hunts: Sequence[Hunt], seed: int) -> Iterator[str]:
-    catches = [hunt.catch for hunt in hunts if hunt.catch]
+def _totals(runs: Sequence[MutationRun], seed: int) -> Iterator[str]:
+    catches = [each.catch for each in runs if each.catch]
     late = sum(catch.is_late for catch in catches)
-    yield f"{len(catches)} of {len(hunts)} caught with seed {seed}, {late} of them late"
+    yield f"{len(catches)} of {len(runs)} caught with seed {seed}, {late} of them late"
     if catches:
         right = sum(catch.is_blamed_rightly for catch in catches)
         yield f"{right} of {len(catches)} blamed on the right stage ({right / len(catches):.0%})"
         ops = [catch.ops for catch in catches]
         yield f"ops in a reduced case: median {statistics.median(ops):g}, most {max(ops)}"
-        times = [hunt.seconds for hunt in hunts if hunt.catch]
+        times = [each.seconds for each in runs if each.catch]
         yield f"seconds to detection: median {statistics.median(times):.1f}, most {max(times):.1f}"
-    if escaped := [hunt.fault.name for hunt in hunts if not (hunt.catch or hunt.error)]:
+    if escaped := [each.fault.name for each in runs if not (each.catch or each.error)]:
         yield f"escaped: {', '.join(escaped)}"
-    if failed := [hunt.fault.name for hunt in hunts if hunt.error]:
-        yield f"could not be hunted: {', '.join(failed)}"
+    if failed := [each.fault.name for each in runs if each.error]:
+        yield f"could not be run: {', '.join(failed)}"

@@ -1,4 +1,4 @@
-"""`accy qualify`: all that there is to check on a GPU, most valuable first."""
+"""`accy qualify`: every check that needs a GPU, with the most valuable ones first."""
 
 from __future__ import annotations
 
@@ -15,23 +15,24 @@ from dataclasses import replace
 from pathlib import Path
 
 import accy
-from accy.ir import Target, as_target, require
+from accy.ir import AccyError, Target, as_target, require
 from accy.runtime.cuda import CudaDevice
 from accy.runtime.driver import Gpu
-from oracle.cli.conduct import Work, conduct
+from oracle.cli.console import say
 from oracle.cli.lifetime import lifetime
 from oracle.cli.options import Options, Status, cores
-from oracle.cli.screen import say
-from oracle.environment import versions
-from oracle.executors import Panel
-from oracle.qualify import comparison, tours
+from oracle.cli.run import Work, run_work
+from oracle.executors.registry import Panel
+from oracle.qualify import comparison, smoke_tests
 from oracle.qualify.answers import Answers
 from oracle.qualify.cubins import CubinsUnit
 from oracle.qualify.forms import all_forms, left_to_suites
-from oracle.units import Unit, required_cells, share, suite_units
-from oracle.worker import is_gpu
+from oracle.running.environment import versions
+from oracle.running.units import Unit, required_cells, share, suite_units
+from oracle.running.worker import is_gpu
 from properties import SUITES
 from reports import Report
+from reports.checkpoints import supersede
 from reports.model import Tally
 
 # In seconds. A case takes a GPU far less, and each hang costs this much of the budget.
@@ -56,18 +57,21 @@ def run(options: Options, parts: Sequence[str] | None, answers: Path | None) -> 
         require(is_possible, "bad_usage", f"--answers needs the suite {_FORMS}, and no --ray")
         _require_room(answers)
     options = _on_time(options)
+    supersede(options.out)
     if options.ray is not None:
-        return conduct(_work(options, parts, gpus, None), options)
+        return run_work(_work(options, parts, gpus, None), options)
     first = _first_gpu(gpus, None if options.target is None else as_target(options.target))
     if first is None:
-        return conduct(Work([]), options)  # which reports why there is none
+        return run_work(Work([], request={"command": "qualify"}), options)  # which says why not
     gpu, target = first
     most_jobs = max(1, min(cores(), gpu.memory // _BYTES_PER_WORKER))
     options = replace(options, jobs=options.jobs or most_jobs)
     if answers is None:
-        return conduct(_work(options, parts, gpus, None), options)
+        return run_work(_work(options, parts, gpus, None), options)
+    if not gpu.is_real and answers.exists() and Answers.read(answers).is_real_gpu:
+        raise AccyError("bad_file", f"{answers} has a real GPU's answers. Choose another file.")
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
-        status = conduct(_work(options, parts, gpus, Path(folder)), options)
+        status = run_work(_work(options, parts, gpus, Path(folder)), options)
         forms = comparison.saved_answers(Path(folder), options.seed)
     if forms:
         origin = {**gpu.facts(), **versions(), "commit": _commit()}
@@ -91,7 +95,7 @@ def _on_time(options: Options) -> Options:
 
 
 def _first_gpu(names: Sequence[str], target: Target | None) -> tuple[Gpu, Target] | None:
-    """Only facts are kept, since a GPU in exclusive mode has no context to spare."""
+    """Describe the first GPU, but keep no context: in exclusive mode a worker needs it."""
     for executor in comparison.gpus(Panel.of(names, target)):
         assert isinstance(executor.device, CudaDevice)
         return executor.device.gpu, executor.device.target
@@ -99,7 +103,7 @@ def _first_gpu(names: Sequence[str], target: Target | None) -> tuple[Gpu, Target
 
 
 def _require_room(answers: Path) -> None:
-    """Refuse before the run, and never write over a file of another kind."""
+    """Check before the run that `answers` is writable, and is not some other kind of file."""
     is_writable = os.path.isdir(answers.parent) and os.access(answers.parent, os.W_OK)
     require(is_writable, "bad_file", f"cannot write in {answers.parent}")
     if os.path.exists(answers):
@@ -109,7 +113,7 @@ def _require_room(answers: Path) -> None:
 def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path | None) -> Work:
     seed, shard, is_timed = options.seed, options.shard, options.budget is not None
     suites = [name for name in SUITES if name in parts]
-    first: list[Unit] = list(tours.tours(suites, seed))
+    first: list[Unit] = list(smoke_tests.smoke_test_units(suites, seed))
     if "kernels" in suites:
         first.append(CubinsUnit(seed))
     forms = comparison.form_units(seed, answers) if _FORMS in parts else []
@@ -123,21 +127,23 @@ def _work(options: Options, parts: Sequence[str], gpus: list[str], answers: Path
             if gap := _gap(report, suites, gpu):
                 report.unavailable[gpu] = gap
             if shard is None:  # a shard's own count would mislead once it is merged
-                rows = tours.reach(report, suites, gpu)
+                rows = smoke_tests.reach(report, suites, gpu)
                 rows |= _forms_reached(report, gpu) if _FORMS in parts else {}
                 report.tables[f"Reached on {gpu}"] = rows
 
     return Work(
         units if is_timed else list(units),
-        required=required_cells(suites) | tours.required(suites),
+        required=required_cells(suites) | smoke_tests.required(suites),
         is_sample=is_timed,
         amend=amend,
         request={"command": "qualify", "suites": sorted(parts), "timed": is_timed},
+        groups=frozenset(comparison.GROUP if part == _FORMS else part for part in parts),
+        is_endless=is_timed,
     )
 
 
 def _gap(report: Report, suites: Sequence[str], gpu: str) -> str | None:
-    """Why the run says too little of `gpu`. One part's passes do not excuse another's skips."""
+    """Why `gpu` was not tested enough, if so. Passes in one suite do not excuse a skipped one."""
     if not report.executors[gpu].passed + report.executors[gpu].failed:
         return "no case was conclusive on it"
     for group in (*suites, comparison.GROUP):
@@ -162,7 +168,7 @@ def _forms_reached(report: Report, gpu: str) -> dict[str, str]:
 
 @functools.cache
 def _commit() -> str:
-    """Of the checkout that accy runs from."""
+    """The commit of the checkout that accy runs from."""
     root = Path(accy.__file__).parents[1]
     command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
     if (root / ".git").exists():

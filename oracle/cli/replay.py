@@ -10,17 +10,19 @@ from pathlib import Path
 
 from accy.ir import AccyError, Target, as_target
 from oracle.cli.cases import is_fixed, lacks_reference, open_case, own_executor, own_target
+from oracle.cli.console import say, show
 from oracle.cli.options import Status
-from oracle.cli.screen import say, show
-from oracle.environment import new_report
-from oracle.executors import Panel
+from oracle.executors.registry import Panel
 from oracle.judge import REFERENCE
 from oracle.reducer import Budget
-from oracle.runner import Runner
-from oracle.shrinking import is_reducible
-from oracle.units import CaseUnit
-from reports import Finding, Report, cases, files, render
+from oracle.reducer.findings import is_reducible
+from oracle.running.environment import must_judge, new_report
+from oracle.running.runner import Runner
+from oracle.running.units import CaseUnit
+from reports import Finding, Report, cases, files
+from reports.findings import Cause
 from reports.model import Verdict
+from reports.terminal import as_text
 from reports.wording import commands, shell_word
 
 _MOST_ATTEMPTS = 10_000
@@ -28,7 +30,7 @@ _MOST_ATTEMPTS = 10_000
 
 @dataclass(frozen=True)
 class Request:
-    """A case, and what to use in place of its own executor and target."""
+    """A saved case, with any overrides of its executor and target."""
 
     case: Path
     on: Sequence[str] | None
@@ -42,10 +44,9 @@ def replay(request: Request) -> Status:
         return _without_reference(saved)
     with Runner.local(1, request.timeout) as runner:
         report, _ = _judged(saved, request, runner)
-    show(render(report))
+    show(as_text(report, None, verbose=True))
     if not report.is_complete and is_fixed(saved, report):
-        say("The saved fault no longer shows, which is all that this case can tell.")
-        return Status.OK
+        say("The saved fault no longer shows, but these inputs cannot prove the result right.")
     return Status(report.exit_status)
 
 
@@ -61,15 +62,18 @@ def reduce(request: Request, seconds: float, out: Path | None) -> Status:
         same = [each for each in report.findings if each.signature == saved.signature]
         report.findings = (same or report.findings)[:1]
         runner.reduce(report, target, Budget(_MOST_ATTEMPTS, seconds), lambda done: None)
-    show(render(report))
+    show(as_text(report, None, verbose=True))
     say(_save(report.findings, Path(saved.origin), out))
     return Status(report.exit_status)
 
 
 def _without_reference(saved: Finding) -> Status:
+    if saved.settings.get("needs_whole_program"):
+        say(f"A race between {saved.what} shows only in the whole program. Emulate that again.")
+        return Status.INCOMPLETE
     inputs = shell_word(Path(saved.origin, cases.INPUTS))
     say(
-        f"Only the reference of {saved.what} shows this failure, and its case does not hold it. "
+        f"This failure needs the reference of {saved.what}, which the saved case does not include. "
         f"Repeat the run that found it; for a launch of your own, with --inputs {inputs}"
     )
     return Status.INCOMPLETE
@@ -84,13 +88,13 @@ def _judged(saved: Finding, request: Request, runner: Runner) -> tuple[Report, T
             note = f"the case was saved for {target.name}, which this machine cannot run"
             panel, target = replace(native, notes=(note,)), None
     report = new_report(panel, seed=0)
+    report.named_executors = must_judge(panel.names)
     runner.check([CaseUnit(saved)], report, target, lambda done: None)
     if report.findings:
         if saved.signature not in (each.signature for each in report.findings):
             report.notes.append(f"the case was saved with another signature, {saved.signature}")
     elif saved.executor == REFERENCE and not report.transforms[Verdict.PASSED]:
-        report.notes.append("the check of its transform was not conclusive")
-        report.interrupted = True
+        report.unjudged["its transform"] = "the check was not conclusive"
     return report, target
 
 
@@ -110,6 +114,8 @@ def _save(findings: Sequence[Finding], case: Path, out: Path | None) -> str:
         return "There is no finding to reduce."
     (finding,) = findings
     if not is_reducible(finding):
+        if finding.cause in Cause.statistical():
+            return "A statistical finding is not reduced, since a smaller case is weaker evidence."
         if finding.kind == "hang":
             return "A hang is not reduced, since each step would take the whole timeout."
         return (

@@ -8,11 +8,11 @@ import accy
 from accy.backends import Code, cpu, ptx
 from accy.backends.cpu import toolchain
 from accy.ir import AccyError, CpuTarget, GpuTarget, Kernel, Program, Target, as_target
-from accy.ir.foreign import PtxKernel
 from accy.passes.lowering import lower
 from accy.passes.plan import Plan
+from accy.ptx_kernel import PtxKernel
 from accy.tile.definition import is_tile
-from oracle.sources import select
+from oracle.discovery.sources import select
 from properties import Launch
 
 _DEFAULT_GPU = "sm_90"

@@ -1,6 +1,6 @@
-"""Hunting planted faults with the ordinary suites, to measure what the harness can find."""
+"""Mutation testing: run the ordinary suites on planted faults, to measure what they catch."""
 
-from oracle.hunting.hunts import Catch, Hunt, hunt
 from oracle.hunting.pool import hunt_all
+from oracle.hunting.runs import Catch, MutationRun, hunt
 
-__all__ = ["Catch", "Hunt", "hunt", "hunt_all"]
+__all__ = ["Catch", "MutationRun", "hunt", "hunt_all"]

@@ -1,13 +1,13 @@
-"""Spreading hunts over worker processes, so that a lost one costs only its own result."""
+"""Spreading mutation runs over worker processes, so that a crash loses only one result."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from oracle.hunting.hunts import Hunt, hunt
-from oracle.pool import Death, Ended, Mark
-from oracle.runner import Runner
+from oracle.hunting.runs import MutationRun, hunt
+from oracle.running.pool import Death, Ended, Mark
+from oracle.running.runner import Runner
 from properties.faults import PlantedFault
 
 # For the case that is under way when the budget ends, and for reducing it.
@@ -29,7 +29,7 @@ class _Job:
     def timeout(self) -> float:
         return self.budget + _GRACE_SECONDS
 
-    def results(self, mark: Mark) -> Iterator[Hunt]:
+    def results(self, mark: Mark) -> Iterator[MutationRun]:
         mark(self.fault.name)
         yield hunt(self.fault, self.seed, self.budget)
 
@@ -39,10 +39,10 @@ class _Job:
 
 def hunt_all(
     faults: Sequence[PlantedFault], *, seed: int, budget: float, jobs: int
-) -> Iterator[Hunt]:
-    """Each fault's hunt, in order, unless a signal ends the run."""
+) -> Iterator[MutationRun]:
+    """The mutation run of each fault, in order, until a signal interrupts them."""
     work = (_Job(position, fault, seed, budget) for position, fault in enumerate(faults))
-    ended: dict[int, Hunt] = {}
+    ended: dict[int, MutationRun] = {}
     given = 0
     with Runner.local(jobs) as runner:
         for job, result in filter(None, runner.events(work)):
@@ -50,7 +50,7 @@ def hunt_all(
             if not isinstance(result, Ended):
                 ended[job.position] = result
             elif result.error:
-                ended[job.position] = Hunt(job.fault, error=str(result.error))
+                ended[job.position] = MutationRun(job.fault, error=str(result.error))
             while given in ended:
                 yield ended[given]
                 given += 1

@@ -1,4 +1,4 @@
-"""Which of the suites' cases a fault changes. The others need no judging: they are as without it.
+"""Which of the suites' cases a planted fault changes. Only those need to be judged.
 
 A worker keeps the cases of a default run, and what each sound stage makes of them.
 """
@@ -14,10 +14,10 @@ from typing import Any
 from accy.ir import Program
 from accy.passes.pipeline import DEFAULT
 from accy.passes.plan import Plan
-from oracle.executors import DeviceExecutor
+from oracle.executors.device import DeviceExecutor
 from oracle.judge import Trial
-from oracle.judge.stages import FIRST_FOR_KERNELS, context_of, lowered
-from oracle.units import SuiteUnit
+from oracle.judge.diagnosis.stages import FIRST_FOR_KERNELS, context_of, lowered
+from oracle.running.units import SuiteUnit
 from properties import SUITES, Launch
 from properties.faults import Edit, PlantedFault
 
@@ -27,7 +27,7 @@ _KERNEL_STAGES = _STAGES[_STAGES.index(FIRST_FOR_KERNELS) :]
 sound_executor = functools.cache(DeviceExecutor)
 
 
-class Specimen:
+class SuiteCase:
     """A program or launch, with a trial for each of its sets of inputs."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
@@ -75,7 +75,7 @@ class Specimen:
         return self._sound[device, count] if count else self.trials[0].function
 
 
-def specimens(unit: SuiteUnit) -> list[Specimen]:
+def suite_cases(unit: SuiteUnit) -> list[SuiteCase]:
     return _kept(unit) if is_default(unit) else _made(unit)
 
 
@@ -83,9 +83,9 @@ def is_default(unit: SuiteUnit) -> bool:
     return unit.batch < SUITES[unit.suite].batches
 
 
-def _made(unit: SuiteUnit) -> list[Specimen]:
+def _made(unit: SuiteUnit) -> list[SuiteCase]:
     runs = itertools.groupby(unit.trials(), lambda trial: id(trial.function))
-    return [Specimen(list(trials)) for _, trials in runs]
+    return [SuiteCase(list(trials)) for _, trials in runs]
 
 
 _kept = functools.cache(_made)

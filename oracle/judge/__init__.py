@@ -6,36 +6,55 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import TypeAlias
 
+from accy.host.float_mode import in_default_mode
+from accy.host.memory import room_for
 from accy.ir import Program
-from accy.ir.memory import room_for
-from oracle.executors import DeviceExecutor, Executor, Panel
-from oracle.judge import checks, transforms
+from oracle.executors.device import DeviceExecutor
+from oracle.executors.interface import Executor
+from oracle.executors.registry import Panel
+from oracle.executors.subject import Subject
+from oracle.judge.diagnosis.blame import SEVERAL_OPS
+from oracle.judge.diagnosis.mismatches import composed_of
+from oracle.judge.identity import identify
 from oracle.judge.launches import LaunchJudge
-from oracle.judge.mismatches import composed_of
-from oracle.judge.outcomes import NO_PTX, Fault, FaultError, Outcome, SkipError, Trial, back_end
-from oracle.judge.programs import ProgramJudge
-from oracle.judge.sizes import require_modest
+from oracle.judge.launches.recorded import RecordedLaunch
+from oracle.judge.outcomes import (
+    AUTHOR,
+    NO_PTX,
+    Fault,
+    FaultError,
+    Outcome,
+    SkipError,
+    Trial,
+    back_end,
+)
+from oracle.judge.programs import ProgramJudge, checks, transforms
+from oracle.judge.sizes import require_within_limits
+from properties import INPUT_KINDS, Launch
 from reports import Finding, Report
 from reports.evidence import Answer, Element, Mismatch
+from reports.findings import Cause
 from reports.model import Verdict
 
 __all__ = ["REFERENCE", "Fault", "FaultError", "SkipError", "Trial", "judge"]
 
 # What stands for the executor in check 5, which runs none.
 REFERENCE = "reference"
+_AFTER_EXACT = 2**32
 _UNSETTLED = Verdict.SKIPPED, Verdict.INCONCLUSIVE
 
-_Bench: TypeAlias = ProgramJudge | LaunchJudge
+_Judge: TypeAlias = ProgramJudge | LaunchJudge
 
 
+@in_default_mode
 def judge(trial: Trial, panel: Panel) -> Report:
-    require_modest(trial.function)
+    require_within_limits(trial.function, trial.standard)
     with room_for(f"judging {trial.function.name}"):
         return _judge(trial, panel)
 
 
 def _judge(trial: Trial, panel: Panel) -> Report:
-    bench: _Bench
+    bench: _Judge
     if isinstance(function := trial.function, Program):
         bench = ProgramJudge(trial, function)
     else:
@@ -50,6 +69,11 @@ def _judge(trial: Trial, panel: Panel) -> Report:
         except SkipError as error:
             outcomes[executor.name] = Outcome.skipped(count, str(error))
     report = Report(executor_names=panel.names)
+    if isinstance(function, Launch) and function.reference is None and trial.must_decide:
+        report.notes.append(
+            f"{trial.group} has no reference, so no values were compared with one: "
+            "a pass says only that it is safe, and that the executors agree"
+        )
     for name, outcome in outcomes.items():
         _count(report, bench, name, outcome)
     found: dict[str, Finding] = {}
@@ -59,16 +83,24 @@ def _judge(trial: Trial, panel: Panel) -> Report:
             first = found.setdefault(finding.signature, finding)
             found[finding.signature] = replace(first, also_on=first.also_on | {executor.name})
     report.add_findings([*found.values(), *_against_sources(trial, report)])
+    if kind := trial.input_kind:
+        # Of cases that are equally small, the one on the most ordinary inputs is kept.
+        rank = (*INPUT_KINDS, kind).index(kind)
+        report.findings = [replace(x, sort_key=(*x.sort_key, rank)) for x in report.findings]
     return report
 
 
-def _count(report: Report, bench: _Bench, name: str, outcome: Outcome) -> None:
+def _count(report: Report, bench: _Judge, name: str, outcome: Outcome) -> None:
     trial, verdict = bench.trial, outcome.verdict
     report.cases[trial.group, name, verdict] += 1
     if verdict in _UNSETTLED:
         report.reasons[name, f"{verdict}: {outcome.reason}"] += 1
     if outcome.by_design:
         report.by_design[name, outcome.by_design] += 1
+    report.benign_races.update((name, what) for what in outcome.benign)
+    if outcome.is_statistical:
+        report.statistical[name, verdict] += 1
+    report.notes += outcome.notes
     covered = [{cell} for cell in trial.cells] or bench.cells
     pairs = zip(covered, outcome.verdicts, strict=True)
     marks = {(cell, name, each) for cells, each in pairs for cell in cells}
@@ -78,14 +110,20 @@ def _count(report: Report, bench: _Bench, name: str, outcome: Outcome) -> None:
     )
     if trial.must_decide and outcome.reason != NO_PTX:
         for output, each in zip(bench.output_names, outcome.verdicts, strict=True):
-            is_decided = each is Verdict.FAILED or (each is Verdict.PASSED and trial.is_telling)
+            is_decided = each is Verdict.FAILED or (each is Verdict.PASSED and trial.is_informative)
             report.decided[f"{output} of {trial.group}", name] += is_decided
 
 
 def _finding(
-    bench: _Bench, executor: Executor, fault: Fault, outcomes: Mapping[str, Outcome]
+    bench: _Judge, executor: Executor, fault: Fault, outcomes: Mapping[str, Outcome]
 ) -> Finding:
     function, inputs, settings = bench.case()
+    if (trial := bench.trial).is_users:
+        subject = executor.function if isinstance(executor, Subject) else None
+        identity = trial.identity or identify(trial.function, subject)
+        settings["identity"] = identity._asdict()
+        if fault.stage != AUTHOR:
+            fault = replace(fault, instance="" if _is_placed(executor, fault) else identity.case)
     if isinstance(executor, DeviceExecutor):
         settings = {"target": executor.device.target.name, **settings}
         if fault.stage == back_end(executor.device.backend.language):
@@ -94,6 +132,11 @@ def _finding(
     if fault.stage != checks.STAGE:
         # Any other finding is reduced and replayed without them.
         settings.pop("checks", None)
+    sort_key: tuple[int, ...] = ()
+    if fault.cause in Cause.statistical():
+        settings["seed"] = trial.seed
+        # A broken exact rule says the most, then a named cause.
+        sort_key = int(not fault.allowed_by), _AFTER_EXACT
     reference = None
     if isinstance(bench, LaunchJudge) and bench.needs_reference(fault):
         reference = bench.reference.saved()
@@ -110,7 +153,17 @@ def _finding(
         is_generated=not bench.trial.must_decide,
         answers=tuple(_answer(name, each, fault) for name, each in outcomes.items()),
         reference=reference,
+        sort_key=sort_key,
+        memory=trial.function.memory if isinstance(trial.function, RecordedLaunch) else {},
     )
+
+
+def _is_placed(executor: Executor, fault: Fault) -> bool:
+    """Whether its site names a compiler's fault well enough to be the same in any program."""
+    if fault.kind == "exception":
+        return isinstance(executor, DeviceExecutor)
+    is_named = fault.kind == "wrong_value" and fault.site not in ("", SEVERAL_OPS)
+    return is_named and not (isinstance(executor, Subject) or fault.cause in Cause.statistical())
 
 
 def _answer(executor: str, outcome: Outcome, fault: Fault) -> Answer:

@@ -1,4 +1,4 @@
-"""An observed output, held against its enclosure."""
+"""Comparing an observed output with its enclosure."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ import numpy as np
 from accy.ir import Array
 from accy.runtime.executable import POISON
 from accy.tensor.arrays import admit
-from oracle.inputs import detached
 from oracle.truth import Enclosure, Judgement, judge
 from reports.model import Verdict
 
@@ -41,7 +40,7 @@ class Comparison:
 
 
 def compare(expected: Sequence[Enclosure], outputs: Sequence[Array]) -> list[Comparison]:
-    """For outputs that started poisoned."""
+    """Compare outputs whose buffers were filled with poison before the run."""
     return [
         Comparison(each, x, np.full(x.itemsize, POISON, np.uint8).view(x.dtype).reshape(()))
         for each, x in zip(expected, outputs, strict=True)
@@ -50,7 +49,7 @@ def compare(expected: Sequence[Enclosure], outputs: Sequence[Array]) -> list[Com
 
 def native(value: Any) -> Array:
     """A copy of a result from outside, in this machine's byte order."""
-    array = np.asarray(admit(detached(value)))
+    array = np.asarray(admit(value))
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 

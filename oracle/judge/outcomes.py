@@ -1,4 +1,4 @@
-"""What is judged, and what one executor made of it."""
+"""The judge's input, a trial, and its result on one executor, an outcome."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from accy.interop.checks import Check
+from accy.interop.stablehlo.checks import Check
 from accy.ir import AccyError, Array, Freedoms, Program
 from properties import Launch
+from properties.inputs import STABILITY_KINDS
 from properties.transforms import Derivation
 from reports.evidence import Listing, Mismatch
 from reports.model import Cell, Verdict
+from reports.settings import Identity, Standard
 
 # Entered with an executor's name and what it is about to do, so that a crash can be placed.
 Guard: TypeAlias = Callable[[str, str], AbstractContextManager[object]]
@@ -51,6 +53,11 @@ class Trial:
     are granted to every executor. A user's own program `must_decide` each of its outputs,
     on inputs that can see something. `derivations` are the transforms that led to the program,
     and `checks` are a StableHLO file's own. If it `is_strict`, what executors declare is ignored.
+    A case that came from a user's code keeps the `identity` of that, and `must_write` its outputs
+    only if that is what it shows.
+
+    The statistical test of accuracy draws its noise from `seed`. Under the default `standard` it
+    backs the enclosures of a user's code, unless `only_enclosures` is set.
     """
 
     function: Program | Launch
@@ -61,11 +68,36 @@ class Trial:
     allow: Freedoms = frozenset()
     ulps: Mapping[str, float] = field(default_factory=dict)
     must_decide: bool = False
-    is_telling: bool = True
+    is_informative: bool = True
     derivations: tuple[Derivation, ...] = ()
     checks: tuple[Check, ...] = ()
     is_strict: bool = False
+    identity: Identity | None = None
+    must_write: bool = False
+    standard: Standard = Standard.DEFAULT
+    seed: int = 0
+    input_kind: str = ""
+    only_enclosures: bool = False
     guard: Guard = lambda executor, phase: nullcontext()
+
+    @property
+    def is_users(self) -> bool:
+        return self.must_decide or self.identity is not None
+
+    @property
+    def is_realistic(self) -> bool:
+        """Whether its inputs are such as real programs meet, and not extremes of the format."""
+        return self.is_informative or self.input_kind in STABILITY_KINDS
+
+    @property
+    def backs_enclosures(self) -> bool:
+        return self.is_users and not self.only_enclosures
+
+    def settings(self) -> dict[str, Any]:
+        """What a saved case needs to be judged by the same rules."""
+        standard = self.standard.value if self.standard is Standard.ACCURACY else ""
+        settings = {"allow": sorted(self.allow), "ulps": dict(self.ulps), "standard": standard}
+        return {key: each for key, each in settings.items() if each}
 
 
 @dataclass(frozen=True)
@@ -82,6 +114,7 @@ class Fault:
     allowed_by: tuple[str, ...] = ()
     code: tuple[Listing, ...] = ()
     reproducer: str = ""
+    instance: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,6 +122,7 @@ class Outcome:
     """A verdict for each output. `reason` says why they were skipped or inconclusive.
 
     `outputs` are what the executor gave, by name. `by_design` is what it declares and needed.
+    `benign` describes each race that it had which cannot change a result.
     """
 
     verdicts: Sequence[Verdict]
@@ -97,6 +131,9 @@ class Outcome:
     is_skipped: bool = False
     outputs: Mapping[str, Array] = field(default_factory=dict)
     by_design: str = ""
+    benign: Sequence[str] = ()
+    is_statistical: bool = False
+    notes: Sequence[str] = ()
 
     @staticmethod
     def failed(outputs: int, *faults: Fault) -> Outcome:
@@ -116,7 +153,7 @@ class Outcome:
 
 
 class FaultError(Exception):
-    """An executor gave no result, by a fault."""
+    """A fault kept an executor from giving any result."""
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
@@ -128,7 +165,7 @@ class SkipError(Exception):
 
 
 def lines(*remarks: str) -> str:
-    """A fault's detail, from those of `remarks` that say something."""
+    """Join the non-empty `remarks` into a fault's detail."""
     return "\n".join(filter(None, remarks))
 
 
@@ -138,14 +175,14 @@ def back_end(language: str) -> str:
 
 @contextmanager
 def blaming(stage: str, what: str, *also: type[BaseException]) -> Iterator[None]:
-    """Make any `Exception` a fault of `stage`, and `also` these."""
+    """Turn any `Exception`, and the exception types in `also`, into a fault of `stage`."""
     caught: tuple[type[BaseException], ...] = (Exception, *also)
     try:
         yield
     except (FaultError, SkipError):
         raise
     except caught as error:
-        raise FaultError(_fault(error, stage, what)) from error
+        raise FaultError(as_fault(error, stage, what)) from error
 
 
 @contextmanager
@@ -160,12 +197,12 @@ def skipping(*kinds: str) -> Iterator[None]:
 
 
 def stopped(kind: str, stage: str, what: str, detail: str) -> Fault:
-    """The fault of a run that the sanitizer, a crash or the clock put an end to."""
+    """The fault for a run that was stopped by the sanitizer, a crash or a timeout."""
     return Fault(kind, stage, _CAUSES[kind], what, detail)
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """Those that tell where `error` came from, the innermost last."""
+    """The stack frames that show where `error` came from, with the innermost last."""
     frames, idle = list(traceback.extract_tb(error.__traceback__)), {_HARNESS}
     # The kernel language raises a refusal anew to name its line. The fault is then its caller's.
     while isinstance(error, AccyError) and isinstance(first := error.__context__, AccyError):
@@ -177,7 +214,7 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
     return [each for each in frames if idle.isdisjoint(PurePath(each.filename).parents)] or frames
 
 
-def _fault(error: BaseException, stage: str, what: str) -> Fault:
+def as_fault(error: BaseException, stage: str, what: str) -> Fault:
     if isinstance(error, AccyError) and error.kind in _CAUSES:
         is_placed = error.source is not None and f" at {error.source}" in error.message
         return stopped(error.kind, stage, what, error.message if is_placed else str(error))

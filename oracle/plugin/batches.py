@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
+from accy_startup.listener import listener
 from oracle.cli.options import TIMEOUT
-from oracle.environment import new_report
-from oracle.executors import Panel
-from oracle.listening import listener
-from oracle.pool import Pool
-from oracle.runner import Runner
-from oracle.shrinking import QUICK_BUDGET
-from oracle.units import SuiteUnit
+from oracle.executors.registry import Panel
+from oracle.reducer.findings import QUICK_BUDGET
+from oracle.running.environment import new_report
+from oracle.running.pool import Pool
+from oracle.running.runner import Runner
+from oracle.running.units import SuiteUnit
 from properties import SUITES
 from reports import Report
 

@@ -1,20 +1,22 @@
-"""One report from all that the tests of a run judged."""
+"""Collecting the reports of a pytest session into one."""
 
 from __future__ import annotations
 
+import itertools
 import pickle
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import reports
 from accy.ir import AccyError
+from oracle.running.environment import must_judge
 from properties import SUITES
 from reports import Report, records
 from reports.checkpoints import Checkpoints
-from reports.files import PAGE
+from reports.files import PAGE, reserved
 from reports.stored import REPORT
 from reports.wording import printable
 
@@ -26,6 +28,10 @@ _REQUEST = {"run by": "pytest"}
 def pack(heard: Sequence[Report], test: str) -> bytes:
     """A test's reports as one, in a form that xdist can send, and that names the test."""
     part = reports.merge(heard)
+    # Groups are about to become files, so what each call left unjudged is settled here.
+    open_calls = [each for each in heard if not (each.is_complete or each.unavailable)]
+    part.unjudged = {f"a program in {test}": each.gaps[0] for each in open_calls}
+    part.decided, part.named_executors = +part.decided, frozenset()
     file = test.partition("::")[0]
     cases = Counter(part.cases)
     part.cases.clear()
@@ -38,16 +44,19 @@ def pack(heard: Sequence[Report], test: str) -> bytes:
 class Triage:
     """A finding is known if every test that met it passed, as one that plants a fault does."""
 
-    def __init__(self, folder: Path, seed: int) -> None:
-        self._folder, self._seed = folder, seed
+    def __init__(self, folder: Path, seed: int, on: Sequence[str]) -> None:
+        self._folder, self._seed, self._on = folder, seed, frozenset(on)
+        self._reservation: ExitStack | None = None
         self._parts: dict[bool, list[Report]] = {True: [], False: []}
         self._reasons: dict[str, str] = {}
         self._checkpoints: Checkpoints | None = None
 
-    def add(self, parcel: bytes, test: str, *, is_expected: bool) -> None:
+    def add(self, parcel: bytes, test: str, *, is_expected: bool, is_wanted: bool) -> None:
         part: Report = pickle.loads(parcel)
+        if is_wanted:
+            with suppress(AccyError):  # the last write will say so
+                self._reserve()
         if is_expected:
-            part.unavailable, part.errors = {}, []
             reason = f"{test} did not fail on it"
             for signature in (finding.signature for finding in part.findings):
                 self._reasons[signature] = min(self._reasons.get(signature, reason), reason)
@@ -56,9 +65,15 @@ class Triage:
         if len(parts) > _MOST_PARTS:
             parts[:] = [reports.merge(parts)]
         if part.findings and not is_expected:
-            with suppress(AccyError):  # the last write will say so
+            with suppress(AccyError):
                 self._checkpoints = self._checkpoints or Checkpoints(self._folder)
                 self._checkpoints.save(self._whole())
+
+    @property
+    def has_idle_executor(self) -> bool:
+        """Whether an executor that --accy-on named could not run, or judged nothing."""
+        whole = self._whole()
+        return bool(self._on & whole.unavailable.keys() or whole.idle_executors)
 
     def finish(self, is_interrupted: bool, *, is_wanted: bool) -> str:
         """Write the report, and say in a line what came of it.
@@ -67,15 +82,30 @@ class Triage:
         """
         report = self._whole()
         report.interrupted |= is_interrupted
-        if not (is_wanted or self._is_welcome(report)):
+        if not (is_wanted or self._may_write(report)):
             return printable(f"{report.summary}; --accy-out=DIR saves a report")
         try:
-            reports.write(report, self._folder)
+            with self._reserve():
+                reports.write(report, self._folder)
         except AccyError as error:
             return printable(f"{report.summary}; {error}")
         return printable(f"{report.summary}; see {self._folder / PAGE}")
 
-    def _is_welcome(self, report: Report) -> bool:
+    def _reserve(self) -> ExitStack:
+        """If another run has the folder, this one takes DIR-2, DIR-3 and so on."""
+        first, numbers = self._folder.resolve(), itertools.count(2)
+        while self._reservation is None:
+            try:
+                stack = ExitStack()
+                stack.enter_context(reserved(self._folder))
+                self._reservation = stack
+            except AccyError as error:
+                if error.kind != "busy":
+                    raise
+                self._folder = first.with_name(f"{first.name}-{next(numbers)}")
+        return self._reservation
+
+    def _may_write(self, report: Report) -> bool:
         with suppress(AccyError):
             return bool(records.read_file(self._folder / REPORT).get("request") == _REQUEST)
         return bool(report.findings)
@@ -93,5 +123,5 @@ class Triage:
         whole.known = {key: why for key, why in self._reasons.items() if key not in new}
         whole.executor_names = tuple(sorted(whole.executor_names))
         whole.notes.sort()
-        whole.request = _REQUEST
+        whole.request, whole.named_executors = _REQUEST, must_judge(self._on)
         return whole

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import lzma
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,17 +16,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accy.ir import TARGETS, WARP, AccyError, Array, GpuTarget, limits, require
+from accy import limits
+from accy.ir import TARGETS, WARP, AccyError, Array, GpuTarget, require
 from fakegpu import EmulatedDevice
 from oracle.qualify.forms import all_forms
-from oracle.qualify.leeway import differences
-from reports.reading import naming
+from oracle.qualify.opcodes import refusal
+from oracle.qualify.tolerance import differences, is_decidable
+from reports.reading import errors_in
 from reports.records import decode
 
 KEPT_LANES = 3 * WARP
 _FORMAT = 1
 _MOST_BYTES = 1 << 26  # before inflating, and after
 _XZ_MEMORY = 1 << 27  # twice what `xz -9` needs
+# Format 1 may name a b1 `mma` with these two modifiers in the wrong order.
+_POPC_FIRST = re.compile(r"\.popc\.(xor|and)\b")
 
 
 class _Saved(NamedTuple):
@@ -66,7 +71,7 @@ class Answers:
 
     @staticmethod
     def read(path: Path) -> Answers:
-        with naming(path):
+        with errors_in(path):
             record = json.loads(_inflated(path))
             version = decode(dict, record, "its contents").get("format")
             problem = f"its format is {version!r}, and this accy reads format {_FORMAT}"
@@ -83,13 +88,25 @@ class Answers:
         return Answers(saved.origin, saved.is_real_gpu, saved.target, forms)
 
     def disagreements(self) -> list[str]:
-        """The opcodes that today's emulator answers otherwise, or no longer has."""
-        emulator, wrong = EmulatedDevice(TARGETS[self.target]), []
+        """The opcodes that today's emulator answers otherwise, or no longer has.
+
+        The stand-in driver has answered opcodes that the assembler refuses. The emulator is right
+        to refuse those too, unless the answer is a real GPU's.
+        """
+        target, wrong = TARGETS[self.target], []
+        assert isinstance(target, GpuTarget)
+        emulator = EmulatedDevice(target)
         for opcode, (operands, results) in self.forms.items():
-            form = all_forms().get(opcode)
+            spelling = _POPC_FIRST.sub(r".\1.popc", opcode)
+            if not self.is_real_gpu and refusal(spelling, target.sm) == "bad_ptx":
+                continue
+            form = all_forms().get(spelling)
+            if form and not is_decidable(form):
+                continue
             shapes = form and (len(form.operands), len(form.results))
             if (
                 form is None
+                or not form.exists_on(target)
                 or shapes != (operands.shape[1], results.shape[1])
                 or differences(form, operands, form.run(emulator, operands), results).any()
             ):
@@ -115,5 +132,5 @@ def _text(array: Array) -> str:
 
 
 def _array(text: str, place: str) -> Array:
-    with naming(place):
+    with errors_in(place):
         return np.frombuffer(bytes.fromhex(text), "<u8").reshape(KEPT_LANES, -1)

@@ -1,4 +1,4 @@
-"""The emulator against a GPU, one instruction form at a time."""
+"""Compare the emulator with a GPU, one instruction form at a time."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ from pathlib import Path
 import numpy as np
 
 import accy
-from accy.ir import WARP, AccyError, Array, Program
+from accy.ir import WARP, Array, Program
 from accy.runtime.device import Device
 from fakegpu import EmulatedDevice
-from oracle.executors import DeviceExecutor, Panel
+from oracle.executors.device import DeviceExecutor
+from oracle.executors.registry import Panel
 from oracle.judge.outcomes import RUNNING, Fault, FaultError, Guard, SkipError, blaming
 from oracle.qualify.answers import KEPT_LANES
-from oracle.qualify.forms import Form, all_forms, element_format, elements, operands_for
-from oracle.qualify.leeway import differences, is_decidable
-from oracle.units import Probe
-from oracle.worker import is_gpu
+from oracle.qualify.form import Form
+from oracle.qualify.forms import all_forms, element_format, elements, operands_for
+from oracle.qualify.tolerance import differences, is_decidable
+from oracle.running.units import Probe
+from oracle.running.worker import is_gpu
 from reports import Finding, Report
 from reports.evidence import Element, Mismatch, Operand
 from reports.findings import Cause
@@ -66,7 +68,7 @@ class FormsUnit:
 
     def _finding(self, form: Form, gpu: DeviceExecutor, fault: Fault, operands: Array) -> Finding:
         target, out = gpu.device.target, np.zeros((len(operands), len(form.results)), np.uint64)
-        shape = {"grid": (len(out) // WARP, 1, 1), "block": (WARP, 1, 1), "shared_bytes": 0}
+        shape = {**form.shape(len(out)), "shared_bytes": 0}
         return Finding(
             **vars(replace(fault, stage=_STAGE, what=form.opcode, site=form.opcode)),
             executor=gpu.name,
@@ -123,18 +125,15 @@ def saved_answers(folder: Path, seed: int) -> dict[str, tuple[Array, Array]]:
 def _answer(form: Form, gpu: Device, operands: Array) -> Array:
     if not is_decidable(form):
         raise SkipError("the ISA gives no bound for the approximation")
-    try:
-        return form.run(gpu, operands)
-    except AccyError as error:
-        if error.kind != "bad_ptx":
-            raise
-        raise SkipError(f"the driver has no such form for {gpu.target.name}") from None
+    if not form.exists_on(gpu.target):
+        raise SkipError(f"{gpu.target.name} has no such form")
+    return form.run(gpu, operands)
 
 
 def _disagreement(
     form: Form, operands: Array, emulated: Array, observed: Array
 ) -> tuple[Fault, Array] | None:
-    """The first, and a warp's worth of lanes that show it."""
+    """The first disagreement, with a warp's worth of lanes that show it."""
     differs = differences(form, operands, emulated, observed)
     if not differs.any():
         return None
@@ -154,7 +153,10 @@ def _disagreement(
         count=int(differs.sum()),
         total=differs.size,
     )
-    detail = "The expected value is the emulator's. The PTX ISA says which of the two is at fault."
+    detail = (
+        "The expected value is the emulator's. A GPU may depart from the PTX ISA's text, so "
+        "change the emulator to follow the GPU, unless another GPU or driver gives other bits."
+    )
     fault = Fault("wrong_value", _STAGE, Cause.UNKNOWN.value, form.opcode, detail, mismatch)
     first = lane - lane % WARP
     return fault, first + np.arange(WARP) if form.spans_warp else np.full(WARP, lane)

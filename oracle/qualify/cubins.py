@@ -1,4 +1,4 @@
-"""Tile kernels on a GPU: the cubin that NVIDIA's assembler makes, against our own lowering."""
+"""Tile kernels on a GPU: compare the cubin from NVIDIA's assembler with our own lowering."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from accy.ir import AccyError, Array
 from accy.runtime.cuda import CudaDevice
 from accy.tile import assembler
 from accy.tile.definition import is_tile
-from oracle.executors import DeviceExecutor, Panel
+from oracle.executors.device import DeviceExecutor
+from oracle.executors.registry import Panel
 from oracle.judge.outcomes import RUNNING, Fault, FaultError, Guard, SkipError, blaming
 from oracle.qualify.comparison import on_each_gpu
+from oracle.running.units import Probe
 from oracle.truth.enclosure import are_alike
-from oracle.units import Probe
 from properties import Launch
 from properties.cases import Case
 from properties.kernels import repeatable_tile_cases

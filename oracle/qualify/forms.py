@@ -1,4 +1,4 @@
-"""Each instruction form as a kernel of its own, with operands to try it on."""
+"""All the instruction forms, with operands to try each on."""
 
 from __future__ import annotations
 
@@ -6,104 +6,34 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from accy.backends.ptx.entries import read_entry
-from accy.ir import WARP, Array, Format, Target, f8e4m3, f8e5m2, f32
-from accy.ir.foreign import PtxKernel
-from accy.runtime.device import Device
-from fakegpu.emulator.decoder import FORMS, ROWS
-from fakegpu.emulator.operands import format_of
-from fakegpu.emulator.products import layout
-from fakegpu.emulator.syntax import TYPE_BITS
+from accy.ir import TARGETS, WARP, Array, Format, f8e4m3, f8e5m2, f32
+from fakegpu.emulator.instructions.mma import layout
+from fakegpu.emulator.instructions.operands import format_of
+from fakegpu.emulator.linking.architectures import first_sm
+from fakegpu.emulator.linking.decoder import FORMS, ROWS
+from fakegpu.emulator.parsing.syntax import TYPE_BITS
 from oracle.qualify import opcodes
+from oracle.qualify.asynchronous import asynchronous_forms
+from oracle.qualify.form import Form, registers
 from oracle.qualify.opcodes import types_in
 from properties import values
 
 _LANES = 2048
 _ELEMENTS = {"tf32": f32, "e4m3x2": f8e4m3, "e5m2x2": f8e5m2}
 _MOST_SHIFTED = 70
+# One warp of an `mma` adds products of 2^-140, and far smaller ones, to a zero. The truncated sum
+# shows which of those were lost, and so how low the tensor core aligns its terms.
+_TINY_FACTORS = 2.0 ** np.array([-70, -70, -86, -87, -88, -89, -90])
+_TINY_TERMS = {"bf16x2": _TINY_FACTORS, "tf32": _TINY_FACTORS, "f32": np.zeros(1)}
 # An address has no value that two machines would share, and `set` combines as `setp` does.
 _LEFT_OUT = re.compile(r"cvta|isspacep|set\..*\b(and|or|xor)\b")
 
 
-@dataclass(frozen=True)
-class Form:
-    """`code` computes %d0, %d1... from %a0, %a1..., whose types are `results` and `operands`.
-
-    `%own` is the address of eight bytes of the lane's own, and `slots` is shared memory.
-    """
-
-    opcode: str
-    results: tuple[str, ...]
-    operands: tuple[str, ...]
-    code: str
-    spans_warp: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.opcode.partition(".")[0]
-
-    def kernel(self, target: Target) -> PtxKernel:
-        """A block is a warp. A lane has a row of u64 in `out` and in `x`, one for each value."""
-        lines = [
-            ".reg .b32 %lane, %word; .reg .b64 %own, %row, %offset;",
-            *(f".reg {_bank(type)} %d{i};" for i, type in enumerate(self.results)),
-            *(f".reg {_bank(type)} %a{i};" for i, type in enumerate(self.operands)),
-            "mov.u32 %lane, %tid.x; mov.u32 %word, %ctaid.x;",
-            f"mad.lo.u32 %word, %word, {WARP}, %lane;",
-            *_row("%own", "out", len(self.results)),
-            *_row("%row", "x", len(self.operands)),
-            *(_load(type, f"%a{i}", f"[%row+{8 * i}]") for i, type in enumerate(self.operands)),
-            self.code,
-            *(_store(type, f"%d{i}", f"[%own+{8 * i}]") for i, type in enumerate(self.results)),
-        ]
-        body = "".join(f"\t{line}\n" for line in lines)
-        return read_entry(
-            f".version 8.4\n.target {target.name}\n.address_size 64\n\n"
-            f".shared .align 8 .b64 slots[{WARP}];\n\n"
-            f".visible .entry form(.param .u64 out, .param .u64 x)\n{{\n{body}\tret;\n}}\n"
-        )
-
-    def run(self, device: Device, operands: Array) -> Array:
-        """A row of results for each row of operands, all as their bits."""
-        out = np.zeros((len(operands), len(self.results)), np.uint64)
-        text = self.kernel(device.target).text
-        device.run(text, grid=len(out) // WARP, block=WARP, args=[out, operands])
-        return out
-
-
-def _bank(type: str) -> str:
-    return ".pred" if type == "pred" else f".b{max(TYPE_BITS[type], 16)}"
-
-
-def _row(register: str, param: str, count: int) -> list[str]:
-    return [
-        f"ld.param.u64 {register}, [{param}]; mul.wide.u32 %offset, %word, {8 * count};",
-        f"add.u64 {register}, {register}, %offset;",
-    ]
-
-
-def _load(type: str, register: str, address: str) -> str:
-    if type == "pred":
-        return f"ld.u32 %word, {address}; setp.ne.u32 {register}, %word, 0;"
-    return f"ld.b{TYPE_BITS[type]} {register}, {address};"
-
-
-def _store(type: str, register: str, address: str) -> str:
-    if type == "pred":
-        return f"selp.u32 %word, 1, 0, {register}; st.u32 {address}, %word;"
-    return f"st.b{TYPE_BITS[type]} {address}, {register};"
-
-
-def _registers(letter: str, start: int, count: int) -> str:
-    return ", ".join(f"%{letter}{start + i}" for i in range(count))
-
-
 def _plain(opcode: str, result: str, *operands: str) -> Form:
-    return Form(opcode, (result,), operands, f"{opcode} %d0, {_registers('a', 0, len(operands))};")
+    return Form(opcode, (result,), operands, f"{opcode} %d0, {registers('a', 0, len(operands))};")
 
 
 def _comparison(opcode: str) -> Form:
@@ -112,7 +42,7 @@ def _comparison(opcode: str) -> Form:
     operands = type, type, *["pred"] * is_combined
     if type in ("f16", "bf16"):  # which have no second result
         return _plain(opcode, "pred", *operands)
-    code = f"{opcode} %d0|%d1, {_registers('a', 0, len(operands))};"
+    code = f"{opcode} %d0|%d1, {registers('a', 0, len(operands))};"
     return Form(opcode, ("pred", "pred"), operands, code)
 
 
@@ -128,7 +58,7 @@ def _atomic(opcode: str) -> Form:
         space, address, setup = ".global", "%row", "cvta.to.global.u64 %row, %own; "
     code = (
         f"{setup}st{space}.b{bits} [{address}], %a0; "
-        f"{opcode} {'' if is_red else '%d0, '}[{address}], {_registers('a', 1, count)}; "
+        f"{opcode} {'' if is_red else '%d0, '}[{address}], {registers('a', 1, count)}; "
         f"ld{space}.b{bits} %d{1 - is_red}, [{address}];"
     )
     return Form(opcode, (type,) * (2 - is_red), (type,) * (1 + count), code)
@@ -162,16 +92,16 @@ def _reduction(opcode: str) -> Form:
 
 
 def _product(opcode: str) -> Form | None:
-    to, a, b, c, *strays = types_in(opcode)
+    to, a, b, c = types_in(opcode)
     shape = next(word for word in opcode.split(".") if word.startswith(("m8n", "m16n")))
-    if strays or (shape, a) == ("m8n8k4", "f16"):  # Volta's, which later GPUs only imitate
+    if (shape, a) == ("m8n8k4", "f16"):  # Volta's, which later GPUs only imitate
         return None
     d, *sources = (
         _fragment(operand, type, shape) for operand, type in zip("cabc", (to, a, b, c), strict=True)
     )
     starts = itertools.accumulate(map(len, sources), initial=0)
-    lists = [_registers("a", at, len(each)) for at, each in zip(starts, sources, strict=False)]
-    vectors = ("{" + each + "}" for each in (_registers("d", 0, len(d)), *lists))
+    lists = [registers("a", at, len(each)) for at, each in zip(starts, sources, strict=False)]
+    vectors = ("{" + each + "}" for each in (registers("d", 0, len(d)), *lists))
     code = f"{opcode} {', '.join(vectors)};"
     return Form(opcode, d, sum(sources, ()), code, spans_warp=True)
 
@@ -206,13 +136,22 @@ def all_forms() -> Mapping[str, Form]:
     ]
     for name, template in _TEMPLATES.items():
         forms += filter(None, map(template, opcodes.others(name)))
-    # A value must fit its u64.
-    return {form.opcode: form for form in forms if "b128" not in form.opcode}
+    forms += asynchronous_forms()
+    # A value must fit its u64, and some target must have the form.
+    return {
+        form.opcode: form
+        for form in forms
+        if "b128" not in form.opcode and any(map(form.exists_on, TARGETS.values()))
+    }
 
 
 def left_to_suites() -> list[str]:
     """The emulator's instructions that move data or control, and have no form here."""
-    return sorted({*ROWS, *FORMS} - {form.name for form in all_forms().values()})
+    compared = {form.name for form in all_forms().values() if not form.declarations}
+    # Beside its own instruction, an asynchronous form runs the fences and waits that it needs.
+    code = " ".join(form.code for form in all_forms().values() if form.declarations)
+    compared.update(name for name in ROWS if name in code and ("." in name or first_sm(name)))
+    return sorted({*ROWS, *FORMS} - compared)
 
 
 def element_format(type: str) -> Format:
@@ -229,7 +168,7 @@ def elements(type: str, bits: Array) -> Array:
 
 def operands_for(form: Form, seed: int) -> Array:
     """The same for all forms with the same types. Any first few warps are a fair sample."""
-    return _operands(form.operands, form.name == "mma", seed)
+    return _operands(form.operands, form.name in ("mma", "wgmma"), seed)
 
 
 @functools.lru_cache(maxsize=64)
@@ -240,6 +179,9 @@ def _operands(types: tuple[str, ...], is_summed: bool, seed: int) -> Array:
         column = np.zeros(_LANES, np.uint64)
         for numbers in elements(type, column).T:
             numbers[:] = (_terms if is_summed else _numbers)(rng, element_format(type))
+            if is_summed and type in _TINY_TERMS:
+                signs = rng.choice([1, -1], WARP)
+                numbers[2 * WARP : 3 * WARP] = signs * rng.choice(_TINY_TERMS[type], WARP)
         table[:, position] = column
     return table
 

@@ -1,4 +1,4 @@
-"""Every opcode that the emulator accepts, found by answering its rows' questions in every way."""
+"""Every opcode that the emulator accepts, found by trying each choice of modifiers in its table."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from contextlib import suppress
 from typing import Any
 
 from accy.ir import AccyError
-from fakegpu.emulator import floats
-from fakegpu.emulator.decoder import FORMS, ROWS, form_row
-from fakegpu.emulator.forms import Form, read_form
-from fakegpu.emulator.operands import Modifiers
+from fakegpu.emulator.instructions import floats
+from fakegpu.emulator.instructions.forms import Form, read_form
+from fakegpu.emulator.instructions.operands import Modifiers
+from fakegpu.emulator.linking.architectures import first_sm, is_type
+from fakegpu.emulator.linking.decoder import FORMS, ROWS, form_row
 
 # Orders, scopes, hints and vectors cannot change what a thread does to an element of its own.
 _IDLE = re.compile(r"relaxed|acquire|release|acq_rel|cta|gpu|sys|cluster|v\d|.*::.*")
-_TYPE = re.compile(r"pred|([bsuf]\d+|bf16|tf32|e\dm\d)(x\d)?")
 
 
 def types_in(opcode: str) -> list[str]:
-    return list(filter(_TYPE.fullmatch, opcode.split(".")))
+    return list(filter(is_type, opcode.split(".")))
 
 
-class _Chooser(Modifiers):
+class _Enumerator(Modifiers):
     """It makes the choices in `script`, and then the first of each; `widths` counts the options."""
 
     def __init__(self, name: str, script: list[int]) -> None:
@@ -58,7 +58,7 @@ class _NoOperands:
 
 
 def lanewise() -> dict[str, Form]:
-    """Those whose result depends only on the lane's own operands."""
+    """The opcodes whose result depends only on the lane's own operands."""
     rows = *floats.FORMS.items(), *FORMS.items()  # `add` and others have a row in each
     forms = {}
     for opcode in (opcode for name, row in rows for opcode in _explore(name, row)):
@@ -70,22 +70,36 @@ def lanewise() -> dict[str, Form]:
 
 
 def others(name: str) -> list[str]:
-    """Those of an instruction that reads its own operands."""
+    """The opcodes of an instruction that parses its own operands."""
+    return list(dict.fromkeys(_explore(name, _take_modifiers)))
 
-    def row(modifiers: Modifiers) -> None:
-        with suppress(_Finished):
-            ROWS[name](modifiers, _NoOperands())  # type: ignore[arg-type]
 
-    return list(dict.fromkeys(_explore(name, row)))
+def refusal(opcode: str, sm: int) -> str | None:
+    """The kind of error that the emulator has for a form's opcode, if it has one."""
+    try:
+        if row := form_row(opcode):
+            read_form(row, opcode)
+        elif opcode.partition(".")[0] in ROWS:
+            _take_modifiers(Modifiers(opcode))
+        else:
+            return "unsupported"
+    except AccyError as error:
+        return error.kind
+    return "bad_ptx" if first_sm(opcode) > sm else None
+
+
+def _take_modifiers(modifiers: Modifiers) -> None:
+    with suppress(_Finished):
+        ROWS[modifiers.name](modifiers, _NoOperands())  # type: ignore[arg-type]
 
 
 def _explore(name: str, row: Callable[[Modifiers], object]) -> Iterator[str]:
     script: list[int] = []
     while True:
-        chooser = _Chooser(name, script)
+        chooser = _Enumerator(name, script)
         with suppress(AccyError):
             row(chooser)
-            words = sorted(chooser.taken, key=lambda word: bool(_TYPE.fullmatch(word)))
+            words = sorted(chooser.taken, key=is_type)
             yield ".".join([name, *words])
         while script and script[-1] + 1 == chooser.widths[len(script) - 1]:
             script.pop()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from accy.ir import Array, Program, Target
 from oracle.reducer import control, graphs, launches, ops, shapes, values
 from oracle.reducer.candidates import Candidate, count_ops
-from oracle.reducer.safety import screen_for
-from oracle.reducer.search import Budget, Pass, Predicate, Reduction, Search, SpentError
+from oracle.reducer.safety import safety_filter
+from oracle.reducer.search import Budget, OutOfBudgetError, Pass, Predicate, Reduction, Search
 from properties import Launch
 
 __all__ = ["Budget", "Reduction", "count_ops", "reduce"]
@@ -54,16 +54,15 @@ def reduce(
     budget: Budget = _DEFAULT_BUDGET,
     only_inputs: bool = False,
     target: Target | None = None,
-    progress: Callable[[Reduction], object] | None = None,
 ) -> Reduction:
     """The smallest case that `still_fails` accepted within `budget`, or else the given one.
 
     It is asked only about valid candidates that end, and that the sanitizer, for `target`, treats
-    as it does the given case. `progress` is told of each step forward.
+    as it does the given case.
     """
     start = Candidate(function, tuple(inputs))
-    search = Search(start, still_fails, screen_for(start, target), budget, progress)
-    with suppress(SpentError):
+    search = Search(start, still_fails, safety_filter(start, target), budget)
+    with suppress(OutOfBudgetError):
         # Any edit would make a kernel disagree with its reference, so that has to go first.
         if not only_inputs and (isinstance(function, Program) or launches.stand_alone(search)):
             structure = _GRAPH_PASSES if isinstance(function, Program) else _LAUNCH_PASSES
@@ -75,7 +74,7 @@ def reduce(
 
 
 def _settle(search: Search, passes: Sequence[Pass]) -> None:
-    """Go round `passes` until none of them gets any further."""
+    """Repeat `passes` until none of them makes progress."""
     before = None
     while search.best is not before:
         before = search.best

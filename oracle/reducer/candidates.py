@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from accy.ir import Array, Kernel, Op, Port, Program, Region, Tree, Var
-from accy.ir.foreign import PtxKernel
+from accy.ptx_kernel import PtxKernel
 from oracle.reducer.edits import Replacement, edit, prune, used_in
 from properties import Launch
 
@@ -55,7 +55,7 @@ class Candidate:
         return self.with_body(edit(self.body, replacements))
 
     def with_body(self, body: Region, values: Mapping[Var, Array] | None = None) -> Candidate:
-        """This with `body`, less its dead code. `values` has those of a graph's new parameters."""
+        """A copy with `body`, pruned. `values` has the arrays for a graph's new parameters."""
         body = prune(body, self.code)
         if isinstance(self.function, Launch):
             kernel = replace(self.kernel, body=body)

@@ -1,4 +1,4 @@
-"""Branches and loops: inlined, shortened, or relieved of what they carry."""
+"""Reducing branches and loops: inline them, cut their trips, or drop their carried values."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _one_step(op: Op, position: int) -> Replacement:
 
 
 def shorten(search: Search) -> None:
-    """Few trips for a loop that has to stay. A scan's length is shrunk with the shapes."""
+    """Lower the trip count of each remaining loop. A scan's length shrinks with the shapes."""
     search.each_op(lambda best, op: (best.edited({op: each}) for each in _shorter(best, op)))
 
 

@@ -16,7 +16,7 @@ _HARMLESS = frozenset(
 
 
 class Replacement(NamedTuple):
-    """Ops to stand where an op stood, and the values that stand for some others from there on."""
+    """The `ops` that replace an op, and (old, new) pairs of values to substitute after it."""
 
     ops: Sequence[Op] = ()
     aliases: Sequence[tuple[Var, Var]] = ()

@@ -1,4 +1,4 @@
-"""What only a launch has to lose: threads, parameters and the lengths of its buffers."""
+"""Reductions specific to a launch: fewer threads, fewer parameters and shorter buffers."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class _Parameter(NamedTuple):
     name: str
     value: Array
     is_output: bool
+    is_scratch: bool = False
 
 
 def stand_alone(search: Search) -> bool:
@@ -40,7 +41,9 @@ def stand_alone(search: Search) -> bool:
 def _parameters(case: Candidate) -> list[_Parameter]:
     launch = case.launch
     columns = zip(case.body.params, launch.kernel.param_names, case.inputs, strict=True)
-    return [_Parameter(*row, i in launch.outputs) for i, row in enumerate(columns)]
+    return [
+        _Parameter(*row, i in launch.outputs, i in launch.scratch) for i, row in enumerate(columns)
+    ]
 
 
 def _with_parameters(base: Candidate, params: Sequence[_Parameter], body: Region) -> Candidate:
@@ -51,7 +54,8 @@ def _with_parameters(base: Candidate, params: Sequence[_Parameter], body: Region
     )
     specs = [Type(each.var.format, each.value.shape) for each in params]
     outputs = [i for i, each in enumerate(params) if each.is_output]
-    launch = replace(base.launch, kernel=kernel, args=specs, outputs=outputs)
+    scratch = [i for i, each in enumerate(params) if each.is_scratch]
+    launch = replace(base.launch, kernel=kernel, args=specs, outputs=outputs, scratch=scratch)
     return Candidate(launch, tuple(each.value for each in params))
 
 

@@ -1,4 +1,4 @@
-"""The values that a case really has inside, which stand in for the ops that are cut away."""
+"""A case's actual intermediate values, which replace the ops that the reducer removes."""
 
 from __future__ import annotations
 

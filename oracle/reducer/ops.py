@@ -12,7 +12,7 @@ from oracle.reducer.search import Search
 
 
 def drop_statements(search: Search) -> None:
-    """Stores, barriers and the like go, and with them all that only they used."""
+    """Remove stores, barriers and other side effects, and the code that then becomes dead."""
     _to_constants(search, list(filter(is_statement, search.best.body.walk())))
 
 
@@ -38,7 +38,7 @@ def _to_constants(search: Search, ops: Sequence[Op]) -> None:
 
 
 def _replace(search: Search, replacements: Mapping[Op, Replacement]) -> None:
-    """As many of them as can be."""
+    """Apply as many of the replacements as possible."""
     base = search.best
     search.remove([*replacements], lambda gone: base.edited({op: replacements[op] for op in gone}))
 
@@ -50,17 +50,17 @@ def bypass(search: Search) -> None:
     likeliest = {
         op: Replacement(aliases=[(op.result, computed[0])])
         for op in base.body.walk()
-        if (computed := [var for var in _twins(op) if var not in fixed])
+        if (computed := [var for var in _same_typed_operands(op) if var not in fixed])
     }
     _replace(search, likeliest)
     search.each_op(_bypasses)
 
 
 def _bypasses(best: Candidate, op: Op) -> Iterator[Candidate]:
-    for var in _twins(op):
+    for var in _same_typed_operands(op):
         yield best.edited({op: Replacement(aliases=[(op.result, var)])})
 
 
-def _twins(op: Op) -> list[Var]:
+def _same_typed_operands(op: Op) -> list[Var]:
     """The operands that have the type of an op's only result."""
     return [var for var in op.operands if len(op.results) == 1 and var.type == op.result.type]

@@ -7,8 +7,6 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from accy.ir import AccyError, Array, BufferType, Op, Program, Region, Target, Type, Var, i1, u32
 from oracle.reducer.candidates import Candidate
 from oracle.reducer.edits import constant, make, map_ops
@@ -22,8 +20,8 @@ _OUT_OF_FUEL = "the candidate makes too many trips"
 _PLACE = re.compile(r"\S+:[0-9]+")
 
 
-def screen_for(start: Candidate, target: Target | None) -> Callable[[Candidate], bool]:
-    """A test that a candidate ends soon, and is refused only as and where `start` is."""
+def safety_filter(start: Candidate, target: Target | None) -> Callable[[Candidate], bool]:
+    """A predicate: the candidate ends soon, and any error in it is the same as in `start`."""
 
     @functools.cache
     def original() -> tuple[int | None, Hashable]:
@@ -101,8 +99,7 @@ class _Walk:
         if op.name == "if":
             return self.run(op.regions[0 if operands[0] else 1], operands[1:])
         if op.name == "scan":
-            body = functools.partial(self.run, op.regions[0])
-            return regions.scan(op, operands, body, lambda move, *xs: move(*xs), _empty)
+            return regions.scan_arrays(op, operands, functools.partial(self.run, op.regions[0]))
         state = list(operands)
         while self.run(op.regions[0], state)[0]:
             self.fuel -= 1
@@ -110,7 +107,3 @@ class _Walk:
                 raise AccyError("timeout", _OUT_OF_FUEL)
             state = self.run(op.regions[1], state)
         return state
-
-
-def _empty(var: Var) -> Array:
-    return np.empty(var.shape, var.format.dtype)

@@ -27,7 +27,7 @@ class Budget:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """It `is_complete` if it ran out of things to try before it ran out of budget."""
+    """The result. It `is_complete` if the search finished within its budget."""
 
     function: Program | Launch
     inputs: tuple[Array, ...] = field(repr=False)
@@ -35,7 +35,7 @@ class Reduction:
     is_complete: bool
 
 
-class SpentError(Exception):
+class OutOfBudgetError(Exception):
     """The budget is spent."""
 
 
@@ -46,12 +46,10 @@ class Search:
         still_fails: Predicate,
         is_safe: Callable[[Candidate], bool],
         budget: Budget,
-        progress: Callable[[Reduction], object] | None,
     ) -> None:
         self.best = start
         self._still_fails = still_fails
         self._is_safe = is_safe
-        self._progress = progress
         self._attempts = 0
         self._most_attempts = budget.attempts
         self._deadline = time.monotonic() + budget.seconds
@@ -62,7 +60,7 @@ class Search:
 
     def check_budget(self) -> None:
         if self._attempts >= self._most_attempts or time.monotonic() >= self._deadline:
-            raise SpentError
+            raise OutOfBudgetError
 
     def attempt(self, candidate: Candidate | None) -> bool:
         """Make `candidate` the best if it is new, valid and safe, and still fails."""
@@ -80,8 +78,6 @@ class Search:
         except AccyError:
             return False
         self.best = candidate
-        if self._progress:
-            self._progress(self.result(is_complete=False))
         return True
 
     def remove(

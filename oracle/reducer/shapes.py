@@ -21,7 +21,7 @@ _FEW = 3
 
 
 def collapse(search: Search) -> None:
-    """Every axis at once: few faults need more than one element, or than a few."""
+    """Shrink every axis at once, since most faults need only one element or a few."""
     classes = Extents(search.best.body).classes
     for most in (1, _FEW):
         if max(classes.values(), default=0) <= most:
@@ -80,7 +80,7 @@ class _Resize:
         self._vars: dict[Var, Var] = {}
 
     def kept(self, var: Var, each: Iterable[T]) -> tuple[T, ...]:
-        """Of one thing for each axis of `var`, those for the axes that stay."""
+        """Filter a sequence with one item for each axis of `var` to the axes that are kept."""
         return tuple(
             x for i, x in enumerate(each) if self.extents.root((var, i)) not in self.dropped
         )

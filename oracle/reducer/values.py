@@ -1,4 +1,4 @@
-"""Plainer numbers, in inputs and constants, and then fewer freedoms."""
+"""Simplifying the numbers in inputs and constants, and then dropping freedoms."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def simplify_inputs(search: Search) -> None:
 
 
 def simplify_constants(search: Search) -> None:
-    """Each constant as a whole."""
+    """Simplify all the elements of each constant together."""
 
     def variants(best: Candidate, op: Op) -> Iterator[Candidate]:
         if op.name == "constant":

@@ -66,19 +66,19 @@ class Enclosure:
 
     @staticmethod
     def of(values: Array) -> Enclosure:
-        """These very bits."""
+        """The enclosure that allows exactly these bits."""
         nan = is_nan(values)
         return Enclosure(values, values, nan, nan)
 
     @staticmethod
     def between(lo: Array, hi: Array, may_be_nan: Array | bool = False) -> Enclosure:
-        """Computed values, so that any NaN is free."""
+        """An enclosure of computed values, in which a NaN may have any bits."""
         nan = np.broadcast_to(may_be_nan, lo.shape)
         return Enclosure(lo, hi, nan, np.broadcast_to(False, lo.shape))
 
     @staticmethod
     def unknown(format: Format, shape: Shape) -> Enclosure:
-        """Anything at all."""
+        """The enclosure that allows every value."""
         lo, hi = (np.broadcast_to(end, shape) for end in extremes(format))
         return Enclosure.between(lo, hi, format.is_float)
 
@@ -147,7 +147,7 @@ def choose(mask: Array, if_true: Enclosure, if_false: Enclosure) -> Enclosure:
 
 
 def meet(a: Enclosure, b: Enclosure) -> Array:
-    """Where some value, or a NaN, is allowed by both."""
+    """Where the two enclosures overlap, in a value or in allowing a NaN."""
     overlap = (ordinal(a.lo) <= ordinal(b.hi)) & (ordinal(b.lo) <= ordinal(a.hi))
     return np.asarray((overlap & ~a.is_nan & ~b.is_nan) | (a.may_be_nan & b.may_be_nan))
 

@@ -8,22 +8,25 @@ from functools import partial
 
 import numpy as np
 
+from accy.host.float_mode import in_default_mode
 from accy.ir import Array, Math, Op, Program, Region, Var, as_freedoms
-from oracle.truth import regions, tensors
+from oracle.truth import regions
 from oracle.truth.enclosure import Enclosure, choose, hull
-from oracle.truth.latitude import Latitude, Leeway, OpenCases
+from oracle.truth.latitude import Leeway, OpenCases, TolerancePolicy
+from oracle.truth.scalar_ops.estimates import ESTIMATES
+from oracle.truth.tensor_ops import tensors
 from oracle.truth.values import Value, combine, moved
 
 
-def _run(region: Region, latitude: Latitude, arguments: Sequence[Value]) -> list[Value]:
-    return regions.run(region, arguments, lambda op, *xs: _apply(op, latitude, *xs))
+def _run(region: Region, policy: TolerancePolicy, arguments: Sequence[Value]) -> list[Value]:
+    return regions.run(region, arguments, lambda op, *xs: _apply(op, policy, *xs))
 
 
-def _apply(op: Op, latitude: Latitude, *operands: Value) -> Sequence[Value]:
-    found = RULES[op.name](op, latitude, *operands)
+def _apply(op: Op, policy: TolerancePolicy, *operands: Value) -> Sequence[Value]:
+    found = RULES[op.name](op, policy, *operands)
     results = found if isinstance(found, Sequence) else [found]
-    if op.name in latitude.open_cases:
-        case, given = latitude.open_cases[op.name], [x.enclosure for x in operands]
+    if op.name in policy.open_cases:
+        case, given = policy.open_cases[op.name], [x.enclosure for x in operands]
         if isinstance(case, Leeway):
             return [replace(x, enclosure=case.widen(op, x.enclosure, *given)) for x in results]
         if np.any(is_open := case(op, *given)):
@@ -36,23 +39,21 @@ def _unknown(var: Var) -> Value:
     return Value(Enclosure.unknown(var.format, var.shape))
 
 
-def _if(op: Op, latitude: Latitude, predicate: Value, *operands: Value) -> list[Value]:
+def _if(op: Op, policy: TolerancePolicy, predicate: Value, *operands: Value) -> list[Value]:
     taken = predicate.enclosure.hi, ~predicate.enclosure.lo
     outcomes = [
-        _run(branch, latitude, operands)
-        for branch, may in zip(op.regions, taken, strict=True)
-        if may
+        _run(branch, policy, operands) for branch, may in zip(op.regions, taken, strict=True) if may
     ]
     if len(outcomes) == 1:
         return outcomes[0]
     return [combine(hull, *pair) for pair in zip(*outcomes, strict=True)]
 
 
-def _while(op: Op, latitude: Latitude, *carries: Value) -> list[Value]:
+def _while(op: Op, policy: TolerancePolicy, *carries: Value) -> list[Value]:
     test, body = op.regions
     state = list(carries)
     for _ in range(regions.MAX_TRIPS + 1):
-        go_on = _run(test, latitude, state)[0].enclosure
+        go_on = _run(test, policy, state)[0].enclosure
         if not go_on.hi:
             return state
         if not go_on.lo:
@@ -61,21 +62,21 @@ def _while(op: Op, latitude: Latitude, *carries: Value) -> list[Value]:
                 x if out is param else _unknown(out)
                 for x, param, out in zip(state, body.params, body.yields, strict=True)
             ]
-        state = _run(body, latitude, state)
+        state = _run(body, policy, state)
     raise regions.endless(op)
 
 
-def _scan(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
-    return regions.scan(op, operands, partial(_run, op.regions[0], latitude), moved, _unknown)
+def _scan(op: Op, policy: TolerancePolicy, *operands: Value) -> list[Value]:
+    return regions.scan(op, operands, partial(_run, op.regions[0], policy), moved, _unknown)
 
 
-def _iterate(op: Op, latitude: Latitude, *operands: Value) -> list[Value]:
+def _iterate(op: Op, policy: TolerancePolicy, *operands: Value) -> list[Value]:
     """The body is elementwise, so it runs on whole tensors."""
     carries, shape = op.attrs["carries"], op.results[0].shape
     state, fixed = [x.enclosure for x in operands[:carries]], operands[carries:]
     running, undecided = np.ones(shape, bool), np.zeros(shape, bool)
     for steps_left in reversed(range(op.attrs["max_steps"])):
-        yields = _run(op.regions[0], latitude, [*map(Value, state), *fixed])
+        yields = _run(op.regions[0], policy, [*map(Value, state), *fixed])
         *stepped, go_on = (x.enclosure for x in yields)
         state = [choose(running, new, old) for new, old in zip(stepped, state, strict=True)]
         if steps_left:
@@ -95,6 +96,7 @@ RULES: dict[str, tensors.Rule] = {
 }
 
 
+@in_default_mode
 def evaluate(
     program: Program,
     inputs: Sequence[Array | Enclosure],
@@ -107,12 +109,14 @@ def evaluate(
 
     `ulps` lets each op that it names be so many ULP from its true result.
     """
-    latitude = Latitude(program.math | as_freedoms(allow), ulps or {}, open_cases=open_cases or {})
-    return evaluate_within(program, inputs, latitude)
+    policy = TolerancePolicy(
+        program.math | as_freedoms(allow), ulps or {}, open_cases=open_cases or {}
+    )
+    return evaluate_within(program, inputs, policy)
 
 
 def evaluate_within(
-    program: Program, inputs: Sequence[Array | Enclosure], latitude: Latitude
+    program: Program, inputs: Sequence[Array | Enclosure], policy: TolerancePolicy
 ) -> list[Enclosure]:
     arguments = [x if isinstance(x, Enclosure) else Enclosure.of(np.asarray(x)) for x in inputs]
     regions.check_inputs(program, [x.lo for x in arguments])
@@ -120,9 +124,9 @@ def evaluate_within(
     stored: dict[Var, Value] = {}
 
     def apply(op: Op, *operands: Value) -> Sequence[Value]:
-        if "excess" in latitude and not latitude.is_real and _is_stored(op, body):
-            (stored[op.result],) = _apply(op, replace(latitude, is_stored=True), *operands)
-        return _apply(op, latitude, *operands)
+        if "excess" in policy and not policy.is_real and _is_stored(op, body):
+            (stored[op.result],) = _apply(op, replace(policy, is_stored=True), *operands)
+        return _apply(op, policy, *operands)
 
     with np.errstate(all="ignore"):
         values = regions.run(body, [*map(Value, arguments)], apply)
@@ -131,5 +135,5 @@ def evaluate_within(
 
 def _is_stored(op: Op, body: Region) -> bool:
     """Whether `op` rounds just once, and to a narrow output."""
-    is_single = op.name in ("add", "sub", "mul", "fma", "sqrt", "convert")
+    is_single = op.name in ("add", "sub", "mul", "fma", "sqrt", "convert", *ESTIMATES)
     return is_single and op.result.format.is_narrow and op.result in body.yields

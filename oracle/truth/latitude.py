@@ -1,4 +1,4 @@
-"""What an executor may do beyond the strict meaning of an op."""
+"""The tolerance policy: what an executor may do beyond the strict meaning of an op."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from accy.ir import FORMATS, OPS, Array, Format, Freedoms, Rounding, bf16, f32, require
 from oracle.truth.enclosure import Enclosure
-from oracle.truth.spans import Span
+from oracle.truth.intervals import Span
 
 
 @dataclass(frozen=True)
 class Leeway:
-    """Something that is left open, though not to just any result.
+    """A result that an executor's specification leaves open, but only within a wider enclosure.
 
     `widen` takes an op, a result's enclosure and those of the operands, and gives a wider one.
     """
@@ -32,7 +32,7 @@ OpenCases: TypeAlias = Mapping[str, Leeway | Callable[..., Array]]
 
 
 @dataclass(frozen=True)
-class Latitude:
+class TolerancePolicy:
     """The freedoms that are granted, and the error in ULP that is allowed to single ops.
 
     A key of `ulps` is an op's name, or that and a format's, as in "tanh f32".
@@ -57,7 +57,7 @@ class Latitude:
     def __contains__(self, freedom: str) -> bool:
         return freedom in self.freedoms
 
-    def granting(self, *freedoms: str) -> Latitude:
+    def granting(self, *freedoms: str) -> TolerancePolicy:
         return replace(self, freedoms=self.freedoms.union(freedoms)) if freedoms else self
 
     def keeps_wide(self, format: Format) -> bool:
@@ -79,10 +79,16 @@ class Latitude:
         if self.is_stored and rounding == "nearest_even":
             coarsest = bf16 if format.bits < bf16.bits else f32
             result = exact.outward(coarsest).rounded(format)
-        elif rounding is None or self.keeps_wide(format):
+        elif self.keeps_wide(format) and not (self.is_stored and rounding is None):
             result = exact.outward(format)
+        elif rounding is None:
+            result = exact.faithful(format)
         else:
             result = exact.rounded(format, rounding)
-        for key in self.ulps.keys() & {name, f"{name} {format}"}:
-            result = result.hull(exact.within_ulps(format, self.ulps[key]))
+        if (ulps := self.ulps_for(name, format)) is not None:
+            result = result.hull(exact.within_ulps(format, ulps))
         return result
+
+    def ulps_for(self, name: str, format: Format) -> float | None:
+        keys = self.ulps.keys() & {name, f"{name} {format}"}
+        return max((self.ulps[key] for key in keys), default=None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import TypeVar
 
 import numpy as np
@@ -51,6 +51,12 @@ def scan(
         return [*state, *map(empty, op.results[carries:])]
     columns = zip(*rows[::direction], strict=True)
     return [*state, *(moved(lambda *slices: np.stack(slices), *column) for column in columns)]
+
+
+def scan_arrays(
+    op: Op, operands: Sequence[Array], body: Callable[[Sequence[Array]], list[Array]]
+) -> list[Array]:
+    return scan(op, operands, body, call, lambda var: np.zeros(var.shape, var.format.dtype))
 
 
 def endless(op: Op) -> AccyError:

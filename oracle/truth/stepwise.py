@@ -1,4 +1,4 @@
-"""A graph op by op. The reference gives the values, since the compiler is in doubt."""
+"""Evaluating a graph op by op with the reference, since the compiler is what is under test."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A tensor as the evaluator knows it: an enclosure, and what freedoms need to know of its past."""
+"""A tensor in the evaluator: its enclosure, and the history that some freedoms depend on."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from accy.ir import Array, f64
 from oracle.truth.enclosure import Enclosure, rearrange
-from oracle.truth.spans import Span
+from oracle.truth.intervals import Span
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Whether an observed value is right, wrong, or beyond what its enclosure can tell."""
+"""Whether an observed value is right, wrong, or inconclusive because its enclosure is too wide."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def ulp_distance(a: Array, b: Array) -> Array:
 
 
 def width(enclosure: Enclosure) -> Array:
-    """In ULP."""
+    """The width of each element's enclosure, in ULP."""
     return np.where(enclosure.is_nan, 0.0, _excess(enclosure.hi, enclosure.lo))
 
 

@@ -56,7 +56,7 @@ FAULTS = (
         "expand",
         Kind.LARGE_ARGUMENTS,
         Edit(
-            "expand.elementary.reduction:quarter_turns",
+            "expand.elementary.range_reduction:quarter_turns",
             "any_lane(is_huge)",
             "any_lane(is_huge.full(False))",
         ),

@@ -10,17 +10,14 @@ from properties.faults.planting import Edit, Kind, PlantedFault
 
 
 def _is_constant(trace: Trace, var: Var, number: float) -> bool:
-    maker = trace.producers.get(var)
-    value = maker.attrs["value"] if maker and maker.name == "constant" else None
-    return bool(
-        value and value.is_uniform and value.data == var.format.dtype.type(number).tobytes()
-    )
+    value = trace.constant(var)
+    return value is not None and value.data == var.format.dtype.type(number).tobytes()
 
 
 def _before_conversions(trace: Trace, op: Op) -> Var | None:
     """What was converted twice, if `op` is the second conversion."""
-    inner = trace.producers.get(op.operands[0]) if op.name == "convert" else None
-    return inner.operands[0] if inner and inner.name == "convert" else None
+    inner = trace.producer(op.operands[0], "convert") if op.name == "convert" else None
+    return inner.operands[0] if inner else None
 
 
 def _times_zero(trace: Trace, op: Op) -> Sequence[Var] | None:
@@ -36,7 +33,7 @@ def _equals_itself(trace: Trace, op: Op) -> Sequence[Var] | None:
     return [Value(trace, op.operands[0]).full(True, i1).var] if is_reflexive else None
 
 
-def _there_and_back(trace: Trace, op: Op) -> Sequence[Var] | None:
+def _round_trip(trace: Trace, op: Op) -> Sequence[Var] | None:
     x = _before_conversions(trace, op)
     is_round_trip = x and x.format is op.result.format and op.operands[0].format.is_float
     return [x] if x and is_round_trip and x.format.is_float else None
@@ -51,7 +48,7 @@ FAULTS = (
     PlantedFault("times-zero", "simplify", Kind.UNSOUND_REWRITE, _times_zero),
     PlantedFault("plus-zero", "simplify", Kind.SIGNED_ZERO, _plus_zero),
     PlantedFault("equals-itself", "simplify", Kind.UNSOUND_REWRITE, _equals_itself),
-    PlantedFault("cast-pair-removed", "simplify", Kind.CAST_PAIR, _there_and_back),
+    PlantedFault("cast-pair-removed", "simplify", Kind.CAST_PAIR, _round_trip),
     PlantedFault("casts-to-flag-merged", "simplify", Kind.UNSOUND_REWRITE, _straight_to_flag),
     PlantedFault(
         "reversal-taken-for-whole-slice",
@@ -136,7 +133,7 @@ FAULTS = (
         "split",
         Kind.DOUBLE_ROUNDING,
         Edit(
-            "passes.split:_thin_product",
+            "passes.split:_matvec",
             "left.astype(op.result.format) * right.astype(",
             "(left * right).astype(",
         ),
@@ -157,7 +154,7 @@ FAULTS = (
         "reused-between-trips",
         "reuse",
         Kind.EARLY_REUSE,
-        Edit("passes.reuse:_lives", "in loops:", "in ():"),
+        Edit("passes.reuse:_live_ranges", "in loops:", "in ():"),
     ),
     PlantedFault(
         "always-contracted",

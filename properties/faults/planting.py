@@ -50,7 +50,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Edit:
-    """A slip in one of accy's functions: `new` where its source has `old`. No file changes.
+    """A bug in one of accy's functions: `new` where its source has `old`. No file changes.
 
     `function` is "module:name", with the module counted from `accy`.
     """
@@ -90,7 +90,7 @@ def _compiled(edit: Edit) -> tuple[FunctionType, CodeType]:
 class PlantedFault:
     """`change` is an edit that holds while `stage` runs, or a rule that rewrites what it gives.
 
-    `stage` is one of the pipeline's, or a transform. It is hunted on `device`, unless it is in a
+    `stage` is one of the pipeline's, or a transform. It is run on `device`, unless it is in a
     transform, whose wrong program every device would run faithfully. Where the stage gives a plan,
     a rule rewrites the kernels of one `schedule`, or of all.
     """
@@ -120,12 +120,12 @@ class PlantedFault:
         if not isinstance(result, Plan):
             return prune(rewrite(result, rule))
 
-        def spoilt(step: Step) -> Step:
+        def with_fault(step: Step) -> Step:
             if isinstance(step, Launch) and self.schedule in (None, step.schedule):
                 return replace(step, kernel=self.rewritten(step.kernel))
             return step
 
-        return replace(result, steps=map_steps(result.steps, spoilt))
+        return replace(result, steps=map_steps(result.steps, with_fault))
 
     def _stage(self, value: Any, context: Context) -> Any:
         with self.applied():

@@ -42,10 +42,9 @@ def _masked_lanes_combined(trace: Trace, op: Op) -> Sequence[Var] | None:
 
 
 def _is_from_shared_memory(trace: Trace, var: Var) -> bool:
-    maker = trace.producers.get(var)
-    if maker and maker.name in ("permute", "extract", "load"):
+    if maker := trace.producer(var, "permute", "extract", "load"):
         return _is_from_shared_memory(trace, maker.operands[0])
-    return bool(maker and maker.name == "shared")
+    return bool(trace.producer(var, "shared"))
 
 
 def _partials_ignore_nan(trace: Trace, op: Op) -> Sequence[Var] | None:
@@ -97,7 +96,7 @@ FAULTS = (
         "init-in-every-lane",
         "schedule",
         Kind.REDUCTION_INIT,
-        Edit("schedules.rows:_reduce", "widen(neutral,", "widen(elements.at(init, ()),"),
+        Edit("schedules.portable.rows:_reduce", "widen(neutral,", "widen(elements.at(init, ()),"),
     ),
     PlantedFault(
         "extremes-start-finite",
@@ -109,14 +108,14 @@ FAULTS = (
         "gather-clamps-past-end",
         "schedule",
         Kind.OTHER,
-        Edit("schedules.addressing:Addressing._atom", "extent - 1", "extent"),
+        Edit("schedules.indexing.addressing:Addressing._atom", "extent - 1", "extent"),
         device="emu",
     ),
     PlantedFault(
         "scatter-keeps-negative-indices",
         "schedule",
         Kind.OTHER,
-        Edit("schedules.scatter:_update", "(picked >= 0) & ", ""),
+        Edit("schedules.portable.scatter:_update", "(picked >= 0) & ", ""),
         device="emu",
     ),
     PlantedFault(
@@ -124,7 +123,7 @@ FAULTS = (
         "schedule",
         Kind.SCATTER_DUPLICATES,
         Edit(
-            "schedules.scatter:serial",
+            "schedules.portable.scatter:serial",
             "address.load(output,",
             "address.load(writer.elements.inputs[op.operands[0]],",
         ),

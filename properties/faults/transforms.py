@@ -9,7 +9,7 @@ FAULTS = (
         "tie-goes-to-both",
         "jvp",
         Kind.GRADIENT,
-        Edit("tensor.transforms.slopes:_chosen", "y.full(0.5)", "y.full(1)"),
+        Edit("tensor.transforms.derivatives:_chosen", "y.full(0.5)", "y.full(1)"),
     ),
     PlantedFault(
         "reduced-tie-unshared",
@@ -25,13 +25,13 @@ FAULTS = (
         "power-rule-keeps-exponent",
         "jvp",
         Kind.GRADIENT,
-        Edit("tensor.transforms.slopes:_pow_base", "exponent - 1", "exponent"),
+        Edit("tensor.transforms.derivatives:_pow_base", "exponent - 1", "exponent"),
     ),
     PlantedFault(
         "product-rule-one-sided",
         "jvp",
         Kind.GRADIENT,
-        Edit("tensor.transforms.tangents:_dot", "in terms if", "in terms[: 2 - a.moves] if"),
+        Edit("tensor.transforms.tangents:_dot", "in terms if", "in terms[: 2 - a.has_tangent] if"),
     ),
     PlantedFault(
         "gather-gradient-unclamped",

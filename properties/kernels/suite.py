@@ -17,7 +17,7 @@ from properties import values
 from properties.cases import Case, InputSet
 from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
-from properties.kernels import arithmetic, control, memory, teams, tiles
+from properties.kernels import arithmetic, collectives, control, memory, tiles
 from properties.kernels.writer import FORMAT_SETS, Recipe, Tally, Team, Window, Writer
 from properties.launches import Launch
 
@@ -41,7 +41,7 @@ _recipes = st.builds(
     lanes=st.sampled_from((0, 0, 0, 1, 2, 2, 3, 4, 4, 5, 8, 16)),
     size=st.sampled_from(range(4, 19)),
     statements=mostly(
-        arithmetic.STATEMENTS, (*control.STATEMENTS, *memory.STATEMENTS, *teams.STATEMENTS)
+        arithmetic.STATEMENTS, (*control.STATEMENTS, *memory.STATEMENTS, *collectives.STATEMENTS)
     ),
     seed=seeds,
 )
@@ -82,7 +82,7 @@ def _launch(recipe: Recipe) -> Launch:
         writer.keep(scalar)
         writer.statements(recipe.size)
         if writer.chance(0.1):
-            teams.hand_off(writer, published, arrivals)
+            collectives.hand_off(writer, published, arrivals)
         writer.digest(scope.values)
         shared_bytes = writer.shared_bytes
 

@@ -179,7 +179,7 @@ def _scan(writer: _TileWriter) -> None:
     writer.keep(x.scan(writer.combiner(x.format), axis, reverse=writer.chance(0.4)))
 
 
-def _product(writer: _TileWriter) -> None:
+def _matmul(writer: _TileWriter) -> None:
     format = writer.pick([f for f in writer.recipe.formats if f in ACCUMULATORS] or [accy.f16])
     rows, depth, columns = (writer.pick((1, 2, 8, 16)) for _ in range(3))
     batch = (2,) * writer.chance(0.2)
@@ -269,7 +269,7 @@ def _open_loop(writer: _TileWriter) -> None:
 _ALWAYS = (arithmetic.scalar_op, 8), (arithmetic.convert, 2), (_own_cell, 2)
 _OPTIONAL = (
     *((arithmetic.bitcast, 0.5), (arithmetic.select, 1), (_rearrange, 4), (_reduce, 2)),
-    *((_scan, 1), (_product, 1), (_through_scratch, 1), (_from_global, 0.5), (_check, 0.3)),
+    *((_scan, 1), (_matmul, 1), (_through_scratch, 1), (_from_global, 0.5), (_check, 0.3)),
     *((_branch, 1), (_counted_loop, 1), (_open_loop, 1)),
 )
 

@@ -15,9 +15,9 @@ from numpy.random import Generator
 from accy.ir import f32
 from properties.cases import Case, Cell
 from properties.generation import generate, generators
-from properties.ops import forms
+from properties.ops import forms, idioms
 from properties.ops.forms import Group, Use
-from properties.ops.operands import MOST_EXHAUSTIVE_BITS, inviting, total_bits
+from properties.ops.operands import MOST_EXHAUSTIVE_BITS, special_constants, total_bits
 from properties.ops.variants import VARIANTS, Variant
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ _FREEDOMS = ("contract", "reciprocal", "approx", "flush")
 _GROUP_COST = 48
 _BATCH_COST = 160
 _COMPILE_COST = 6
-# Most unsound rewrites are of these, so they meet every inviting constant in every run.
+# Most unsound rewrites are of these, so they meet every special constant in every run.
 _OFTEN_REWRITTEN = ("add", "sub", "mul", "div", "rem", "pow", "shl", "shr", "minimum", "fmax")
 _TRIVIAL_ON_ITSELF = ("eq", "ne", "le", "ge", "sub", "div")
 
@@ -57,7 +57,7 @@ def _groups(
 def _with_constants(variant: Variant) -> list[Use]:
     is_suspect = variant.op in _OFTEN_REWRITTEN and variant.rounding == "nearest_even"
     is_affordable = variant.cost <= 2 or variant.format is f32
-    tried = inviting(variant.format) if is_suspect and is_affordable else []
+    tried = special_constants(variant.format) if is_suspect and is_affordable else []
     is_trivial = variant.op in _TRIVIAL_ON_ITSELF and variant.rounding == "nearest_even"
     repeated = [Use(variant, repeats=True)] if is_trivial and is_affordable else []
     return [*(Use(variant, number) for number in (None, *tried)), *repeated]
@@ -95,12 +95,13 @@ def _cost(group: Group) -> int:
 _GROUPS = tuple(_all_groups())
 _BATCHES = _pack(_GROUPS, _cost, _BATCH_COST)
 
-BATCHES = len(_BATCHES)
+# The last batch has the integer idioms, which fill no cell.
+BATCHES = len(_BATCHES) + 1
 
 
 def cells_of(batch: int) -> list[Cell]:
     """The cells that a batch fills, whatever the seed."""
-    groups = _BATCHES[batch % BATCHES]
+    groups = [*_BATCHES, ()][batch % BATCHES]
     return [use.variant.cell(group.freedom) for group in groups for use in group.uses]
 
 
@@ -108,6 +109,11 @@ CELLS = tuple(dict.fromkeys(cell for batch in range(BATCHES) for cell in cells_o
 
 
 def cases(seed: int, batch: int) -> Iterator[Case]:
+    if batch % BATCHES == len(_BATCHES):
+        for position, format in enumerate(idioms.FORMATS):
+            (rng,) = generate(generators, 1, "ops", seed, batch, position)
+            yield from idioms.cases(rng, format)
+        return
     for position, group in enumerate(_BATCHES[batch % BATCHES]):
         strategy = st.builds(group.form, generators, st.just(group))
         yield from generate(strategy, 1, "ops", seed, batch, position)

@@ -129,7 +129,7 @@ def one_constant(rng: Generator, group: Group) -> Case:
             if use.repeats or rng.random() < 0.15:
                 return [*params[:-1], params[-2]]
             position = int(rng.integers(len(params)))
-            numbers = operands.inviting(params[position].format)
+            numbers = operands.special_constants(params[position].format)
             number = numbers[rng.integers(len(numbers))]
         type = Type(params[position].format, (length,))
         (constant,) = trace.emit("constant", value=Constant.full(type, number))

@@ -1,4 +1,4 @@
-"""Operands for one op: all of them where they are few, and else those most likely to hurt."""
+"""Operands for one op: all of them where they are few, and else those likely to expose a fault."""
 
 from __future__ import annotations
 
@@ -71,8 +71,8 @@ def sample(rng: Generator, formats: Sequence[Format], count: int) -> list[Array]
     ]
 
 
-def inviting(format: Format) -> list[Number]:
-    """Constants for which some rewrite is tempting."""
+def special_constants(format: Format) -> list[Number]:
+    """Constants for which a compiler might apply an algebraic identity."""
     if format.is_float:
         ends = [math.inf, -math.inf] if format.has_infinity else [format.max]
         return [0.0, -0.0, 1, -1, 2, -2, 0.5, 3, 41, math.nan, *ends]

@@ -8,7 +8,7 @@ import accy
 from accy import kernel as k
 from accy.ir import Type, f32
 from accy.tensor.positional import Node
-from properties.programs.grower import Grower, Step
+from properties.programs.generator import ProgramGenerator, Step
 
 _TARGET, _LENGTH = "properties.mirror", 37
 _TYPE = Type(f32, (_LENGTH,))
@@ -32,12 +32,12 @@ accy.register_custom_call(
 )
 
 
-def custom_call(grower: Grower, x: Node) -> Node:
-    builder, kept = grower.builder, min(x.type.size, _LENGTH)
+def custom_call(gen: ProgramGenerator, x: Node) -> Node:
+    builder, kept = gen.builder, min(x.type.size, _LENGTH)
     flat = builder.slice(builder.reshape(x.astype(f32), (x.type.size,)), [0], [kept])
     fitted = builder.pad(flat, builder.full(f32, 1), [0], [_LENGTH - kept])
-    first, second = builder.custom_call(_TARGET, 1, [fitted, grower.tensor(_TYPE)], [fitted] * 2)
-    grower.tensors.append(first)
+    first, second = builder.custom_call(_TARGET, 1, [fitted, gen.tensor(_TYPE)], [fitted] * 2)
+    gen.tensors.append(first)
     made: Node = second
     return made
 

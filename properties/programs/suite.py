@@ -14,10 +14,10 @@ from properties.cases import Case
 from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
 from properties.inputs import choose_inputs
-from properties.programs import calls, elementwise, loops, lures, movement, sums
-from properties.programs.grower import Grower, Recipe
-from properties.programs.openings import AIMED, ANY, Opening
-from properties.programs.rules import RULES
+from properties.programs import calls, elementwise, loops, movement, reductions, rewrite_triggers
+from properties.programs.generator import ProgramGenerator, Recipe
+from properties.programs.templates import AIMED, ANY, Template
+from properties.programs.transform_templates import RULES
 from properties.transforms import Derivation, Name, Transform
 
 BATCHES = 48
@@ -33,24 +33,25 @@ _LOOSE_AT_THE_ENDS = {"approx", "reciprocal"}
 _MILDER = {"edges": "one_special", "huge": "random"}
 
 _STEPS = mostly(
-    elementwise.STEPS, (*lures.STEPS, *movement.STEPS, *sums.STEPS, *loops.STEPS, *calls.STEPS)
+    elementwise.STEPS,
+    (*rewrite_triggers.STEPS, *movement.STEPS, *reductions.STEPS, *loops.STEPS, *calls.STEPS),
 )
 
 
 @st.composite
-def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
-    transforms = draw(st.sampled_from(opening.transforms))
-    needs_floats = opening in RULES or bool({"jvp", "grad"} & {*transforms})
+def _recipes(draw: st.DrawFn, template: Template) -> Recipe:
+    transforms = draw(st.sampled_from(template.transforms))
+    needs_floats = template in RULES or bool({"jvp", "grad"} & {*transforms})
     first = draw(st.sampled_from(_MOVING_FORMATS if needs_floats else _FORMATS))
-    freedoms = draw(st.sampled_from(_MATH)), draw(st.sampled_from(opening.freedoms))
+    freedoms = draw(st.sampled_from(_MATH)), draw(st.sampled_from(template.freedoms))
     granted = as_freedoms(",".join(freedoms))
-    kinds = draw(st.tuples(*map(st.sampled_from, opening.kinds)))
+    kinds = draw(st.tuples(*map(st.sampled_from, template.kinds)))
     if granted & _LOOSE_AT_THE_ENDS:
         kinds = tuple(_MILDER.get(kind, kind) for kind in kinds)
     # Each transform multiplies the ops, or the elements.
-    most_steps = math.ceil(opening.most_steps / (1 + len(transforms)))
+    most_steps = math.ceil(template.most_steps / (1 + len(transforms)))
     return Recipe(
-        opening=opening.start,
+        template=template.start,
         formats=(first, draw(st.sampled_from(_FORMATS))),
         extents=draw(st.tuples(*[st.sampled_from(_EXTENTS)] * 3)),
         most_elements=draw(st.sampled_from((40, 200) if transforms else (300, 600, 2_200, 4_400))),
@@ -58,19 +59,19 @@ def _recipes(draw: st.DrawFn, opening: Opening) -> Recipe:
         steps=draw(_STEPS),
         math=granted,
         transforms=transforms,
-        fixed_share=opening.fixed_share,
+        fixed_share=template.fixed_share,
         kinds=kinds,
         seed=draw(seeds),
     )
 
 
 def _source(recipe: Recipe) -> Program:
-    grower = Grower(recipe)
-    grower.tensors.append(recipe.opening(grower))
-    grower.steps(recipe.size)
-    results = grower.unused() or grower.tensors[-1:]
-    intermediates = [x for x in grower.tensors if grower.chance(0.12)]
-    return prune(grower.builder.finish((*results, *intermediates), math=recipe.math))
+    gen = ProgramGenerator(recipe)
+    gen.tensors.append(recipe.template(gen))
+    gen.steps(recipe.size)
+    results = gen.unused() or gen.tensors[-1:]
+    intermediates = [x for x in gen.tensors if gen.chance(0.12)]
+    return prune(gen.builder.finish((*results, *intermediates), math=recipe.math))
 
 
 def _derived(chooser: Chooser, source: Program, name: Name, share: float) -> Derivation | None:
@@ -109,8 +110,8 @@ programs = (
 
 def _batch(seed: int, batch: int) -> tuple[Recipe, ...]:
     aimed = (AIMED[turn % len(AIMED)] for turn in (2 * batch, 2 * batch + 1))
-    openings = ANY, ANY, ANY, *aimed, RULES[batch % len(RULES)]
-    (recipes,) = generate(st.tuples(*map(_recipes, openings)), 1, "programs", seed, batch)
+    templates = ANY, ANY, ANY, *aimed, RULES[batch % len(RULES)]
+    (recipes,) = generate(st.tuples(*map(_recipes, templates)), 1, "programs", seed, batch)
     return recipes
 
 

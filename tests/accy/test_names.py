@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import accy
-from accy import f32, u32
+from accy import f32, limits, u32
 from accy import kernel as k
 from accy.backends import cpu, ptx
-from accy.ir import TARGETS, limits
+from accy.ir import TARGETS
 from accy.passes.lowering import lower
 
 SCRIPTS = ["two words", "Ωμέγα 名前 🙂", "e\u0301 \u202e\u2028", "🙂" * limits.NAME_LENGTH]

@@ -50,17 +50,66 @@ def test_fragments_make_up_the_matrix_product(device, name, sums):
     assert (multiply_add(device, FORMATS[name], a, b, c, sums) == a @ b + c).all()
 
 
+def on_target(device, target):
+    """`device`, or one of its kind with the tensor core of `target`."""
+    core = TARGETS[target].tensor_core
+    if device.name == "cuda" and device.target.name != target:
+        pytest.skip(f"the expected bits are those of {target}")
+    if device.target.tensor_core == core:
+        return device
+    is_cpu = device.name == "cpu"
+    return type(device)(replace(device.target, tensor_core=core) if is_cpu else TARGETS[target])
+
+
+def dots(device, format, cases, sums=accy.f32):
+    """The result for each `(a, b, c)`, where `a` and `b` are the first terms of a dot product."""
+    depth = 8 if format is accy.f32 else 16
+    a, b, c = (np.zeros((len(cases), *shape)) for shape in [(16, depth), (depth, 8), (16, 8)])
+    for i, (row, column, start) in enumerate(cases):
+        a[i, 0, : len(row)], b[i, : len(column), 0], c[i, 0, 0] = row, column, start
+    return multiply_add(device, format, a, b, c, sums)[:, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["bf16", "tf32"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_a_sum_is_truncated_but_overflows_to_infinity(device, target, name):
+    most = accy.f32.max
+    cases = [
+        ([2.0**64], [2.0**64], 0),
+        ([-(2.0**100)], [2.0**100], 1),
+        ([2.0**52], [2.0**52], most),  # exactly 2^128
+        ([2.0**51], [2.0**52], most),  # half a spacing below that
+        ([2.0**64, -(2.0**64)], [2.0**64, 2.0**63], 0),  # only the block's sum can overflow
+    ]
+    found = dots(on_target(device, target), FORMATS[name], cases)
+    assert found.tolist() == [np.inf, -np.inf, np.inf, most, 2.0**127]
+
+
+@pytest.mark.parametrize(("target", "last_bit"), [("sm_80", -156), ("sm_90", -158)])
+def test_tiny_products_lose_the_bits_below_the_floor_of_alignment(device, target, last_bit):
+    # 2^-140 less a trifle truncates to the f32 before it, unless the trifle is lost first.
+    cases = [([2.0**-70, -(2.0**-70)], [2.0**-70, 2.0 ** (last_bit + 70 - n)], 0) for n in (0, 1)]
+    found = dots(on_target(device, target), accy.bf16, cases)
+    assert found.tolist() == [2.0**-140 - 2.0**-149, 2.0**-140]
+
+
+@pytest.mark.parametrize(("target", "last_bit"), [("sm_80", -44), ("sm_90", -46)])
+def test_an_f16_sum_has_a_floor_of_its_own(device, target, last_bit):
+    # 2^-25 is a tie that rounds to zero, unless a trifle is kept beside it.
+    cases = [([2.0**-12, 2.0**-23], [2.0**-13, 2.0 ** (last_bit + 23 - n)], 0) for n in (0, 1)]
+    found = dots(on_target(device, target), accy.f16, cases, accy.f16)
+    assert found.tolist() == [2.0**-24, 0]
+
+
+def test_a_sum_of_negative_zeros_is_positive(device):
+    assert dots(device, accy.f16, [([-0.0] * 16, [1] * 16, -0.0)]).tobytes() == bytes(4)
+
+
 @pytest.mark.skipif("ACCY_CORPORA" not in os.environ, reason="ACCY_CORPORA is not set")
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize(("gpu", "target"), [("a100", "sm_80"), ("h100", "sm_90")])
 def test_mma_gives_the_recorded_bits(device, gpu, target, name):
-    core = TARGETS[target].tensor_core
-    if device.name == "cuda" and device.target.name != target:
-        pytest.skip(f"the recordings are of {target}")
-    if device.target.tensor_core != core:
-        device = type(device)(
-            replace(device.target, tensor_core=core) if device.name == "cpu" else TARGETS[target]
-        )
+    device = on_target(device, target)
     recorded = np.load(Path(os.environ["ACCY_CORPORA"], "tensor-core", f"{gpu}_{name}.npz"))
     (count, terms), depth = recorded["a"].shape, 8 if name == "tf32" else 16
     # Eight dot products lie on the diagonal of each matrix product.

@@ -27,6 +27,14 @@ def test_a_result_goes_to_the_last_buffer():
     assert (a.tolist(), b.tolist(), out.tolist()) == ([1, 2], [10, 20], [11, 22])
 
 
+def test_a_reference_gets_the_elements_of_views_and_of_an_array_passed_twice():
+    x, out = floats(1, 2, 3, 4), floats(0, 0)
+    vadd_device().run("vadd", args=[x[::2], x[2:], out])
+    assert out.tolist() == [4, 7]
+    vadd_device().run("vadd", args=[x, x, x])
+    assert x.tolist() == [2, 4, 6, 8]
+
+
 def test_a_kernel_is_found_by_its_name_and_its_body_never_runs():
     @k.define(k.buffer(accy.f32), k.scalar(accy.i32), grid=1, block=1)
     def fill(out, n):

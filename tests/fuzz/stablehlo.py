@@ -1,8 +1,8 @@
 """StableHLO text: the limits that are checked before jaxlib parses it, and all that follows."""
 
 import accy
-import accy.interop.reading
-from accy.interop.importing import for_checking
+import accy.interop.stablehlo.reading.mlir
+from accy.interop.stablehlo.reading import for_checking
 from tests.accy.programs import floats, softmax
 from tests.fuzz.support import fuzz
 

@@ -95,4 +95,4 @@ def read(data: bytes):
 
 
 if __name__ == "__main__":
-    fuzz(read, SAMPLES, "reports", "oracle.cli.cases", "oracle.shrinking")
+    fuzz(read, SAMPLES, "reports", "oracle.cli.cases", "oracle.reducer.findings")

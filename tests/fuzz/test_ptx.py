@@ -16,7 +16,7 @@ def samples():
 
 
 def test_the_samples_load():
-    assert [bool(read(sample)) for sample in samples()] == [True] * 6
+    assert [bool(read(sample)) for sample in samples()] == [True] * 7
 
 
 @quick(400)

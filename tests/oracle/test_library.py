@@ -71,3 +71,10 @@ def test_a_reference_that_runs_out_of_memory_says_so(monkeypatch, use):
     with pytest.raises(accy.AccyError, match="there is no room") as caught:
         use(SCALED, X.ravel(), np.float32(2))
     assert caught.value.kind == "out_of_memory"
+
+
+def test_a_finding_is_shown_on_ordinary_inputs_if_those_fail_too():
+    program = accy.trace(lambda x: x + 1, accy.spec(accy.f32, n=8))
+    (finding,) = oracle.check(program, subject=lambda x: x + 2).findings
+    assert finding.occurrences > 1
+    assert finding.origin.endswith(" on scaled inputs")

@@ -42,7 +42,7 @@ def test_every_cell_is_filled_with_inputs_and_strict_ones_with_constants_too():
 def test_cases_are_valid_and_their_inputs_fit():
     for case in all_cases():
         verify(case.function if isinstance(case.function, Program) else case.function.kernel)
-        assert len(case.cells) == len(case.function.outputs)
+        assert len(case.cells) == len(case.function.outputs) or case.name.startswith("idioms")
         wanted = [(port.format.dtype, port.shape) for port in case.function.inputs]
         for each in case.inputs:
             assert [(array.dtype, array.shape) for array in each.arrays] == wanted

@@ -14,7 +14,7 @@ import accy
 from accy.ir import ELEMENTWISE, FORMATS, FREEDOMS, OPS, WARP, verify
 from accy.tensor.transforms.tangents import TANGENTS
 from properties import SUITES, Launch
-from properties.programs.reach import SCHEDULES, schedules
+from properties.programs.coverage import SCHEDULES, schedules
 
 
 @functools.cache

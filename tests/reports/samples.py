@@ -9,7 +9,7 @@ import accy
 from reports import Finding, Report
 from reports.evidence import Answer, Element, Listing, Mismatch, Operand, Spread
 from reports.findings import Size
-from reports.model import Cell, Entry, Standing, Verdict
+from reports.model import Cell, Entry, FindingStatus, Verdict
 
 NARROWING = accy.trace(lambda file: file.astype(accy.bf16), accy.spec(accy.f32, n=4096))
 HOSTILE = (
@@ -54,6 +54,19 @@ def report(*findings, **fields):
     return made
 
 
+def mixed_report(**fields):
+    """Two programs on different executors, with three reasons for inconclusive cases."""
+    cases = {("f", "cpu"): 5, ("f", "interp"): 2, ("g", "subject"): 1}
+    reasons = {("cpu", "wide"): 4, ("cpu", "deep"): 1, ("interp", "wide"): 2, ("subject", "odd"): 1}
+    whys = {(name, f"inconclusive: too {why}"): count for (name, why), count in reasons.items()}
+    return report(
+        executor_names=("interp", "cpu", "emu", "subject"),
+        cases=Counter({(*key, Verdict.INCONCLUSIVE): count for key, count in cases.items()}),
+        reasons=Counter({**whys, ("cpu", "skipped: it has no f64"): 3}),
+        **fields,
+    )
+
+
 def with_evidence(**changes):
     failed = np.arange(4096).reshape(64, 64) % 64 >= 60
     wrong = replace(flushed().mismatch, spread=Spread.of(failed, failed * 8.0))
@@ -92,7 +105,7 @@ def full_report():
         request={"suites": ["ops"]},
         known={accepted.signature: "the vendor knows"},
         baseline=frozenset({flushed(site="gone").signature}),
-        earlier=[Entry(flushed(site="gone"), Standing.FIXED, "its case passed")],
+        earlier=[Entry(flushed(site="gone"), FindingStatus.FIXED, "its case passed")],
     )
 
 

@@ -3,6 +3,7 @@ import errno
 import itertools
 import json
 import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import numpy as np
 import pytest
 
 import accy
-from reports import read, write
+from reports import read, render, write
 from reports.cases import case_folder
 from reports.checkpoints import Checkpoints
+from reports.files import reserved
 from tests.reports.samples import NARROWING, flushed, report
 
 
@@ -214,4 +216,47 @@ def test_a_later_run_mends_accys_own_damaged_files(tmp_path):
     for file in tmp_path.rglob("*.*"):
         file.write_bytes(file.read_bytes()[:200])
     write(SECOND, tmp_path)
+    assert cases_of(read(tmp_path)) == cases_of(SECOND)
+
+
+@pytest.mark.parametrize("name", ["program.accy", "inputs.npz", "case.json", "test_*.py"])
+def test_a_case_that_a_user_edited_is_kept_whole_where_it_is(tmp_path, name):
+    write(FIRST, tmp_path)
+    case = tmp_path / case_folder(flushed())
+    (file,) = case.glob(name)
+    file.write_bytes(file.read_bytes() + b"\n")
+    edited = contents(case)
+    for later in (replace(SECOND, interrupted=True), SECOND, FIRST):
+        write(later, tmp_path)
+        assert contents(case) == edited
+        assert cases_of(read(tmp_path)) == cases_of(later)
+        assert f"{case.name}.rerun-1" in render(later, tmp_path).plain
+    write(report(), tmp_path)
+    assert contents(case) == edited
+    assert list(tmp_path.rglob("case.json")) == [case / "case.json"]
+
+
+def test_a_case_with_no_checksums_may_have_been_edited_and_is_kept(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stored/v1/report", tmp_path, dirs_exist_ok=True)
+    before = contents(tmp_path / "cases")
+    write(report(), tmp_path)
+    assert contents(tmp_path / "cases") == before
+
+
+def test_a_folder_that_one_run_has_reserved_is_refused_to_another(tmp_path):
+    refusals = []
+
+    def second_run():
+        try:
+            write(SECOND, tmp_path)
+        except accy.AccyError as error:
+            refusals.append(str(error))
+
+    with reserved(tmp_path):
+        write(FIRST, tmp_path)
+        (thread := threading.Thread(target=second_run)).start()
+        thread.join()
+    assert ["another run is writing" in each for each in refusals] == [True]
+    assert cases_of(read(tmp_path)) == cases_of(FIRST)
+    second_run()
     assert cases_of(read(tmp_path)) == cases_of(SECOND)

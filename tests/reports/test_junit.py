@@ -10,7 +10,8 @@ def totals(root):
 
 def test_only_a_new_finding_is_a_failure():
     root = fromstring(as_junit(full_report()))
-    assert totals(root) == totals(root.find("testsuite")) == [6, 1, 0, 1]
+    assert totals(root) == totals(root.find("testsuite")) == [6, 1, 1, 1]
+    assert root.find(".//error").text == "y of f was never conclusive on cpu"
     failure = root.find(f".//testcase[@name='{flushed().signature}']/failure")
     assert f"accy replay cases/{flushed().signature}" in failure.text
     assert root.find(".//skipped").get("message") == "known: the vendor knows"

@@ -7,7 +7,7 @@ import pytest
 
 import accy
 from reports import Report, merge, read, write
-from reports.model import Entry, Shard, Standing, Tally
+from reports.model import Entry, FindingStatus, Shard, Tally
 from reports.stored import as_json
 from tests.reports.samples import flushed, report
 
@@ -89,6 +89,6 @@ def test_a_finding_is_not_fixed_if_any_shard_met_it_or_saw_its_case_fail():
     def statuses(*runs):
         return [entry.status for entry in merge(runs).entries]
 
-    fixed, met = having(1, Standing.FIXED), shard(2, flushed(), baseline={flushed().signature})
-    assert statuses(fixed, having(2, Standing.NOT_RERUN)) == ["fixed"]
-    assert statuses(fixed, having(2, Standing.KNOWN)) == statuses(fixed, met) == ["known"]
+    fixed, met = having(1, FindingStatus.FIXED), shard(2, flushed(), baseline={flushed().signature})
+    assert statuses(fixed, having(2, FindingStatus.NOT_RERUN)) == ["fixed"]
+    assert statuses(fixed, having(2, FindingStatus.KNOWN)) == statuses(fixed, met) == ["known"]

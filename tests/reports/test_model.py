@@ -62,8 +62,11 @@ def test_ok_needs_no_finding_and_something_conclusive_for_every_output():
 def test_a_required_cell_that_nothing_ran_in_is_empty():
     missed = Cell("add", "f16", "down")
     cells = Counter({(CELL, "interp", Verdict.PASSED): 1, (CELL, "cpu", Verdict.SKIPPED): 1})
-    empty = report(cells=cells, required=frozenset({CELL, missed})).empty_cells
-    assert empty == [(missed, "interp"), (missed, "cpu"), (CELL, "cpu")]
+    coverage = report(cells=cells, required=frozenset({CELL, missed})).coverage
+    assert coverage == {
+        missed: {"interp": Tally(), "cpu": Tally()},
+        CELL: {"interp": Tally(passed=1), "cpu": Tally(skipped=1)},
+    }
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,9 @@ def shown(page):
 
 def test_the_page_reads_without_its_script(opened):
     page = opened(full_report(), java_script_enabled=False)
-    assert words(page.locator("h1")) == "FAIL 1 new finding, 1 known, 1 fixed"
+    assert words(page.locator("h1")) == (
+        "FAIL 1 new finding, 1 known, 1 fixed; incomplete: y of f was never conclusive on cpu"
+    )
     assert page.locator(".status").all_inner_texts() == ["new", "known", "fixed"]
     finding = words(page.locator(".finding").first)
     for text in (

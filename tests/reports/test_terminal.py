@@ -9,7 +9,7 @@ import pytest
 from reports import render
 from reports.model import Cell, Verdict
 from reports.wording import printable, shell_word
-from tests.reports.samples import CELL, flushed, full_report, hostile_report, report
+from tests.reports.samples import CELL, flushed, full_report, hostile_report, mixed_report, report
 
 
 def words(report, folder=None):
@@ -71,6 +71,35 @@ def test_what_did_not_run_is_counted_with_its_reason():
     assert "incomplete" in lines[-1]
 
 
+def test_a_program_lists_only_the_executors_that_it_used():
+    expected = [
+        "f",
+        "interp 2 inconclusive",
+        "cpu 5 inconclusive",
+        "g",
+        "subject 1 inconclusive",
+        "",
+    ]
+    assert words(mixed_report())[:6] == expected
+    assert words(mixed_report(named_executors=frozenset({"cpu"})))[:6] == expected
+
+
+@pytest.mark.parametrize(
+    "asked", [{"named_executors": frozenset({"emu"})}, {"unavailable": {"emu": "it is broken"}}]
+)
+def test_an_executor_that_was_asked_for_and_never_ran_stays_in_view(asked):
+    assert words(mixed_report(**asked)).count("emu nothing ran") == 2
+
+
+def test_inconclusive_reasons_take_one_line_and_skips_keep_their_own():
+    assert [line for line in words(mixed_report()) if "too " in line or "f64" in line] == [
+        "8 inconclusive in all: too wide (and 2 other reasons)",
+        "3 on cpu skipped: it has no f64",
+    ]
+    alike = Counter({(name, "inconclusive: too wide"): 2 for name in ("cpu", "interp")})
+    assert "2 on cpu, interp inconclusive: too wide" in words(report(reasons=alike))
+
+
 def test_no_field_lets_a_control_through():
     assert all(map(str.isprintable, render(hostile_report(), Path("out")).plain.split("\n")))
 
@@ -80,7 +109,7 @@ def test_only_new_findings_are_shown_in_full():
     assert [line.split()[0] for line in lines if "flushed" in line] == ["FAIL", "KNOWN", "FIXED"]
     assert f"script python ./-out/cases/{flushed().signature}/reproduce.py" in lines
     assert "2 on cpu differs by design: it flushes" in lines
-    assert lines[-1].startswith("FAIL 1 new finding, 1 known, 1 fixed (seed 7)")
+    assert lines[-1].startswith("FAIL 1 new finding, 1 known, 1 fixed; incomplete: y of f")
 
 
 def test_a_folder_of_programs_is_summed_and_only_those_that_did_not_pass_are_named():
@@ -100,7 +129,8 @@ def test_a_folder_of_programs_is_summed_and_only_those_that_did_not_pass_are_nam
 def test_an_executor_that_did_not_run_is_not_also_listed_for_each_output():
     decided = Counter({("result of p", "cuda"): 0, ("result of p", "cpu"): 0})
     lines = words(report(decided=decided, unavailable={"cuda": "there is no driver"}))
-    assert [line for line in lines if "never" in line] == ["never conclusive: result of p on cpu"]
+    (line,) = (line for line in lines if "never" in line)
+    assert line == "incomplete: result of p was never conclusive on cpu"
 
 
 def test_a_report_that_could_not_be_saved_names_every_finding():

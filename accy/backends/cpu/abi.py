@@ -19,6 +19,10 @@ from accy.ir.launches import MAX_THREADS
 WORD = 8
 CACHE_LINE = 64
 MEMORY_ALIGNMENT = 1024
+# The word before a thread's memory counts the ops that it may run until it polls. See `polling`.
+FUEL_OFFSET = -WORD
+FUEL = 2**20
+MOST_OPS_IN_CHUNK = 8 * FUEL
 
 
 class Needs(NamedTuple):
@@ -29,6 +33,7 @@ class Needs(NamedTuple):
     gang_size: int
     is_resumable: int
     reports: int
+    ops_in_thread: int
 
 
 class Job(NamedTuple):
@@ -65,8 +70,9 @@ JOB_BYTES = WORD * len(JOB)
 class Run(IntEnum):
     """Offsets into a launch that is under way. The counters have a cache line apart.
 
-    `REPORT` is `void(i32 site, i32 x, i32 y, i32 z, i32 thread, ptr words)`, where a site is a
-    place in the walk of the prepared kernel. `MOVING` and `EXTRAS` are counts that `stalls` keeps.
+    `REPORT` is `void(ptr run, i32 site, i32 x, i32 y, i32 z, i32 thread, ptr words)`, where a site
+    is a place in the walk of the prepared kernel. It calls the Python function `RECEIVER`. `POLL`
+    is `i1(ptr run)`, and gives false after Ctrl-C. `stalls` keeps the counts `MOVING` and `EXTRAS`.
     """
 
     NEXT_CHUNK = 0
@@ -75,7 +81,9 @@ class Run(IntEnum):
     JOB = 64
     REPORT = 72
     STOPPED = 80
-    BUFFERS = 88
+    RECEIVER = 88
+    POLL = 96
+    BUFFERS = 104
 
 
 class Wait(IntEnum):

@@ -40,6 +40,7 @@ Values: TypeAlias = Sequence[Value]
 # Narrow floats travel as integers: a `bfloat` phi alone flushes subnormals on some processors.
 _FLOAT_TYPES = {f32: "float", f64: "double"}
 _LIKELY = ', !prof !{!"branch_weights", i32 1000, i32 1}'
+_UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 1000}'
 
 
 def spell(format: Format, shape: Shape = (), *, is_pointer: bool = False) -> str:
@@ -81,11 +82,11 @@ def poison(format: Format, shape: Shape = ()) -> Value:
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     """A basic block. If it `follows_suspension`, registers from before may be lost on the way."""
 
     label: str
-    phis: list[tuple[Value, list[tuple[Value, Block]]]] = field(default_factory=list)
+    phis: list[tuple[Value, list[tuple[Value, BasicBlock]]]] = field(default_factory=list)
     instructions: list[tuple[Value | None, str]] = field(default_factory=list)
     follows_suspension: bool = False
 
@@ -107,7 +108,7 @@ class Builder:
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
-        self.blocks = [Block("entry")]
+        self.blocks = [BasicBlock("entry")]
         self.declarations: set[str] = set()
         self.suspensions = 0
         self._names = 0
@@ -211,20 +212,28 @@ class Builder:
         nbytes = nbytes if isinstance(nbytes, Value) else constant(i64, nbytes)
         return self.emit(f"getelementptr i8, {pointer}, {nbytes}", format, is_pointer=True)
 
-    def block(self, purpose: str) -> Block:
+    def block(self, purpose: str) -> BasicBlock:
         self._names += 1
-        return Block(f"{purpose}{self._names}")
+        return BasicBlock(f"{purpose}{self._names}")
 
-    def jump(self, to: Block) -> Block:
+    def jump(self, to: BasicBlock) -> BasicBlock:
         """End the current block, and give it."""
         self.perform(f"br label %{to.label}")
         return self.blocks[-1]
 
-    def _fork(self, flag: Value, if_true: Block, if_false: Block, hint: str = "") -> Block:
+    def fail(self) -> Values:
+        """Return false from the kernel."""
+        self.perform("ret i1 false")
+        self.blocks.append(self.block("unreachable"))
+        return ()
+
+    def _fork(
+        self, flag: Value, if_true: BasicBlock, if_false: BasicBlock, hint: str = ""
+    ) -> BasicBlock:
         self.perform(f"br {flag}, label %{if_true.label}, label %{if_false.label}{hint}")
         return self.blocks[-1]
 
-    def _phi(self, block: Block, edges: list[tuple[Value, Block]]) -> Value:
+    def _phi(self, block: BasicBlock, edges: list[tuple[Value, BasicBlock]]) -> Value:
         model = edges[0][0]
         result = self.fresh(model.format, model.shape, is_pointer=model.is_pointer)
         block.phis.append((result, edges))
@@ -259,11 +268,13 @@ class Builder:
         initial: Values,
         head: Callable[..., tuple[Value, Values]],
         tail: Callable[..., Values] | None = None,
+        *,
+        is_brief: bool = False,
     ) -> Values:
         """A loop that runs `head` on its carries, for a flag and some values.
 
         Without the flag those are the results. With it they go through `tail`, if there is one,
-        and become the next carries.
+        and become the next carries. If it `is_brief`, the tail seldom runs.
         """
         header, done = self.block("loop"), self.block("done")
         suspensions = self.suspensions
@@ -274,7 +285,7 @@ class Builder:
             following, latch = results, self._fork(goes_on, header, done)
         else:
             rest = self.block("body")
-            self._fork(goes_on, rest, done)
+            self._fork(goes_on, rest, done, _UNLIKELY * is_brief)
             self.blocks.append(rest)
             following, latch = tail(*results), self.jump(header)
         for (_, edges), value in zip(header.phis, following, strict=True):

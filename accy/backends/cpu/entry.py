@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from accy.backends.cpu import memory
+from accy.backends.cpu import memory, polling
 from accy.backends.cpu.abi import (
     CACHE_LINE,
     JOB,
     JOB_BYTES,
+    MOST_OPS_IN_CHUNK,
     SCHEDULER_BYTES,
     WORD,
     Needs,
@@ -39,6 +40,7 @@ from accy.ir import (
     u8,
     u32,
 )
+from accy.ir.launches import MAX_THREADS
 
 _SIGNATURE = "ptr %run, ptr %memory, i32 %first, i32 %last, i32 %y, i32 %z"
 
@@ -65,6 +67,10 @@ class _Function:
         self.values: dict[Var, Value] = {}
         self.is_resumable = any(map(suspends, self.ops))
         self.lanes = gang_size(kernel)
+        self.costs = polling.find_costs(kernel)
+        # A block of long threads could keep Ctrl-C waiting, so each of those pays for itself.
+        # Otherwise a whole chunk of blocks is paid for at once.
+        self.has_long_threads = self.costs.rest * MAX_THREADS > MOST_OPS_IN_CHUNK
         self.job = self.pointer(RUN, Run.JOB, u8)
         self.block_size = [self.word(JOB[f"block_size_{axis}"], u32) for axis in "xyz"]
         self.ahead = self.word(JOB["prefetch_bytes"], i64)
@@ -81,10 +87,22 @@ class _Function:
         for op in self.named("dynamic_shared"):
             start = b.offset(MEMORY, self.word(JOB["dynamic_shared_offset"], i64))
             self.values[op.result] = b.offset(start, op.attrs["offset"], op.result.format)
-        self.count(Value("%first", u32), Value("%last", u32), (), lambda x: self.block(x, frames))
+        first, last = Value("%first", u32), Value("%last", u32)
+        if not self.has_long_threads:
+            blocks = b.resize(b.binary("sub", last, first), i64)
+            threads = b.binary("mul", blocks, self.word(JOB["threads"], i64))
+            polling.charge(b, b.binary("mul", threads, self.costs.rest))
+        self.count(first, last, (), lambda x: self.block(x, frames))
         b.perform("ret i1 true")
         reports = self.is_resumable or any(op.name in ("assert", "print") for op in self.ops)
-        needs = Needs(self.block_bytes, self.frame_bytes, self.lanes, self.is_resumable, reports)
+        needs = Needs(
+            self.block_bytes,
+            self.frame_bytes,
+            self.lanes,
+            self.is_resumable,
+            reports,
+            self.costs.rest,
+        )
         words = ", ".join(f"i64 {word:d}" for word in needs)
         return "\n".join(
             [
@@ -179,7 +197,9 @@ class _Function:
         b = self.b
         self.bind_ids("thread_id", thread_id)
         sites = {op: site for site, op in enumerate(self.ops, 1)}
-        thread = Thread(b, self.values, sites, block_id, rank, b.block("next"))
+        if self.has_long_threads:
+            polling.charge(b, self.costs.rest * self.lanes)
+        thread = Thread(b, self.values, sites, block_id, rank, b.block("next"), self.costs.loops)
         thread.streams, thread.ahead = find_streams(self.kernel), self.ahead
         taken = constant(u32, 1)
         if self.lanes > 1:

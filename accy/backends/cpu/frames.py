@@ -13,24 +13,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from accy.backends.cpu.abi import CACHE_LINE, WORD, round_up
-from accy.backends.cpu.builder import Block, Value
+from accy.backends.cpu.builder import BasicBlock, Value
 
 _REGISTER = re.compile(r"%v\d+")
 
 
-def keep_in_frame(blocks: Sequence[Block], frame: Value, start: int) -> int:
+def keep_in_frame(blocks: Sequence[BasicBlock], frame: Value, start: int) -> int:
     """Rewrite `blocks` to use `frame` from byte `start` on, and give the first byte left free."""
-    heads: dict[Block, Block] = {}
-    made: dict[str, tuple[Value, Block]] = {}
+    heads: dict[BasicBlock, BasicBlock] = {}
+    made: dict[str, tuple[Value, BasicBlock]] = {}
     head = blocks[0]
     for block in blocks:
         head = heads[block] = block if block.follows_suspension else head
         for value, _ in (*block.phis, *block.instructions):
             if value is not None:
                 made[value.name] = value, block
-    wanted: dict[Block, dict[str, None]] = {head: {} for head in heads.values()}
+    wanted: dict[BasicBlock, dict[str, None]] = {head: {} for head in heads.values()}
 
-    def rename(name: str, user: Block) -> str:
+    def rename(name: str, user: BasicBlock) -> str:
         if name not in made or heads[made[name][1]] is heads[user]:
             return name
         wanted[heads[user]][name] = None
@@ -65,7 +65,7 @@ def keep_in_frame(blocks: Sequence[Block], frame: Value, start: int) -> int:
     return start
 
 
-def _rename_uses(block: Block, rename: Callable[[str, Block], str]) -> None:
+def _rename_uses(block: BasicBlock, rename: Callable[[str, BasicBlock], str]) -> None:
     for _, edges in block.phis:
         edges[:] = [(replace(x, name=rename(x.name, source)), source) for x, source in edges]
     block.instructions = [

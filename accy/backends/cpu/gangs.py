@@ -24,7 +24,7 @@ _MOST_ACCESSES = 512
 
 
 def gang_size(kernel: Kernel) -> int:
-    """How many threads run together: one if they are alike, use vectors, or may have to part."""
+    """The threads that run as one vector: 1 if they are uniform, use vectors or must diverge."""
     ops = list(kernel.body.walk())
     differ = any(op.name == "thread_id" and op.attrs["axis"] == "x" for op in ops)
     use_vectors = any(var.shape for op in ops for var in op.results)
@@ -235,7 +235,7 @@ def _while(gang: Gang, op: Op, *operands: Value) -> Values:
     def trip(mask: Value, *carries: Value) -> Values:
         return mask, *_merge(gang, mask, gang.masked(mask, body, *carries), carries)
 
-    return b.loop((gang.mask, *initial), check, trip)[1:]
+    return gang.loop(op, (gang.mask, *initial), check, trip)[1:]
 
 
 def _for(gang: Gang, op: Op, lower: Value, upper: Value, step: Value, *operands: Value) -> Values:
@@ -257,7 +257,7 @@ def _for(gang: Gang, op: Op, lower: Value, upper: Value, step: Value, *operands:
 
     mask = b.binary("and", gang.mask, has_trips(b, lowers, uppers, steps))
     start = mask, *gang.fit([lower], body.params[:1]), ramp.first if ramp else constant(u32, 0)
-    return b.loop((*start, *initial), lambda *carries: (b.any(carries[0]), carries), trip)[3:]
+    return gang.loop(op, (*start, *initial), lambda *xs: (b.any(xs[0]), xs), trip)[3:]
 
 
 _STATEMENTS: dict[str, Callable[..., Values]] = {

@@ -1,4 +1,4 @@
-"""A persistent pool of native threads. No Python runs on them, but to report or print."""
+"""A persistent pool of native threads. They call into Python only to report or print."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from accy.backends.cpu.pool_text import STATE_BYTES
 from accy.backends.cpu.toolchain import Library
 from accy.ir import AccyError
 
-Report = ctypes.CFUNCTYPE(None, *[ctypes.c_uint32] * 5, ctypes.c_void_p)
-_Launch = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
-_LaunchAll = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p)
+# These release the GIL themselves. With PYFUNCTYPE, ctypes raises an exception that they leave set.
+_Launch = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, ctypes.py_object)
+_LaunchAll = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p)
 
 _MOST_THREADS = 1024
 
@@ -32,7 +32,7 @@ def thread_count() -> int:
 
 
 class Pool:
-    """`launch(job, arrays, report)` runs a job on the calling thread and any idle workers.
+    """`launch(job, arrays, receiver)` runs a job on the calling thread and any idle workers.
     `launch_all(jobs, arrays)` runs several in order.
 
     Workers start at the first `grow`, and are never stopped: they end with the process.
@@ -46,16 +46,18 @@ class Pool:
         self._state = {name: self._symbol(name) for name in ("state", "mutex", "wakeup")}
         self._worker = self._symbol("worker")
         self._libc.pthread_key_create(self._symbol("memory_key"), self._libc.free)
+        self._main_thread = ctypes.c_uint64.from_address(self._library.address("main_thread"))
         self._library.keep_for_ever()
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        self._reset(threading.main_thread().ident or 0)
+        os.register_at_fork(after_in_child=lambda: self._reset(threading.get_ident()))
 
     def _symbol(self, name: str) -> ctypes.c_void_p:
         return ctypes.c_void_p(self._library.address(name))
 
-    def _reset(self) -> None:
+    def _reset(self, main_thread: int) -> None:
         """Start with no workers, as the child of a fork must."""
         self.workers = 0
+        self._main_thread.value = main_thread
         self._lock = threading.Lock()
         ctypes.memset(self._state["state"], 0, STATE_BYTES)
         self._libc.pthread_mutex_init(self._state["mutex"], None)

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from string import Template
 
-from accy.backends.cpu.abi import JOB, MEMORY_ALIGNMENT, WORD, Run
+from accy import limits
+from accy.backends.cpu.abi import FUEL, FUEL_OFFSET, JOB, MEMORY_ALIGNMENT, WORD, Run
 from accy.backends.cpu.scheduler import SCHEDULER
+from accy.backends.cpu.signals import SIGNALS
 from accy.backends.cpu.stalls import STALLS
-from accy.ir import CpuTarget, limits
+from accy.ir import CpuTarget
 
 OUT_OF_MEMORY = 2
 STATE_BYTES = 192
@@ -38,17 +40,28 @@ declare i32 @posix_memalign(ptr, i64, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
 
-; Runs a job on NumPy arrays, and gives 0, or why it stopped.
-define i64 @launch(ptr %job, ptr %arrays, ptr %report) nounwind {
+; Runs a job on NumPy arrays, and gives 0, or why it stopped. The caller holds the GIL.
+define i64 @launch(ptr %job, ptr %arrays, ptr %receiver) nounwind {
+  %python = call ptr @PyEval_SaveThread()
+  %stopped = call i64 @run_job(ptr %job, ptr %arrays, ptr %receiver)
+  call void @PyEval_RestoreThread(ptr %python)
+  ret i64 %stopped
+}
+
+define internal i64 @run_job(ptr %job, ptr %arrays, ptr %receiver) nounwind {
 entry:
   %run = alloca [$run_bytes x i8], align 64
   %run.job = getelementptr i8, ptr %run, i64 $JOB
   %run.report = getelementptr i8, ptr %run, i64 $REPORT
   %run.stopped = getelementptr i8, ptr %run, i64 $STOPPED
+  %run.receiver = getelementptr i8, ptr %run, i64 $RECEIVER
+  %run.poll = getelementptr i8, ptr %run, i64 $POLL
   %run.buffers = getelementptr i8, ptr %run, i64 $BUFFERS
   store i64 0, ptr %run
   store ptr %job, ptr %run.job
-  store ptr %report, ptr %run.report
+  store ptr @report, ptr %run.report
+  store ptr %receiver, ptr %run.receiver
+  store ptr @poll, ptr %run.poll
   store i64 0, ptr %run.stopped
   call void @start_counting(ptr %run)
   %buffers = call i64 @word(ptr %job, i64 $buffers)
@@ -92,13 +105,18 @@ share:
   store atomic ptr null, ptr @posted seq_cst, align 8
   br label %join
 join:
-  %waits = phi i64 [0, %share], [%waits.next, %join.wait]
+  %waits = phi i64 [0, %share], [%waits.next, %join.wait], [%waits.next, %join.poll]
   %inside = load atomic i64, ptr @inside seq_cst, align 8
   %left = icmp eq i64 %inside, 0
   br i1 %left, label %release, label %join.wait
 join.wait:
   call void @relax(i64 %waits)
   %waits.next = add i64 %waits, 1
+  %phase = urem i64 %waits.next, 256
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %join.poll, label %join
+join.poll:
+  call i1 @poll(ptr %run)
   br label %join
 release:
   store atomic i64 0, ptr @taken release, align 8
@@ -112,6 +130,7 @@ finish:
 ; Runs the jobs of a list that ends with null, until one stops. Each takes the next of the arrays.
 define i64 @launch_all(ptr %jobs, ptr %arrays) nounwind {
 entry:
+  %python = call ptr @PyEval_SaveThread()
   br label %pick
 pick:
   %at = phi ptr [%jobs, %entry], [%at.next, %go]
@@ -120,7 +139,7 @@ pick:
   %ended = icmp eq ptr %job, null
   br i1 %ended, label %done, label %go
 go:
-  %stopped = call i64 @launch(ptr %job, ptr %own, ptr null)
+  %stopped = call i64 @run_job(ptr %job, ptr %own, ptr null)
   %buffers = call i64 @word(ptr %job, i64 $buffers)
   %own.next = getelementptr ptr, ptr %own, i64 %buffers
   %at.next = getelementptr ptr, ptr %at, i64 1
@@ -128,6 +147,7 @@ go:
   br i1 %ran, label %pick, label %done
 done:
   %why = phi i64 [0, %pick], [%stopped, %go]
+  call void @PyEval_RestoreThread(ptr %python)
   ret i64 %why
 }
 
@@ -257,6 +277,8 @@ grow:
 keep:
   %grown = load ptr, ptr %slot
   store i64 %bytes, ptr %grown
+  %fuel = getelementptr i8, ptr %grown, i64 $fuel_place
+  store i64 $fuel, ptr %fuel
   call i32 @pthread_setspecific(i64 %key, ptr %grown)
   call void @free(ptr %held)
   br label %give
@@ -314,13 +336,16 @@ _ARM = {
 
 
 def pool_text(target: CpuTarget) -> str:
-    return Template(f'target triple = "{target.triple}"\n{_POOL}{SCHEDULER}{STALLS}').substitute(
+    text = f'target triple = "{target.triple}"\n{_POOL}{SCHEDULER}{STALLS}{SIGNALS}'
+    return Template(text).substitute(
         {**JOB, **{field.name: field.value for field in Run}},
         **(_X86 if target.triple.startswith("x86_64") else _ARM),
         run_bytes=Run.BUFFERS + WORD * limits.KERNEL_PARAMETERS,
         # NumPy's C ABI puts an array's data pointer straight after the object's header.
         array_data=object.__basicsize__,
         alignment=MEMORY_ALIGNMENT,
+        fuel=FUEL,
+        fuel_place=MEMORY_ALIGNMENT + FUEL_OFFSET,
         state_bytes=STATE_BYTES,
         out_of_memory=OUT_OF_MEMORY,
         spins_before_sleep=_SPINS_BEFORE_SLEEP,

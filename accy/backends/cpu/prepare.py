@@ -1,4 +1,4 @@
-"""Rewrites what only a GPU has, so that threads meet only through memory and barriers."""
+"""Lowers GPU-only ops, so that threads communicate only through memory and barriers."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _converging(region: Region) -> Region:
         regions = [_converging(inner) for inner in op.regions]
         asks = [each for inner in regions for each in inner.walk() if each.name == "active_mask"]
         if asks and op.name in ("for", "while"):
-            meeting = Op("active_mask", (), (Var(asks[0].result.type),), Attrs(), (), op.source)
-            regions[-1] = replace(regions[-1], ops=(*regions[-1].ops, meeting))
+            reconverge = Op("active_mask", (), (Var(asks[0].result.type),), Attrs(), (), op.source)
+            regions[-1] = replace(regions[-1], ops=(*regions[-1].ops, reconverge))
         ops.append(replace(op, regions=tuple(regions)))
     return replace(region, ops=tuple(ops))

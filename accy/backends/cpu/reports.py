@@ -15,7 +15,7 @@ from accy.ir.kernel_ops import PRINTF_FLOATS
 
 @dataclass
 class Reports:
-    """Collects one launch's reports. They are kept by block, so any number of threads agree."""
+    """Collects one launch's reports by block, so their order does not depend on the threads."""
 
     kernel: str
     ops: Sequence[Op]
@@ -32,8 +32,8 @@ class Reports:
         width, height, _ = self.block
         thread = rank % width, rank // width % height, rank // (width * height)
         who = f"thread {_position(thread, self.block)} of block {_position((x, y, z), self.grid)}"
-        kind, deed = _fault(op)
-        error = AccyError(kind, f"in kernel {self.kernel!r}, {who} {deed}", op.source)
+        kind, action = _fault(op)
+        error = AccyError(kind, f"in kernel {self.kernel!r}, {who} {action}", op.source)
         self.faults.append(((z, y, x), error))
 
     def deliver(self) -> None:

@@ -73,11 +73,9 @@ search:
   %gone = icmp eq i32 %its, $DONE
   br i1 %gone, label %search, label %report
 report:
-  %callback.word = call i64 @word(ptr %run, i64 $REPORT)
-  %callback = inttoptr i64 %callback.word to ptr
   %site = lshr i32 %its, $wait_bits
   %rank = trunc i64 %thread to i32
-  call void %callback(i32 %site, i32 %x, i32 %y, i32 %z, i32 %rank, ptr null)
+  call void @report(ptr %run, i32 %site, i32 %x, i32 %y, i32 %z, i32 %rank, ptr null)
   br label %fail
 succeed:
   ret i1 true

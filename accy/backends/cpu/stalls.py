@@ -96,6 +96,7 @@ look:
   br i1 %gone, label %done, label %wait
 wait:
   call i32 @sched_yield()
+  call i1 @poll(ptr %run)
   br label %look
 done:
   ret void

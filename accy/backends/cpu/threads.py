@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 
-from accy.backends.cpu import memory
+from accy.backends.cpu import memory, polling
 from accy.backends.cpu.abi import MASKS_OFFSET, WAIT_BITS, WORD, Run, Wait
 from accy.backends.cpu.arithmetic import RULES, compute, sign_of
-from accy.backends.cpu.builder import Block, Builder, Value, Values, constant, literal
+from accy.backends.cpu.builder import BasicBlock, Builder, Value, Values, constant, literal
 from accy.backends.cpu.streams import moved_lanes
 from accy.ir import WARP, AccyError, Op, Region, Var, f64, i64, u8, u32, u64
 
@@ -39,8 +39,9 @@ class Thread:
     sites: Mapping[Op, int]
     block_id: Values
     rank: Value
-    next_thread: Block
-    resumes: dict[int, Block] = field(default_factory=dict)
+    next_thread: BasicBlock
+    trip_costs: Mapping[Op, int] = field(default_factory=dict)
+    resumes: dict[int, BasicBlock] = field(default_factory=dict)
     streams: Set[Op] = frozenset()
     ahead: Value = field(default=constant(i64, 0))
 
@@ -82,17 +83,48 @@ class Thread:
     def report(self, op: Op) -> None:
         b = self.b
         callback = b.emit(f"load ptr, {b.offset(RUN, Run.REPORT)}", u8, is_pointer=True)
-        arguments = constant(u32, self.sites[op]), *self.block_id, self.rank, WORDS
+        arguments = RUN, constant(u32, self.sites[op]), *self.block_id, self.rank, WORDS
         b.perform(f"call void {callback.name}({', '.join(map(str, arguments))})")
 
     def fail_if(self, flag: Value, op: Op) -> None:
         def fail() -> Values:
             self.report(op)
-            self.b.perform("ret i1 false")
-            self.b.blocks.append(self.b.block("unreachable"))
-            return ()
+            return self.b.fail()
 
         self.b.branch(flag, fail)
+
+    def loop(
+        self,
+        op: Op,
+        initial: Values,
+        head: Callable[..., tuple[Value, Values]],
+        tail: Callable[..., Values],
+    ) -> Values:
+        """`Builder.loop` for `op`. Each trip spends fuel, unless there are known to be few."""
+        b, cost = self.b, self.trip_costs.get(op)
+        if cost is None:
+            return b.loop(initial, head, tail)
+
+        def charged(*carries: Value) -> Values:
+            polling.charge(b, cost)
+            return tail(*carries)
+
+        inside = (each for region in op.regions for each in region.walk())
+        if may_spin(op) or any(suspends(each) or each in self.trip_costs for each in inside):
+            return b.loop(initial, head, charged)
+
+        # Nothing else spends fuel while an innermost loop runs, so it can stay in a register.
+        def check(fuel: Value, *carries: Value) -> tuple[Value, Values]:
+            goes_on, results = head(*carries)
+            return goes_on, (fuel, *results)
+
+        def trip(fuel: Value, *carries: Value) -> Values:
+            following = tail(*carries)
+            return polling.spend(b, fuel, cost), *following
+
+        fuel, *results = b.loop((polling.read_fuel(b), *initial), check, trip)
+        polling.write_fuel(b, fuel)
+        return results
 
 
 def _if(thread: Thread, op: Op, predicate: Value, *operands: Value) -> Values:
@@ -105,7 +137,8 @@ def _if(thread: Thread, op: Op, predicate: Value, *operands: Value) -> Values:
 def _while(thread: Thread, op: Op, *initial: Value) -> Values:
     b, (test, body) = thread.b, op.regions
     if not may_spin(op):
-        return b.loop(
+        return thread.loop(
+            op,
             initial,
             lambda *carries: (thread.region(test, *carries)[0], carries),
             lambda *carries: thread.region(body, *carries),
@@ -124,7 +157,7 @@ def _while(thread: Thread, op: Op, *initial: Value) -> Values:
     def check(trips: Value, *carries: Value) -> tuple[Value, Values]:
         return thread.region(test, *carries)[0], (trips, *carries)
 
-    return b.loop((constant(u32, 1), *initial), check, trip)[1:]
+    return thread.loop(op, (constant(u32, 1), *initial), check, trip)[1:]
 
 
 def has_trips(b: Builder, lower: Value, upper: Value, step: Value) -> Value:
@@ -150,7 +183,26 @@ def _for(
     def run() -> Values:
         span = b.binary("sub", b.binary("sub", upper, lower), 1)
         trips = b.binary("add", b.binary("udiv", span, step), 1)
-        return b.loop((trips, lower, *initial), trip)[2:]
+        if op not in thread.trip_costs:
+            return b.loop((trips, lower, *initial), trip)[2:]
+        # The loop runs in strips and spends fuel between them, so that a trip does no more work.
+        cost = thread.trip_costs[op]
+
+        def cut(left: Value, most: int) -> Values:
+            now = b.intrinsic("umin", left, left.full(min(most, left.format.max)))
+            return b.binary("sub", left, now), now
+
+        def strip(left: Value, *state: Value) -> tuple[Value, Values]:
+            state = tuple(b.loop(state, trip)[1:])
+            return b.compare("ne", left, 0), (left, *state)
+
+        def following(left: Value, *state: Value) -> Values:
+            left, now = cut(left, max(polling.LONGEST_STRETCH // cost, 1))
+            polling.charge(b, b.binary("mul", b.resize(now, i64), cost))
+            return left, now, *state
+
+        first = cut(trips, polling.prepaid_trips(cost))
+        return b.loop((*first, lower, *initial), strip, following, is_brief=True)[2:]
 
     return b.branch(has_trips(b, lower, upper, step), run, lambda: initial, is_likely=True)
 

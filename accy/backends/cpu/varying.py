@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from accy.ir import BufferType, Kernel, Op, Var
+from accy.ir import BufferType, Kernel, Op, Var, reachable
 
 
 def find_varying(kernel: Kernel) -> set[Var]:
     """The values that depend on the thread's x, its scratch memory or an atomic."""
-    pending: list[Var] = []
+    starts: list[Var] = []
     flows: dict[Var, list[Var]] = {}
     for op in kernel.body.walk():
         if _varies_by_itself(op):
-            pending += op.results
+            starts += op.results
         for source, targets in _flows(op):
             flows.setdefault(source, []).extend(targets)
-    varying: set[Var] = set()
-    while pending:
-        var = pending.pop()
-        if var not in varying:
-            varying.add(var)
-            pending += flows.get(var, ())
-    return varying
+    return reachable(starts, flows.get)
 
 
 def is_scratch(buffer: Var) -> bool:

@@ -1,7 +1,8 @@
-"""Warp ops as kernel IR: the lanes write to shared memory, meet, read, and meet again."""
+"""Warp ops as kernel IR: lanes write to shared memory, synchronise, read, and synchronise again."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -69,6 +70,7 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
     """The exchange holds the warp's rows of `a`, then its columns of `b`."""
     core, is_tf32 = target.tensor_core, a.format is f32
     pair, depth, block = (1, 8, core.tf32_block) if is_tf32 else (2, 16, core.half_block)
+    floor = core.f32_floor if c.format is f32 else core.f16_floor
     first, lane, lanes = _place()
     k.assert_(lanes == WARP, SHORT_WARP)
     group, member = lane // 4, lane % 4
@@ -91,25 +93,29 @@ def _mma(exchange: Buffer, target: Target, a: Value, b: Value, c: Value) -> Valu
     k.warp_barrier()
     rows, columns = starts(group, [0, 0, 8, 8]), starts(2 * member + _ROWS, [0, 1, 0, 1])
 
-    def factors(step: Value) -> tuple[Value, Value]:
+    def operands(step: Value) -> tuple[Value, Value]:
         return exchange[rows + step].astype(f64), exchange[columns + step].astype(f64)
 
     def add_block(start: Value, total: Value) -> Value:
         def largest(step: Value, so_far: Value) -> Value:
-            x, y = factors(step)
+            x, y = operands(step)
             return maximum(so_far, _unit(x, a.format) * _unit(y, a.format))
 
         def add_product(step: Value, so_far: Value) -> Value:
-            x, y = factors(step)
+            x, y = operands(step)
             term: Value = trunc(x * y * scale)
             return so_far + term
 
         wide = total.astype(f64)
-        least = maximum(_unit(wide, c.format), 2.0**-500)
+        least = maximum(_unit(wide, c.format), 2.0**floor)
         scale = 2.0**core.alignment_bits / k.for_loop(start, start + block, 1, least, largest)
         products = k.for_loop(start, start + block, 1, wide.full(0), add_product)
         exact: Value = (products + trunc(wide * scale)) / scale
-        return exact.astype(c.format, rounding="toward_zero" if c.format is f32 else "nearest_even")
+        if c.format is not f32:
+            return exact.astype(c.format)
+        # The sum is truncated, but it overflows to infinity.
+        overflowed: Value = select(abs(exact) >= 2.0**128, exact * math.inf, exact)
+        return overflowed.astype(f32, rounding="toward_zero")
 
     result: Value = k.for_loop(lane.full(0), depth, block, c, add_block)
     k.warp_barrier()

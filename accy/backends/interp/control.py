@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accy.arithmetic import Lanes
 from accy.backends.interp.flatten import Instruction
-from accy.backends.interp.loops import Verdict, Watch
-from accy.backends.interp.machine import Exit, Machine, Rest, Step
-from accy.backends.interp.marks import merge
-from accy.backends.interp.rounding import Lanes
-from accy.ir import AccyError, Array, Op
+from accy.backends.interp.machine import Exit, Machine, Step, Suspended
+from accy.ir import Array, Op
+from accy.sanitizer import LoopMonitor, Verdict, merge, require_initialized
 
 
-class Wired(NamedTuple):
+class Decoded(NamedTuple):
     """An instruction with its registers, and with blocks in place of positions."""
 
     instruction: Instruction
@@ -34,41 +33,41 @@ def _copy(
     sources: Sequence[int],
     results: Sequence[int],
     mask: Array | None = None,
-    doubt: Lanes | None = None,
+    control: Lanes | None = None,
 ) -> None:
     values = machine.values
-    if mask is None and not machine.is_careful:
+    if mask is None and not machine.is_slow:
         for result, value in zip(results, [values[source] for source in sources], strict=True):
             values[result] = value
         return
-    moved = [(values[source], merge(machine.marks[source], doubt)) for source in sources]
-    for result, (value, marks) in zip(results, moved, strict=True):
-        machine.assign(result, value, marks, mask)
+    moved = [(values[source], merge(machine.taint[source], control)) for source in sources]
+    for result, (value, taint) in zip(results, moved, strict=True):
+        machine.assign(result, value, taint, mask)
 
 
-def _move(wired: Wired) -> Step:
-    return lambda machine: _copy(machine, wired.operands, wired.results)
+def _move(decoded: Decoded) -> Step:
+    return lambda machine: _copy(machine, decoded.operands, decoded.results)
 
 
-def _yield(wired: Wired) -> Step:
-    *sources, predicate = wired.operands
+def _yield(decoded: Decoded) -> Step:
+    *sources, predicate = decoded.operands
 
     def step(machine: Machine) -> None:
-        mask = machine.mask if wired.target in machine.waiting else None
-        _copy(machine, sources, wired.results, mask, machine.marks[predicate])
+        mask = machine.mask if decoded.target in machine.waiting else None
+        _copy(machine, sources, decoded.results, mask, machine.taint[predicate])
 
     return step
 
 
-def _enter(wired: Wired) -> Step:
-    doubt, left = wired.results
+def _enter(decoded: Decoded) -> Step:
+    control, left = decoded.results
 
     def step(machine: Machine) -> None:
-        machine.watches.pop(wired.op, None)
-        machine.assign(doubt, np.False_)
-        if wired.operands:
-            trips = _trips(*(machine.values[each] for each in wired.operands))
-            machine.assign(left, trips, merge(*(machine.marks[each] for each in wired.operands)))
+        machine.monitors.pop(decoded.op, None)
+        machine.assign(control, np.False_)
+        if decoded.operands:
+            trips = _trips(*(machine.values[each] for each in decoded.operands))
+            machine.assign(left, trips, merge(*(machine.taint[each] for each in decoded.operands)))
 
     return step
 
@@ -79,122 +78,117 @@ def _trips(lower: Lanes, upper: Lanes, step: Lanes) -> Lanes:
     return trips * ((upper > lower) & (step > 0))
 
 
-def _advance(wired: Wired) -> Step:
-    counter, stride, left = wired.operands
+def _advance(decoded: Decoded) -> Step:
+    counter, stride, left = decoded.operands
 
     def step(machine: Machine) -> None:
-        values, marks = machine.values, machine.marks
-        if machine.is_careful:
+        values, taint = machine.values, machine.taint
+        if machine.is_slow:
             advanced = values[counter] + values[stride]
-            machine.assign(counter, advanced, merge(marks[counter], marks[stride]))
-            machine.assign(left, values[left] - 1, marks[left])
+            machine.assign(counter, advanced, merge(taint[counter], taint[stride]))
+            machine.assign(left, values[left] - 1, taint[left])
         else:
             values[counter], values[left] = values[counter] + values[stride], values[left] - 1
 
     return step
 
 
-def _leavers(machine: Machine, register: int, op: Op) -> Array | None:
+def _exiting(machine: Machine, register: int, op: Op) -> Array | None:
     """The active lanes whose flag is false: None for none, and the mask itself for all."""
     flags = machine.values[register]
-    if (marks := machine.marks[register]) is not None:
-        marks = machine.pick(marks)
-        machine.who(op).require_initialized(marks, "branches on")
-        if machine.doubts:
-            machine.doubts.steer(op, marks)
+    if (taint := machine.taint[register]) is not None:
+        taint = machine.pick(taint)
+        require_initialized(machine.who(op), taint, "branches on")
+        if machine.nondeterminism:
+            machine.nondeterminism.note_control(op, taint)
     if flags.size == 1:
         return None if flags else machine.mask
-    leavers = np.logical_not(flags) if machine.is_full else machine.mask & np.logical_not(flags)
-    count = np.count_nonzero(leavers)
-    return machine.mask if count == np.count_nonzero(machine.mask) else leavers if count else None
+    exiting = np.logical_not(flags) if machine.is_full else machine.mask & np.logical_not(flags)
+    count = np.count_nonzero(exiting)
+    return machine.mask if count == np.count_nonzero(machine.mask) else exiting if count else None
 
 
-def _part(machine: Machine, leavers: Array, block: int) -> None:
-    machine.send(leavers, block)
-    machine.activate(machine.mask ^ leavers)
+def _diverge(machine: Machine, exiting: Array, block: int) -> None:
+    machine.send(exiting, block)
+    machine.activate(machine.mask ^ exiting)
 
 
-def _branch(wired: Wired) -> Exit:
-    (predicate,), op = wired.operands, wired.op
+def _branch(decoded: Decoded) -> Exit:
+    (predicate,), op = decoded.operands, decoded.op
 
     def exit(machine: Machine) -> int:
-        leavers = _leavers(machine, predicate, op)
-        if leavers is machine.mask:
-            return wired.target
-        if leavers is not None:
-            _part(machine, leavers, wired.target)
-        return wired.next
+        exiting = _exiting(machine, predicate, op)
+        if exiting is machine.mask:
+            return decoded.target
+        if exiting is not None:
+            _diverge(machine, exiting, decoded.target)
+        return decoded.next
 
     return exit
 
 
-def _test(wired: Wired) -> Exit:
-    (flag, doubt, *carries), op, loop = wired.operands, wired.op, wired.instruction.loop
+def _test(decoded: Decoded) -> Exit:
+    (flag, control, *carries), op, loop = decoded.operands, decoded.op, decoded.instruction.loop
     assert loop
 
     def exit(machine: Machine) -> int | None:
-        leavers = _leavers(machine, flag, op)
-        if machine.marks[flag] is not None:
-            machine.assign(doubt, np.False_, merge(machine.marks[doubt], machine.marks[flag]))
-        if leavers is not None:
-            has_company = machine.is_scattered or wired.target in machine.waiting
-            mask = leavers if has_company else None
-            _copy(machine, carries, wired.results, mask, machine.marks[doubt])
-            if leavers is machine.mask:
-                return wired.target
-            _part(machine, leavers, wired.target)
-        watch = machine.watches.get(op) or machine.watches.setdefault(op, Watch(loop))
-        verdict = watch.trip(machine)
+        exiting = _exiting(machine, flag, op)
+        if machine.taint[flag] is not None:
+            machine.assign(control, np.False_, merge(machine.taint[control], machine.taint[flag]))
+        if exiting is not None:
+            is_masked = machine.is_out_of_order or decoded.target in machine.waiting
+            mask = exiting if is_masked else None
+            _copy(machine, carries, decoded.results, mask, machine.taint[control])
+            if exiting is machine.mask:
+                return decoded.target
+            _diverge(machine, exiting, decoded.target)
+        monitor = machine.monitors.get(op) or machine.monitors.setdefault(op, LoopMonitor(loop))
+        verdict = monitor.trip(machine)
         if verdict is Verdict.GO_ON:
-            return wired.next
+            return decoded.next
         if verdict is Verdict.ENDLESS:
-            reason = f"it has made {watch.trips:,} trips, and no end is in sight"
-            raise timeout(machine, machine.mask, op, reason)
+            reason = f"it has made {monitor.trips:,} trips, and no end is in sight"
+            raise machine.who(op).timeout(reason)
         version = machine.version(loop) if verdict is Verdict.STUCK else None
-        machine.resting.append(Rest(wired.next, machine.mask, op, loop, version))
-        machine.scatter()
+        machine.suspended.append(Suspended(decoded.next, machine.mask, op, loop, version))
+        machine.leave_order()
         return None
 
     return exit
 
 
-def timeout(machine: Machine, mask: Array, op: Op, reason: str) -> AccyError:
-    lane = int(np.argmax(mask))
-    return machine.who(op).fault("timeout", lane, "never leaves the loop", f": {reason}.")
-
-
-def _gather(wired: Wired) -> Exit:
+def _gather(decoded: Decoded) -> Exit:
     def exit(machine: Machine) -> int | None:
         if machine.is_full:
-            return wired.next
+            return decoded.next
         mask = machine.mask
-        if wired.next in machine.gathering:
-            mask = mask | machine.gathering.pop(wired.next)[0]
-        early = machine.incomplete(mask, wired.op)
+        if decoded.next in machine.gathering:
+            mask = mask | machine.gathering.pop(decoded.next)[0]
+        early = machine.incomplete(mask, decoded.op)
         if early.any():
-            if not machine.is_scattered:
-                raise machine.divergence(early, wired.op)
-            machine.gathering[wired.next] = early, wired.op
+            if not machine.is_out_of_order:
+                raise machine.divergence(early, decoded.op)
+            machine.gathering[decoded.next] = early, decoded.op
             mask = mask ^ early
         if not mask.any():
             return None
         machine.activate(mask)
-        return wired.next
+        return decoded.next
 
     return exit
 
 
-def _jump(wired: Wired) -> Exit:
-    return lambda machine: wired.target
+def _jump(decoded: Decoded) -> Exit:
+    return lambda machine: decoded.target
 
 
-STEPS: dict[str, Callable[[Wired], Step]] = {
+STEPS: dict[str, Callable[[Decoded], Step]] = {
     "move": _move,
     "yield": _yield,
     "enter": _enter,
     "advance": _advance,
 }
-EXITS: dict[str, Callable[[Wired], Exit]] = {
+EXITS: dict[str, Callable[[Decoded], Exit]] = {
     "branch": _branch,
     "test": _test,
     "gather": _gather,

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from accy.backends.interp.loops import Loop, study
+from accy.backends.interp.loops import analyze_loop
 from accy.ir import Kernel, Op, Region, Type, Var, i1, kernel_ops
+from accy.sanitizer import Loop
 
 # These have one value for a whole batch, which is set before it starts.
 FIXED = frozenset({"constant", "shared", "dynamic_shared", "scratch", "global", *kernel_ops.ID_OPS})
@@ -20,7 +21,7 @@ class Instruction:
     """An op without regions, or a piece of the control flow of `op`.
 
     - "move" copies its operands to its results, all at one instant.
-    - "yield" does so for lanes bound for `target`; a last operand says who sent them.
+    - "yield" does so for lanes bound for `target`; a last operand is the branch's predicate.
     - "branch" sends lanes whose operand is false to `target`, and "jump" sends all.
     - "test" is the branch of a loop. The lanes that leave take the other operands as results.
     - "gather" holds lanes until their block or warp is complete.
@@ -102,16 +103,16 @@ class _Flattener:
         params = [Var(param.type) for param in body.params]
         carries = params[len(params) - len(op.results) :]
         bounds = op.operands[:3] if op.name == "for" else ()
-        # Only the marks of `doubt` count: those of every test so far.
-        doubt, left = Var(Type(i1)), Var(Type(bounds[0].format.unsigned if bounds else i1))
+        # `control` exists only for its taint, which is that of every test so far.
+        control, left = Var(Type(i1)), Var(Type(bounds[0].format.unsigned if bounds else i1))
         start = self._here
         self._add("move", op, [*bounds[:1], *op.operands[len(bounds) :]], params)
-        self._add("enter", op, bounds, [doubt, left])
+        self._add("enter", op, bounds, [control, left])
         head = self._here
         self._open_loops.append((head, set()))
         (flag,) = [left] if bounds else self.region(op.regions[0], params)
-        test = self._add("test", op, [flag, doubt, *carries], op.results)
-        test.loop = study(op, params, left)
+        test = self._add("test", op, [flag, control, *carries], op.results)
+        test.loop = analyze_loop(op, params, left)
         yields = self.region(body, params)
         self._add("move", op, yields, carries)
         if bounds:

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from accy import kernel as k
+from accy.arithmetic import scalar_function
 from accy.backends.interp.backend import BACKEND
 from accy.backends.interp.launch import Launch, run
 from accy.backends.interp.pure import ELEMENTARY
 from accy.backends.interp.routine import Routine, prepare
-from accy.backends.interp.scalars import scalar_function
-from accy.backends.interp.storage import Storage
 from accy.expand import expand
 from accy.ir import Array, Format, Target, Type, as_format, infer
 from accy.ir.nodes import Attrs
 from accy.kernel.values import emit
+from accy.sanitizer import Storage
 
 
 def evaluate(

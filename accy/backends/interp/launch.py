@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from accy.backends.interp.control import timeout
-from accy.backends.interp.exemptions import Doubts
-from accy.backends.interp.machine import Context, Machine
-from accy.backends.interp.marks import UNDECIDED
-from accy.backends.interp.memory import Memory
+from accy.backends.interp.machine import Machine
+from accy.backends.interp.nondeterminism import Nondeterminism
 from accy.backends.interp.routine import Routine
-from accy.backends.interp.storage import Storage
-from accy.backends.interp.threads import Batch, Grid
 from accy.ir import BufferType, Dim3, Op, Var
+from accy.sanitizer import UNDECIDED, Batch, Checker, Findings, Grid, Memory, Storage, schedule
 
 # Few enough lanes for a value to stay in the processor's cache, yet enough to hide Python's cost.
 _BATCH_LANES = 1 << 14
 _BATCH_BYTES = 1 << 25
-# Marks and shadow state, for each byte of shared memory.
+# Taint and shadow state, for each byte of shared memory.
 _SHADOW_FACTOR = 8
-# How many times waiting batches take turns before the next is let in, if they are not stuck.
-_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -41,41 +34,46 @@ class Launch:
     shared_bytes: int = 0
 
 
-def run(launch: Launch, tracks_exemptions: bool = False) -> None:
-    """Run to the end, or raise the first fault. Either way, what the kernel printed comes out."""
-    attempt = _Attempt(launch, tracks_exemptions)
-    try:
-        with np.errstate(all="ignore"):
-            if attempt.doubts:
-                _settle(attempt)
-            else:
-                attempt.run()
-    finally:
-        sys.stdout.write("".join(attempt.context.printed))
+def run(launch: Launch, tracks_exemptions: bool = False, found: Findings | None = None) -> None:
+    """Run to the end, or raise the first fault that `found` does not collect.
+
+    In both cases, what the kernel printed is written out.
+    """
+    checker = Checker(found)
+
+    def once() -> None:
+        attempt = _Attempt(launch, tracks_exemptions, checker)
+        if attempt.nondeterminism:
+            _run_to_fixed_point(attempt)
+        else:
+            attempt.run()
+
+    checker.run(once)
 
 
-def _settle(attempt: _Attempt) -> None:
-    """Run until the doubts are known from the start: an atomic cannot tell who comes after it."""
-    doubts, launch = attempt.doubts, attempt.launch
-    assert doubts
+def _run_to_fixed_point(attempt: _Attempt) -> None:
+    """Rerun until no new buffer is undecided, since an atomic cannot see later accesses."""
+    nondeterminism, launch = attempt.nondeterminism, attempt.launch
+    assert nondeterminism
     written = [attempt.storages[var] for var in attempt.written & attempt.storages.keys()]
     saved = copy.deepcopy(written) if launch.routine.updates else []
     while True:
-        known = doubts.count
+        known = nondeterminism.count
         attempt.run()
-        if not launch.routine.updates or doubts.count == known:
+        if not launch.routine.updates or nondeterminism.count == known:
             break
-        attempt.context.printed.clear()
+        attempt.checker.printed.clear()
         for storage, original in zip(written, saved, strict=True):
             storage.copy_from(original, 0, 0, storage.nbytes)
-    for var in doubts.undecided & attempt.storages.keys():
+    for var in nondeterminism.undecided & attempt.storages.keys():
         storage = attempt.storages[var]
-        storage.all_marks()[: storage.nbytes] = UNDECIDED
+        storage.all_taint()[: storage.nbytes] = UNDECIDED
 
 
 class _Attempt:
-    def __init__(self, launch: Launch, tracks_exemptions: bool) -> None:
+    def __init__(self, launch: Launch, tracks_exemptions: bool, checker: Checker) -> None:
         routine = launch.routine
+        self.checker = checker
         self.launch = launch
         self.routine = routine
         params = routine.kernel.body.params
@@ -88,8 +86,8 @@ class _Attempt:
         self.storages = {var: x for var, x in self.given.items() if isinstance(x, Storage)}
         self.owners = self._owners()
         self.written = {self.owners[var] for var in routine.written}
-        self.doubts = Doubts(self.owners, routine.updates) if tracks_exemptions else None
-        self.context = Context(routine.target, self.doubts)
+        tracked = Nondeterminism(self.owners, routine.updates)
+        self.nondeterminism = tracked if tracks_exemptions else None
 
     def _owners(self) -> dict[Var, Var]:
         """For each buffer, the first that has the same bytes."""
@@ -101,29 +99,12 @@ class _Attempt:
         return {var: first.setdefault(place, var) for var, place in places.items()}
 
     def run(self) -> None:
-        grid = Grid(self.routine.kernel.name, self.launch.grid, self.launch.block)
+        grid = Grid(self.routine.kernel.name, self.launch.grid, self.launch.block, self.checker)
         values = self._launch_values()
-        size = self._batch_size(grid)
-        starts = iter(range(0, grid.block_count, size))
-        alive: list[Machine] = []
-        turn = 0
-        while True:
-            turn += 1
-            is_stuck = all(each.is_stuck(rest) for each in alive for rest in each.resting)
-            start = next(starts, None) if is_stuck or turn % _TURNS == 0 else None
-            if start is not None:
-                batch = Batch(grid, start, min(size, grid.block_count - start))
-                alive.append(self._machine(batch, values))
-            elif not alive:
-                return
-            elif is_stuck:
-                rest = alive[0].resting[0]
-                reason = "its state repeats, and no other thread will change what it reads"
-                raise timeout(alive[0], rest.mask, rest.op, reason)
-            for machine in alive:
-                machine.run()
-                self._learn(machine)
-            alive = [machine for machine in alive if machine.resting]
+        batches = grid.batches(self._batch_size(grid))
+        for machine in schedule(self._machine(batch, values) for batch in batches):
+            machine.run()
+            self._note_ordering(machine)
 
     def _batch_size(self, grid: Grid) -> int:
         sizes = {"shared": self.launch.shared_bytes, "scratch": 0}
@@ -172,18 +153,19 @@ class _Attempt:
         for var in self.owners:
             allocation = values[registers[var]].allocation
             allocation.is_watched |= var in self.routine.watched
-            allocation.weighs_atomics = self.doubts is not None
-        return Machine(batch, self.routine.blocks, registers, values, self.context)
+            allocation.tracks_contention = self.nondeterminism is not None
+        blocks, target = self.routine.blocks, self.routine.target
+        return Machine(batch, blocks, registers, values, target, self.nondeterminism)
 
-    def _learn(self, machine: Machine) -> None:
-        if not self.doubts:
+    def _note_ordering(self, machine: Machine) -> None:
+        if not self.nondeterminism:
             return
         for var in self.written:
             shadow = machine.values[self.routine.listing.registers[var]].allocation.shadow
             if shadow and shadow.is_contended:
-                self.doubts.contended.add(var)
-            if shadow and shadow.is_handed_over:
-                self.doubts.undecided.add(var)
+                self.nondeterminism.contended.add(var)
+            if shadow and shadow.needs_fences:
+                self.nondeterminism.undecided.add(var)
 
 
 def _nbytes(op: Op) -> int:

@@ -1,27 +1,24 @@
-"""One batch of blocks on its way through a kernel.
+"""The state of one batch of blocks as it runs a kernel.
 
 A register holds a NumPy scalar, or an array that broadcasts to (vector elements, lanes). Ops run
-on all lanes; the mask says whose results and accesses count. Of the lanes that have parted ways,
-those earliest in the kernel run first, so all meet again where their regions end.
+on all lanes; the mask says whose results and accesses count. When lanes diverge, those earliest
+in the kernel run first, so all reconverge where their regions end.
 
 While that order holds, no op overwrites what a waiting lane needs. A loop that waits for another
-thread breaks it: the batch is then *scattered*, and every write to a register is masked.
+thread breaks it: the batch then runs out of order, and every write to a register is masked.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from accy.backends.interp.copies import Copies
-from accy.backends.interp.exemptions import Doubts
-from accy.backends.interp.loops import Loop, Watch
-from accy.backends.interp.rounding import Lanes
-from accy.backends.interp.threads import Access, Batch
+from accy.arithmetic import Lanes
+from accy.backends.interp.nondeterminism import Nondeterminism
 from accy.ir import WARP, AccyError, Array, Op, Target, Var
+from accy.sanitizer import Access, Batch, Copies, Loop, LoopMonitor
 
 Step: TypeAlias = Callable[["Machine"], None]
 # Gives the next block for the lanes that are still active, or None if none is.
@@ -33,23 +30,14 @@ class Block(NamedTuple):
     exit: Exit | None
 
 
-class Rest(NamedTuple):
-    """Lanes that have stepped aside in a loop; with a `version`, until its buffers have another."""
+class Suspended(NamedTuple):
+    """Lanes that yield in a loop. With a `version`, they wait until its buffers change."""
 
     block: int
     mask: Array
     op: Op
     loop: Loop
     version: int | None
-
-
-@dataclass
-class Context:
-    """What the batches of one launch share."""
-
-    target: Target
-    doubts: Doubts | None
-    printed: list[str] = field(default_factory=list)
 
 
 class Machine:
@@ -59,41 +47,42 @@ class Machine:
         blocks: Sequence[Block],
         registers: Mapping[Var, int],
         values: list[Any],
-        context: Context,
+        target: Target,
+        nondeterminism: Nondeterminism | None,
     ) -> None:
         self.batch = batch
-        self.context = context
-        self.doubts = context.doubts
+        self.target = target
+        self.nondeterminism = nondeterminism
         self.values = values
-        self.marks: list[Lanes | None] = [None] * len(values)
+        self.taint: list[Lanes | None] = [None] * len(values)
         self.copies = Copies(batch)
-        self.watches: dict[Op, Watch] = {}
-        self.is_scattered = False
-        # False while nothing has a mark or needs a mask, so that ops can take a short cut.
-        self.is_careful = self.doubts is not None
+        self.monitors: dict[Op, LoopMonitor] = {}
+        self.is_out_of_order = False
+        # False while nothing is tainted or needs a mask, so that ops can take a fast path.
+        self.is_slow = self.nondeterminism is not None
         self.mask = np.ones(batch.size, bool)
         self.is_full = True
         self.waiting: dict[int, Array] = {0: self.mask}
-        self.resting: list[Rest] = []
+        self.suspended: list[Suspended] = []
         self.gathering: dict[int, tuple[Array, Op]] = {}
         self._lanes: Array | None = batch.lanes
         self._blocks = blocks
         self._registers = registers
 
     def run(self) -> None:
-        """Go on until every lane has finished, or rests, or waits for one that rests."""
-        resting, self.resting = self.resting, []
-        for rest in resting:
-            if self.is_stuck(rest):
-                self.resting.append(rest)
+        """Run until every lane has finished, is suspended, or waits for a suspended lane."""
+        suspended, self.suspended = self.suspended, []
+        for rest in suspended:
+            if rest.version == self.version(rest.loop):
+                self.suspended.append(rest)
             else:
                 self.send(rest.mask, rest.block)
         blocks, waiting = self._blocks, self.waiting
         while waiting:
             at: int | None = min(waiting)
             self.activate(waiting.pop(at))  # type: ignore[arg-type]
-            if not (waiting or self.resting or self.gathering):
-                self.is_scattered = False
+            if not (waiting or self.suspended or self.gathering):
+                self.is_out_of_order = False
             while at is not None and at < len(blocks):
                 steps, exit = blocks[at]
                 for step in steps:
@@ -102,11 +91,19 @@ class Machine:
                 if waiting and at is not None and at >= min(waiting):
                     self.send(self.mask, at)
                     break
-        if self.gathering and not self.resting:
+        if self.gathering and not self.suspended:
             raise self.divergence(*next(iter(self.gathering.values())))
 
-    def is_stuck(self, rest: Rest) -> bool:
-        return rest.version == self.version(rest.loop)
+    def is_finished(self) -> bool:
+        return not self.suspended
+
+    def is_stuck(self) -> bool:
+        return all(rest.version == self.version(rest.loop) for rest in self.suspended)
+
+    def deadlock(self, reason: str) -> AccyError:
+        first = self.suspended[0]
+        who = Access(self.batch, np.flatnonzero(first.mask), first.op.source)
+        return who.timeout(f"its state repeats, and {reason}")
 
     def activate(self, mask: Array) -> None:
         self.mask = mask
@@ -116,8 +113,8 @@ class Machine:
     def send(self, mask: Array, block: int) -> None:
         self.waiting[block] = self.waiting[block] | mask if block in self.waiting else mask
 
-    def scatter(self) -> None:
-        self.is_scattered = self.is_careful = True
+    def leave_order(self) -> None:
+        self.is_out_of_order = self.is_slow = True
 
     @property
     def lanes(self) -> Array:
@@ -146,19 +143,19 @@ class Machine:
         return whole
 
     def assign(
-        self, register: int, value: Lanes, marks: Lanes | None = None, mask: Array | None = None
+        self, register: int, value: Lanes, taint: Lanes | None = None, mask: Array | None = None
     ) -> None:
         """Set a register: in the lanes of `mask` only, if one is given."""
-        if mask is None and self.is_scattered and not self.is_full:
+        if mask is None and self.is_out_of_order and not self.is_full:
             mask = self.mask
         if mask is not None and (held := self.values[register]) is not None:
             value = value if value is held else np.where(mask, value, held)
-            before = self.marks[register]
-            if marks is not None or before is not None:
-                marks = np.where(mask, *(0 if each is None else each for each in (marks, before)))
-        if marks is not None:
-            self.is_careful = True
-        self.values[register], self.marks[register] = value, marks
+            before = self.taint[register]
+            if taint is not None or before is not None:
+                taint = np.where(mask, *(0 if each is None else each for each in (taint, before)))
+        if taint is not None:
+            self.is_slow = True
+        self.values[register], self.taint[register] = value, taint
 
     def active(self, var: Var) -> Lanes:
         return self.pick(self.values[self._registers[var]])

@@ -8,17 +8,16 @@ from operator import itemgetter
 
 import numpy as np
 
-from accy.backends.interp.control import Wired
-from accy.backends.interp.exemptions import computed
+from accy.arithmetic import Function, Lanes, scalar_function, select
+from accy.backends.interp.control import Decoded
 from accy.backends.interp.machine import Machine, Step
-from accy.backends.interp.marks import DECIDED, filled, merge
-from accy.backends.interp.rounding import Lanes
-from accy.backends.interp.scalars import Function, scalar_function, select
+from accy.backends.interp.nondeterminism import computed
 from accy.ir import ELEMENTWISE, SCALAR_OPS, Array, Op
+from accy.sanitizer import DECIDED, filled, merge
 
 
 def _rows(value: Lanes, count: int) -> Array:
-    """A vector with each of its `count` elements spelled out."""
+    """A vector with each of its `count` elements in its own row."""
     if value.ndim == 2 and len(value) == count:
         return value  # type: ignore[no-any-return]
     return np.broadcast_to(value, (count, value.shape[-1] if value.ndim else 1))
@@ -56,20 +55,20 @@ _MOVERS: dict[str, Callable[[Op], Function]] = {
 }
 
 
-def _marks(op: Op, function: Function, values: list[Lanes], marks: list[Lanes | None]) -> Lanes:
-    """The marks of a result where some operand has them, unless the op discards that operand."""
+def _taint(op: Op, function: Function, values: list[Lanes], taint: list[Lanes | None]) -> Lanes:
+    """The taint of the result of an op that may discard a tainted operand."""
     if op.name in _MOVERS:
-        return function(*filled(marks))
+        return function(*filled(taint))
     if op.name == "select":
-        return merge(marks[0], select(values[0], *filled(marks[1:])))
-    # One sure operand can settle an `and` or an `or`, as in `is_inside & (x > 0)`.
-    settling = values[0].dtype.type(0) if op.name == "and" else ~values[0].dtype.type(0)
-    a, b = ((v == settling) & (m == DECIDED) for v, m in zip(values, filled(marks), strict=True))
-    return np.where(a | b, DECIDED, np.maximum(*filled(marks)))
+        return merge(taint[0], select(values[0], *filled(taint[1:])))
+    # One untainted operand can decide an `and` or an `or`, as in `is_inside & (x > 0)`.
+    absorbing = values[0].dtype.type(0) if op.name == "and" else ~values[0].dtype.type(0)
+    a, b = ((v == absorbing) & (m == DECIDED) for v, m in zip(values, filled(taint), strict=True))
+    return np.where(a | b, DECIDED, np.maximum(*filled(taint)))
 
 
-def _prepare(wired: Wired) -> Step:
-    op, operands, (result,) = wired.op, wired.operands, wired.results
+def _prepare(decoded: Decoded) -> Step:
+    op, operands, (result,) = decoded.op, decoded.operands, decoded.results
     if op.name in _MOVERS:
         function = _MOVERS[op.name](op)
     else:
@@ -78,16 +77,16 @@ def _prepare(wired: Wired) -> Step:
     makes_nans = op.result.format.is_float and not can_discard
     is_estimate = op.name == "estimate"
 
-    def careful(machine: Machine, value: Lanes) -> None:
-        marks = [machine.marks[each] for each in operands]
-        is_free = machine.doubts and makes_nans and (is_estimate or _has_nan(value))
-        if not is_free and all(each is None for each in marks):
+    def slow_path(machine: Machine, value: Lanes) -> None:
+        taint = [machine.taint[each] for each in operands]
+        is_free = machine.nondeterminism and makes_nans and (is_estimate or _has_nan(value))
+        if not is_free and all(each is None for each in taint):
             return machine.assign(result, value)
         values = [machine.values[each] for each in operands]
         if can_discard:
-            kept = _marks(op, function, values, marks)
+            kept = _taint(op, function, values, taint)
         else:
-            kept = computed(op, values, marks, value) if machine.doubts else merge(*marks)
+            kept = computed(op, values, taint, value) if machine.nondeterminism else merge(*taint)
         return machine.assign(result, value, kept if kept is not None and kept.any() else None)
 
     fetch = itemgetter(*operands)
@@ -96,8 +95,8 @@ def _prepare(wired: Wired) -> Step:
     def step(machine: Machine) -> None:
         values = machine.values
         value = function(fetch(values)) if is_unary else function(*fetch(values))
-        if machine.is_careful:
-            careful(machine, value)
+        if machine.is_slow:
+            slow_path(machine, value)
         else:
             values[result] = value
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from accy.backends.interp import accesses, control, messages, pure, warps
-from accy.backends.interp.control import EXITS, Wired
+from accy.backends.interp.control import EXITS, Decoded
 from accy.backends.interp.flatten import Listing, flatten
 from accy.backends.interp.loops import WRITES
 from accy.backends.interp.machine import Block
@@ -26,7 +26,7 @@ class Routine:
     watched: frozenset[Var]
     # Each kind of atomic update, with the buffer that it is made to.
     updates: frozenset[tuple[Var, str]]
-    # At most what one thread's registers take.
+    # An upper bound on the bytes of one thread's registers.
     register_bytes: int
 
 
@@ -58,13 +58,13 @@ def _blocks(listing: Listing) -> tuple[Block, ...]:
         for each in instructions[start:end]:
             operands = [listing.registers[var] for var in each.operands]
             results = [listing.registers[var] for var in each.results]
-            wired = Wired(each, operands, results, numbers[end], numbers.get(each.target, -1))
+            decoded = Decoded(each, operands, results, numbers[end], numbers.get(each.target, -1))
             if each.name in EXITS:
-                exit = EXITS[each.name](wired)
+                exit = EXITS[each.name](decoded)
             elif each.name not in STEPS:
                 message = f"the interpreter runs {each.name} only by its expansion"
                 raise AccyError("unsupported", message, each.op.source)
             elif results or each.name != "move":
-                steps.append(STEPS[each.name](wired))
+                steps.append(STEPS[each.name](decoded))
         blocks.append(Block(steps, exit))
     return tuple(blocks)

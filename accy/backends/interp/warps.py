@@ -6,14 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from accy.backends.interp import tensor_core
-from accy.backends.interp.arithmetic import is_subnormal
-from accy.backends.interp.control import Wired
+from accy.arithmetic import Lanes, is_subnormal, mma, mma_taint
+from accy.backends.interp.control import Decoded
 from accy.backends.interp.machine import Machine, Step
-from accy.backends.interp.marks import ANY_NAN, UNDECIDED, filled, merge
-from accy.backends.interp.rounding import Lanes
-from accy.backends.interp.threads import Batch
 from accy.ir import WARP, Array, f32
+from accy.sanitizer import ANY_NAN, UNDECIDED, Batch, filled, merge
 
 _SOURCES: dict[str, Callable[[Array, Lanes], Array]] = {
     "index": lambda lane, amount: amount,
@@ -33,24 +30,24 @@ def _votes(flags: Lanes, batch: Batch) -> Array:
     return _over_warps(np.bitwise_or, bits, batch)
 
 
-def _active_mask(wired: Wired) -> Step:
-    return lambda machine: machine.assign(wired.results[0], _votes(machine.mask, machine.batch))
+def _active_mask(decoded: Decoded) -> Step:
+    return lambda machine: machine.assign(decoded.results[0], _votes(machine.mask, machine.batch))
 
 
-def _ballot(wired: Wired) -> Step:
-    (predicate,), (result,) = wired.operands, wired.results
+def _ballot(decoded: Decoded) -> Step:
+    (predicate,), (result,) = decoded.operands, decoded.results
 
     def step(machine: Machine) -> None:
-        marks = machine.marks[predicate]
-        marks = None if marks is None else _over_warps(np.maximum, marks, machine.batch)
-        machine.assign(result, _votes(machine.values[predicate], machine.batch), marks)
+        taint = machine.taint[predicate]
+        taint = None if taint is None else _over_warps(np.maximum, taint, machine.batch)
+        machine.assign(result, _votes(machine.values[predicate], machine.batch), taint)
 
     return step
 
 
-def _shuffle(wired: Wired) -> Step:
-    (value, amount), (result,) = wired.operands, wired.results
-    source_of = _SOURCES[wired.op.attrs["mode"]]
+def _shuffle(decoded: Decoded) -> Step:
+    (value, amount), (result,) = decoded.operands, decoded.results
+    source_of = _SOURCES[decoded.op.attrs["mode"]]
 
     def step(machine: Machine) -> None:
         batch = machine.batch
@@ -61,17 +58,17 @@ def _shuffle(wired: Wired) -> Step:
         if batch.grid.block_threads % WARP:
             exists = exists & (batch.rank_of + offset < batch.grid.block_threads)
         sources = batch.lanes + offset * exists
-        moved, marks = (
+        moved, taint = (
             each if each is None or each.size == 1 else each[sources]
-            for each in (machine.values[value], machine.marks[value])
+            for each in (machine.values[value], machine.taint[value])
         )
-        machine.assign(result, moved, merge(marks, machine.marks[amount]))
+        machine.assign(result, moved, merge(taint, machine.taint[amount]))
 
     return step
 
 
-def _mma(wired: Wired) -> Step:
-    op, (result,) = wired.op, wired.results
+def _mma(decoded: Decoded) -> Step:
+    op, (result,) = decoded.op, decoded.results
     pair = 1 if op.operands[0].format is f32 else 2
 
     def step(machine: Machine) -> None:
@@ -85,27 +82,27 @@ def _mma(wired: Wired) -> Step:
             shapes = ((*var.shape, len(who.lanes)) for var in op.operands)
             return list(map(np.broadcast_to, map(machine.pick, values), shapes))
 
-        a, b, c = fragments([machine.values[each] for each in wired.operands])
-        total = tensor_core.mma(a, b, c, machine.context.target.tensor_core)
-        given, marks = [machine.marks[each] for each in wired.operands], None
-        if machine.doubts:
+        a, b, c = fragments([machine.values[each] for each in decoded.operands])
+        total = mma(a, b, c, machine.target.tensor_core)
+        given, taint = [machine.taint[each] for each in decoded.operands], None
+        if machine.nondeterminism:
             x, y, z = map(_beyond_model, (a, b, c), fragments(filled(given)))
             has_open_sign = (total == 0) & np.signbit(c)
             own = np.where(has_open_sign, UNDECIDED, ANY_NAN * (total != total))
-            marks = merge(tensor_core.reach(x, y, z, pair), own)
+            taint = merge(mma_taint(x, y, z, pair), own)
         elif any(each is not None for each in given):
             x, y, z = fragments(filled(given))
-            marks = tensor_core.reach(x, y, z, pair)
-        machine.assign(result, machine.spread(total), machine.spread(marks))
+            taint = mma_taint(x, y, z, pair)
+        machine.assign(result, machine.spread(total), machine.spread(taint))
 
     return step
 
 
-def _beyond_model(values: Array, marks: Lanes) -> Lanes:
-    return merge(marks, UNDECIDED * (is_subnormal(values) | ~np.isfinite(values)))
+def _beyond_model(values: Array, taint: Lanes) -> Lanes:
+    return merge(taint, UNDECIDED * (is_subnormal(values) | ~np.isfinite(values)))
 
 
-STEPS: dict[str, Callable[[Wired], Step]] = {
+STEPS: dict[str, Callable[[Decoded], Step]] = {
     "active_mask": _active_mask,
     "ballot": _ballot,
     "shuffle": _shuffle,

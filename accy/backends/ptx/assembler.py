@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from accy.host.extras import EXTRAS
+from accy.host.float_mode import in_default_mode
+from accy.host.forks import compiling
 from accy.ir import AccyError, Target, as_target
-from accy.ir.extras import EXTRAS
 
 _USAGE = re.compile(
     r"Compiling entry function '([^']+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.S
@@ -24,6 +26,8 @@ class Assembled:
     spilled_bytes: Mapping[str, int]
 
 
+@in_default_mode
+@compiling()
 def assemble(ptx: str, target: Target | str) -> Assembled:
     """Assemble a module, or refuse it as `bad_ptx` in the assembler's own words."""
     options = [f"-arch={as_target(target).name}", "-Xptxas=-v", "-verbose", "-no-cache"]
@@ -31,9 +35,8 @@ def assemble(ptx: str, target: Target | str) -> Assembled:
         from cuda.bindings import nvjitlink
 
         linker = nvjitlink.create(len(options), options)
-    except (ImportError, RuntimeError):
-        advice = EXTRAS["cuda"].advice
-        raise AccyError("unsupported", f"assembling PTX needs nvJitLink: {advice}.") from None
+    except (ImportError, RuntimeError) as error:
+        raise AccyError("unsupported", _why_unavailable(error)) from None
     try:
         text = ptx.encode() + b"\0"
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "module.ptx")
@@ -48,6 +51,16 @@ def assemble(ptx: str, target: Target | str) -> Assembled:
         cubin,
         registers={entry: int(registers) for entry, _, registers in usage},
         spilled_bytes={entry: int(spilled) for entry, spilled, _ in usage},
+    )
+
+
+def _why_unavailable(error: Exception) -> str:
+    if not EXTRAS["cuda"].installed():
+        return f"assembling PTX needs nvJitLink: {EXTRAS['cuda'].advice}."
+    reason = str(error).partition("\n")[0]
+    return (
+        f"nvJitLink is installed, but cuda-bindings could not load it ({reason}). "
+        "No driver is needed: run `pip install --upgrade cuda-bindings`."
     )
 
 

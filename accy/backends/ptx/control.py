@@ -5,7 +5,6 @@ Code is laid out in the order of the source, so lanes that part meet again at a 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -37,7 +36,7 @@ class _Carried:
     def __init__(self, out: Writer, vars: Sequence[Var]) -> None:
         self.out = out
         self.banks = ["b32" if _is_packed(var) else bank(var.format) for var in vars]
-        counts = [math.prod(var.shape) // (2 if _is_packed(var) else 1) for var in vars]
+        counts = [var.size // (2 if _is_packed(var) else 1) for var in vars]
         self.registers = [
             [out.new(each) for _ in range(count)]
             for each, count in zip(self.banks, counts, strict=True)
@@ -48,7 +47,7 @@ class _Carried:
             self.out.values[var] = parts(registers, var.format) if _is_packed(var) else registers
 
     def assign(self, vars: Sequence[Var]) -> None:
-        """Set all at the same instant: one that is also a source is saved first."""
+        """A parallel move: a register that is both a source and a target is saved first."""
         out = self.out
         targets = {register for registers in self.registers for register in registers}
         moves = []
@@ -68,7 +67,7 @@ def _is_packed(var: Var) -> bool:
 
 @contextmanager
 def _own_mask(out: Writer, op: Op) -> Iterator[str | None]:
-    """A register for the lanes that `op` enables, if anything inside it asks.
+    """A register with the active lanes inside `op`, if any op inside it needs them.
 
     PTX's `activemask` says only which lanes happen to run together, so the lanes vote instead.
     """

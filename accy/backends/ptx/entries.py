@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from accy.backends.ptx.symbols import user_name
 from accy.ir import FORMATS, AccyError, Format, u8
-from accy.ir.foreign import PtxKernel, PtxParam
 from accy.ir.launches import as_block
+from accy.ptx_kernel import PtxKernel, PtxParam
 
 _SKIPPED = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.S)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^(){]*)\))?([^{};]{0,400})")

@@ -6,7 +6,6 @@ where a space does not need it, and until then no index can wrap back into range
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -146,7 +145,7 @@ def _load(out: Writer, op: Op) -> Lanes:
     format = u8 if buffer.format is i1 else buffer.format
     fallback = None if other is None else _as_stored(out, other)
     lanes: list[Lane] = []
-    for piece in _pieces(out, op, math.prod(op.result.shape), mask):
+    for piece in _pieces(out, op, op.result.size, mask):
         count = piece.lanes.stop - piece.lanes.start
         move = _move(format, count)
         if fallback is None:

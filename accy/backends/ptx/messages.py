@@ -1,12 +1,13 @@
-"""`assert` and `print`, as calls to the driver's system functions. Text travels as numbers."""
+"""`assert` and `print`, as calls to the driver's system functions. Text is stored as bytes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from accy import limits
 from accy.backends.ptx.symbols import identifier
 from accy.backends.ptx.writer import Row, Writer, braces, value_type
-from accy.ir import AccyError, Op, Source, Var, limits
+from accy.ir import AccyError, Op, Source, Var
 from accy.ir.kernel_ops import PRINTF_FLOATS
 
 _PROTOTYPES = {

@@ -11,6 +11,7 @@ from accy.backends.ptx.control import write_region
 from accy.backends.ptx.scalars import as_predicate
 from accy.backends.ptx.symbols import identifier, quoted
 from accy.backends.ptx.warps import NEEDS_LANES, find_lanes
+from accy.backends.ptx.workarounds import avoid_miscompiles
 from accy.backends.ptx.writer import PREFIXES, ModuleScope, Writer, bank, memory_type
 from accy.ir import AccyError, BufferType, GpuTarget, Kernel, Target, Var, i1
 from accy.ir.launches import MAX_THREADS
@@ -42,18 +43,23 @@ def _entry(module: ModuleScope, kernel: Kernel, entry: str) -> list[str]:
         _parameter(out, identifier(name, f"param{i}"), var)
         for i, (name, var) in enumerate(zip(kernel.param_names, kernel.body.params, strict=True))
     ]
+    tuning = _register_limit(kernel)
     if any(op.name in NEEDS_LANES for op in kernel.body.walk()):
-        find_lanes(out)
+        find_lanes(out, block := kernel.required_block)
+        if block:
+            # The driver then refuses a launch for which the mask would be wrong.
+            tuning.append(f".reqntid {', '.join(map(str, block))}")
     out.reductions = find_reductions(kernel.body)
     write_region(out, kernel.body)
     out.emit("ret")
+    avoid_miscompiles(out)
     registers = [f".reg .{each} {PREFIXES[each]}<{n}>;" for each, n in out.registers.items()]
     return [
         f".visible .entry {entry}(" + ",".join(f"\n\t{param}" for param in params) + ")",
-        *_register_limit(kernel),
+        *tuning,
         "{",
         *(f"\t{declaration}" for declaration in (*registers, *out.declarations)),
-        *out.lines,
+        *map(str, out.lines),
         "}",
     ]
 

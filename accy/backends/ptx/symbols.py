@@ -58,7 +58,7 @@ def _demangled(symbol: str) -> str:
 
 
 def _ends(match: re.Match[str]) -> bool:
-    """Whether nothing but a number that tells namesakes apart follows the name."""
+    """Whether the name is followed by nothing, or only by an Itanium discriminator."""
     length = int(match[1])
     return length <= len(match[2]) and bool(re.fullmatch(r"(_+\d+_?)?", match[2][length:]))
 

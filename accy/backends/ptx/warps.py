@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import math
+
 from accy.backends.ptx.writer import Lanes, Row, Writer, braces, parts
-from accy.ir import WARP, AccyError, Op, f32
+from accy.ir import WARP, AccyError, Dim3, Op, f32
 
 NEEDS_LANES = frozenset({"active_mask", "ballot", "shuffle", "warp_barrier"})
 _SHUFFLES = {"index": "idx", "up": "up", "down": "down", "xor": "bfly"}
 _TF32_BITS = "0xFFFFE000"
 
 
-def find_lanes(out: Writer) -> None:
-    """Work out, from the launch's block size, which lanes of this thread's warp exist."""
+def find_lanes(out: Writer, block: Dim3 | None) -> None:
+    """Work out which lanes of this thread's warp exist, in `block` or in the launch's own block.
+
+    The mask is a literal if all warps are alike. For any other, ptxas emits each shuffle twice.
+    """
+    if block and (math.prod(block) < WARP or math.prod(block) % WARP == 0):
+        count = min(math.prod(block), WARP)
+        out.last_lane = str(count - 1)
+        out.warp_mask = f"0x{2**count - 1:08X}"
+        out.active_mask = out.copy("b32", out.warp_mask)
+        return
 
     def word(opcode: str, *operands: object) -> str:
         return out.compute("b32", opcode, *operands)

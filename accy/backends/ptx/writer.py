@@ -51,6 +51,27 @@ def memory_type(format: Format) -> str:
 
 
 @dataclass
+class Instruction:
+    """One line of PTX. Its result, if it has one, is its first operand."""
+
+    opcode: str
+    operands: tuple[str, ...]
+    guard: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.opcode.partition(".")[0]
+
+    @property
+    def type(self) -> str:
+        return self.opcode.rpartition(".")[2]
+
+    def __str__(self) -> str:
+        prefix = f"@{self.guard} " if self.guard else ""
+        return f"\t{prefix}{self.opcode} {', '.join(self.operands)}".rstrip() + ";"
+
+
+@dataclass
 class ModuleScope:
     """What the kernels of a module declare outside their bodies."""
 
@@ -63,7 +84,7 @@ class Writer:
     """Writes the body of one entry.
 
     `warp_mask` and `last_lane` describe the lanes that exist, and `active_mask` those that the
-    enclosing regions enable. Each is a register, in kernels that need it.
+    enclosing regions enable. Each is a register or a literal, in kernels that need it.
     """
 
     def __init__(self, module: ModuleScope, name: str, entry: str) -> None:
@@ -72,7 +93,7 @@ class Writer:
         self.name = name
         self.entry = entry
         self.declarations: list[str] = []
-        self.lines: list[str] = []
+        self.lines: list[Instruction | str] = []
         self.registers: Counter[str] = Counter()
         self.values: dict[Var, Lanes] = {}
         self.integers: dict[Var, int] = {}
@@ -82,8 +103,7 @@ class Writer:
         self._source: Source | None = None
 
     def emit(self, opcode: str, *operands: object, guard: str | None = None) -> None:
-        prefix = f"@{guard} " if guard else ""
-        self.lines.append(f"\t{prefix}{opcode} {', '.join(map(str, operands))}".rstrip() + ";")
+        self.lines.append(Instruction(opcode, tuple(map(str, operands)), guard))
 
     def new(self, bank: str) -> str:
         self.registers[bank] += 1

@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 from accy.expand.coefficients import CONSTANTS
+from accy.expand.double_word import Pair, exact_product, exact_sum, ordered_add, ordered_sum
 from accy.expand.floats import at_most, bits, clamp, exponent_mask, polynomial, power_of_two
-from accy.expand.pairs import Pair, exact_product, exact_sum, ordered_add, ordered_sum
 from accy.ir import Format
 from accy.kernel import Value
 from accy.tracing.elementwise import fma, select

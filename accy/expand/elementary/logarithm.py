@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from accy.expand import pairs
+from accy.expand import double_word
 from accy.expand.coefficients import CONSTANTS
+from accy.expand.double_word import Pair
 from accy.expand.floats import fraction_mask, least_normal, polynomial
-from accy.expand.pairs import Pair
 from accy.ir import f32
 from accy.kernel import Value
 from accy.tracing.elementwise import fma, select
@@ -38,15 +38,15 @@ def with_special_values(x: Value, logarithm: Value) -> Value:
 
 def _log_near_one(f: Value) -> Pair:
     """log(1 + f), to a few more bits than a float has."""
-    square = pairs.exact_product(f, f * -0.5)
-    high, low = pairs.ordered_sum(f, square.high)
+    square = double_word.exact_product(f, f * -0.5)
+    high, low = double_word.ordered_sum(f, square.high)
     series = polynomial(f, [-2 * c for c in CONSTANTS[f.format]["log"]])
     return Pair(high, fma(square.high * f, series, low + square.low))
 
 
 def _plus_octaves(exponent: Value, logarithm: Pair) -> Pair:
     ln2 = Pair.constant(exponent, CONSTANTS[exponent.format]["ln2"])
-    return pairs.ordered_add(pairs.scale(ln2, exponent), logarithm)
+    return double_word.ordered_add(double_word.scale(ln2, exponent), logarithm)
 
 
 def log(x: Value) -> Value:
@@ -61,13 +61,13 @@ def log(x: Value) -> Value:
 
 def log2(x: Value) -> Value:
     exponent, f = _split(x)
-    part = pairs.multiply(_log_near_one(f), Pair.constant(x, CONSTANTS[x.format]["log2e"]))
-    high, low = pairs.ordered_sum(exponent, part.high)
+    part = double_word.multiply(_log_near_one(f), Pair.constant(x, CONSTANTS[x.format]["log2e"]))
+    high, low = double_word.ordered_sum(exponent, part.high)
     return with_special_values(x, high + (low + part.low))
 
 
 def log1p(x: Value) -> Value:
-    total = pairs.exact_sum(x.full(1), x)
+    total = double_word.exact_sum(x.full(1), x)
     exponent, f = _split_normal(total.high)
     is_small = exponent == 0
     high, low = _log_near_one(select(is_small, x, f))
@@ -81,12 +81,16 @@ def precise_log(x: Value) -> Pair:
     constants = CONSTANTS[x.format]
     exponent, f = _split(x)
     # log(1 + f) = 2·atanh s = 2·(s + s³/3 + s⁵/5 + ...), where s = f / (2 + f).
-    s = pairs.divide(f, pairs.ordered_sum(x.full(2), f))
-    square = pairs.multiply(s, s)
+    s = double_word.divide(f, double_word.ordered_sum(x.full(2), f))
+    square = double_word.multiply(s, s)
     fifth = Pair.constant(x, constants["fifth"])
     series = Pair(
         fifth.high, fma(square.high, polynomial(square.high, constants["atanh"]), fifth.low)
     )
-    series = pairs.ordered_add(Pair.constant(x, constants["third"]), pairs.multiply(square, series))
-    high, low = pairs.ordered_add(s, pairs.multiply(pairs.multiply(s, square), series))
-    return pairs.ordered_sum(*_plus_octaves(exponent, Pair(high * 2, low * 2)))
+    series = double_word.ordered_add(
+        Pair.constant(x, constants["third"]), double_word.multiply(square, series)
+    )
+    high, low = double_word.ordered_add(
+        s, double_word.multiply(double_word.multiply(s, square), series)
+    )
+    return double_word.ordered_sum(*_plus_octaves(exponent, Pair(high * 2, low * 2)))

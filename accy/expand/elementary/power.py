@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from accy.expand import pairs
+from accy.expand import double_word
 from accy.expand.elementary import exponential
 from accy.expand.elementary.logarithm import precise_log, with_special_values
 from accy.expand.floats import has_sign
@@ -34,8 +34,8 @@ def pow(x: Value, y: Value) -> Value:
 def _positive_power(x: Value, y: Value) -> Value:
     """e^(y·log x), which is right for zeros and infinities too unless the product is 0·∞."""
     high, low = precise_log(x)
-    high, low = pairs.scale(pairs.Pair(with_special_values(x, high), low), y)
+    high, low = double_word.scale(double_word.Pair(with_special_values(x, high), low), y)
     low = select(abs(high) < exponential.limit(x.format), low, 0)
     n, excess = exponential.reduced(exponential.bounded(high), low)
-    high, low = pairs.ordered_sum(x.full(1), excess.high)
+    high, low = double_word.ordered_sum(x.full(1), excess.high)
     return exponential.scaled(high + (low + excess.low), n)

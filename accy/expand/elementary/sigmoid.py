@@ -1,4 +1,4 @@
-"""tanh and erf: an odd polynomial near zero, and one less an exponential beyond it."""
+"""tanh and erf: an odd polynomial near zero, and 1 minus an exponential elsewhere."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Derivatives and batching. Each traces a function to a region, and rewrites that by a table.
 
-Forward mode (`forward`, with the rules of `slopes` and `tangents`) adds ops that are linear in the
-tangents. Reverse mode transposes those (`backward`, with the rules of `cotangents`).
+Forward mode (`forward`, with the rules of `derivatives` and `tangents`) adds ops that are linear
+in the tangents. Reverse mode transposes those (`backward`, with the rules of `cotangents`).
 """
 
 from accy.tensor.transforms.functions import grad, jvp, value_and_grad, vmap

@@ -9,9 +9,9 @@ from typing import TypeAlias
 from accy.ir import Op, Region, Type, Var
 from accy.tensor.positional import Node, emit_all, full
 from accy.tensor.reductions import accumulator
-from accy.tensor.regions import again, build, interpret, type_of
+from accy.tensor.regions import build, interpret, reemit
 from accy.tensor.transforms.cotangents import COTANGENTS, Use, not_linear
-from accy.tensor.transforms.reach import Flags, all_results, either, settled, upstream
+from accy.tensor.transforms.dependence import Flags, all_results, either, fixed_point, upstream
 from accy.tensor.transforms.tangents import summed
 from accy.tracing import current_trace
 
@@ -27,13 +27,13 @@ def backward(region: Region, arguments: Sparse, cotangents: Sparse) -> tuple[Spa
 
     def evaluate(op: Op, xs: Sparse) -> Sparse:
         if all(_flags(xs)):
-            return again(op, _present(xs))
+            return reemit(op, _present(xs))
         linear.append((op, xs))
         return [None] * len(op.results)
 
     def add(vars: Sequence[Var], values: Sparse, shares: Sparse) -> None:
         for var, value, share in zip(vars, values, shares, strict=True):
-            if value is None and type_of(var).size:
+            if value is None and var.size:
                 sums[var] = summed([sums.get(var), share])
 
     yields = interpret(region, arguments, lambda x: x, evaluate)
@@ -69,7 +69,7 @@ def _simple(op: Op, xs: Sparse, cts: Sparse) -> Sparse:
         raise not_linear(op)
     (ct,) = _present(cts)
     return [
-        COTANGENTS[op.name](ct, Use(op, position, xs)) if x is None and type_of(var).size else None
+        COTANGENTS[op.name](ct, Use(op, position, xs)) if x is None and var.size else None
         for position, (x, var) in enumerate(zip(xs, op.operands, strict=True))
     ]
 
@@ -103,7 +103,7 @@ def _scan(op: Op, xs: Sparse, cts: Sparse) -> Sparse:
     end = carries + op.attrs["sliced"]
     # Every carry is linear, even one that starts from zeros.
     xs = [*[None] * carries, *xs[carries:]]
-    yields, reached = settled(_flags(cts), carries, lambda flags: _reached(region, xs, flags))
+    yields, reached = fixed_point(_flags(cts), carries, lambda flags: _reached(region, xs, flags))
     is_carried, is_stacked, is_summed = reached[:carries], reached[carries:end], reached[end:]
 
     carried = [or_zeros(cts[i], op.results[i]) for i in compress(range(carries), is_carried)]

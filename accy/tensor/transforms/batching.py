@@ -19,8 +19,8 @@ from accy.tensor.positional import (
     move_axis,
 )
 from accy.tensor.reductions import merged_last, product
-from accy.tensor.regions import again, build, interpret, type_of
-from accy.tensor.transforms.reach import Flags, all_results, downstream, either, settled
+from accy.tensor.regions import build, interpret, reemit, type_of
+from accy.tensor.transforms.dependence import Flags, all_results, downstream, either, fixed_point
 from accy.tracing.elementwise import select
 
 
@@ -46,7 +46,7 @@ def batch(region: Region, arguments: Operands, size: int) -> list[Mapped]:
 
     def rule(op: Op, xs: Operands) -> list[Mapped]:
         if not any(_flags(xs)):
-            return list(map(_shared, again(op, [x.value for x in xs])))
+            return list(map(_shared, reemit(op, [x.value for x in xs])))
         if size == 0:
             return [Mapped(full(var.format, 0, (0, *var.shape))) for var in op.results]
         if op.name in COMPOUND:
@@ -77,7 +77,7 @@ def _adjusting(**changes: Callable[..., object]) -> Rule:
 
     def rule(op: Op, xs: Operands, size: int) -> Node:
         changed = {key: change(op.attrs[key], size) for key, change in changes.items()}
-        return again(op, _all_spread(xs, size), **changed)[0]
+        return reemit(op, _all_spread(xs, size), **changed)[0]
 
     return rule
 
@@ -98,29 +98,29 @@ def _pad(op: Op, xs: Operands, size: int) -> Node:
     x, fill = xs
     amounts = {key: (0, *amount) for key, amount in op.attrs.items()}
     if not fill.is_batched:
-        return again(op, [x.value, fill.value], **amounts)[0]
+        return reemit(op, [x.value, fill.value], **amounts)[0]
     body = x.spread(size)
-    (padded,) = again(op, [body, full(body.format, 0)], **amounts)
-    (is_fill,) = again(op, [full(i1, False, body.shape), full(i1, True)], **amounts)
+    (padded,) = reemit(op, [body, full(body.format, 0)], **amounts)
+    (is_fill,) = reemit(op, [full(i1, False, body.shape), full(i1, True)], **amounts)
     return select(is_fill, expand(fill.value, padded.shape, [0]), padded)
 
 
 def _reduce(op: Op, xs: Operands, size: int) -> Node:
     (x, init), axes = xs, _shifted(op.attrs["axes"])
     if not init.is_batched:
-        return again(op, [x.value, init.value], axes=axes)[0]
+        return reemit(op, [x.value, init.value], axes=axes)[0]
     # Combining the inits afterwards would give them half of a tie's gradient, not an even share.
     rows = merged_last(x.spread(size), axes)
     last = rows.rank - 1
     items = concatenate([rows, expand(init.value, (*rows.shape[:last], 1), [0])], last)
     start = full(items.format, identity(op.attrs["op"], items.format))
-    return again(op, [items, start], axes=(last,))[0]
+    return reemit(op, [items, start], axes=(last,))[0]
 
 
 def _dot(op: Op, xs: Operands, size: int) -> Node:
     a, b = xs
     if a.is_batched and b.is_batched:
-        return again(op, [a.value, b.value])[0]
+        return reemit(op, [a.value, b.value])[0]
     # The batch joins the rows or the columns, so that the shared side is not repeated.
     outer = len(op.result.shape) - 2
     batched = [range(x.is_batched, x.is_batched + outer) for x in xs]
@@ -138,19 +138,19 @@ def _own_rows(indices: Operands, size: int) -> list[Node]:
 def _gather(op: Op, xs: Operands, size: int) -> Node:
     (table, *indices), axes = xs, op.attrs["axes"]
     if not table.is_batched:
-        return again(op, [table.value, *_all_spread(indices, size)])[0]
+        return reemit(op, [table.value, *_all_spread(indices, size)])[0]
     if any(_flags(indices)):
-        return again(op, [table.value, *_own_rows(indices, size)], axes=(0, *_shifted(axes)))[0]
-    (picked,) = again(op, [x.value for x in xs], axes=_shifted(axes))
+        return reemit(op, [table.value, *_own_rows(indices, size)], axes=(0, *_shifted(axes)))[0]
+    (picked,) = reemit(op, [x.value for x in xs], axes=_shifted(axes))
     return move_axis(picked, indices[0].value.rank, 0)
 
 
 def _scatter(op: Op, xs: Operands, size: int) -> Node:
     (x, updates), indices, axes = _all_spread(xs[:2], size), xs[2:], _shifted(op.attrs["axes"])
     if any(_flags(indices)):
-        return again(op, [x, updates, *_own_rows(indices, size)], axes=(0, *axes))[0]
+        return reemit(op, [x, updates, *_own_rows(indices, size)], axes=(0, *axes))[0]
     updates = move_axis(updates, 0, indices[0].value.rank)
-    return again(op, [x, updates, *(ids.value for ids in indices)], axes=axes)[0]
+    return reemit(op, [x, updates, *(ids.value for ids in indices)], axes=axes)[0]
 
 
 def _as_flagged(xs: Operands, flags: Flags, size: int) -> list[Node]:
@@ -179,10 +179,26 @@ def _choose(predicate: Node, if_true: Operands, if_false: Operands, size: int) -
     return [select(expand(predicate, a.shape, [0]), a, b) for a, b in pairs]
 
 
+def _only_where(is_taken: Node, x: Mapped, size: int) -> Mapped:
+    """A branch's operand, which gets no gradient from the members that take the other branch.
+
+    Their cotangent is zero, but the branch may have a NaN or an infinite derivative for them.
+    """
+    if not x.value.format.is_float or x.value.trace.constant(x.value.var) is not None:
+        return x
+    held = Mapped(emit("stop_gradient", x.value), x.is_batched)
+    return Mapped(_choose(is_taken, [x], [held], size)[0])
+
+
 def _if(op: Op, xs: Operands, size: int) -> list[Mapped]:
     predicate, *rest = xs
     if predicate.is_batched:
-        if_true, if_false = (batch(region, rest, size) for region in op.regions)
+        if_true, if_false = (
+            batch(region, [_only_where(is_taken, x, size) for x in rest], size)
+            for region, is_taken in zip(
+                op.regions, (predicate.value, ~predicate.value), strict=True
+            )
+        )
         return list(map(Mapped, _choose(predicate.value, if_true, if_false, size)))
     yields = either(*(downstream(region, _flags(rest), all_results) for region in op.regions))
     regions = [_batched(region, _flags(rest), yields, size) for region in op.regions]
@@ -191,7 +207,7 @@ def _if(op: Op, xs: Operands, size: int) -> list[Mapped]:
 
 def _while(op: Op, xs: Operands, size: int) -> list[Mapped]:
     test, body = op.regions
-    flags, _ = settled(_flags(xs), len(xs), lambda p: downstream(body, p, all_results))
+    flags, _ = fixed_point(_flags(xs), len(xs), lambda p: downstream(body, p, all_results))
     if downstream(test, flags, all_results) == [False]:
         regions = [_batched(test, flags, [False], size), _batched(body, flags, flags, size)]
         return _mapped(emit_all("while", *_as_flagged(xs, flags, size), regions=regions), flags)
@@ -223,7 +239,7 @@ def _swapped(values: Sequence[Node], flags: Flags, positions: range) -> list[Nod
 
 def _scan(op: Op, xs: Operands, size: int) -> list[Mapped]:
     (body,), carries = op.regions, op.attrs["carries"]
-    params, yields = settled(_flags(xs), carries, lambda p: downstream(body, p, all_results))
+    params, yields = fixed_point(_flags(xs), carries, lambda p: downstream(body, p, all_results))
     sliced = range(carries, carries + op.attrs["sliced"])
     operands = _swapped(_as_flagged(xs, params, size), params, sliced)
     results = emit_all(
@@ -233,7 +249,7 @@ def _scan(op: Op, xs: Operands, size: int) -> list[Mapped]:
 
 
 def _iterate(op: Op, xs: Operands, size: int) -> list[Mapped]:
-    return list(map(Mapped, again(op, _all_spread(xs, size))))
+    return list(map(Mapped, reemit(op, _all_spread(xs, size))))
 
 
 def _custom_call(op: Op, xs: Operands, size: int) -> list[Mapped]:
@@ -241,7 +257,7 @@ def _custom_call(op: Op, xs: Operands, size: int) -> list[Mapped]:
     order = sorted(range(len(xs)), key=lambda position: not xs[position].is_batched)
     body = build(
         [type_of(op.operands[position]) for position in order],
-        lambda params: again(op, [params[position] for position in inverse(order)]),
+        lambda params: reemit(op, [params[position] for position in inverse(order)]),
     )
     operands = [xs[position].value for position in order]
     counts = {"length": size, "carries": 0, "sliced": sum(_flags(xs))}

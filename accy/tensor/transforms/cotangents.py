@@ -27,7 +27,7 @@ from accy.tensor.positional import (
     transpose,
 )
 from accy.tensor.reductions import total
-from accy.tensor.regions import again, type_of
+from accy.tensor.regions import reemit, type_of
 from accy.tracing.elementwise import select
 
 
@@ -101,7 +101,7 @@ def _pad(ct: Node, use: Use) -> Node:
     if use.position == 0:
         steps = tuple(gap + 1 for gap in attrs["interior"])
         return emit("slice", ct, starts=attrs["low"], steps=steps, shape=shape)
-    (is_fill,) = again(use.op, [full(i1, False, shape), full(i1, True)])
+    (is_fill,) = reemit(use.op, [full(i1, False, shape), full(i1, True)])
     return total(select(is_fill, ct, 0), range(ct.rank))
 
 
@@ -148,20 +148,19 @@ def _reduce(ct: Node, use: Use) -> Node:
 
 def _cumsum(ct: Node, use: Use) -> Node:
     axes = [use.op.attrs["axis"]]
-    return reverse(again(use.op, [reverse(ct, axes)])[0], axes)
+    return reverse(reemit(use.op, [reverse(ct, axes)])[0], axes)
 
 
 def _dot(ct: Node, use: Use) -> Node:
     other = move_axis(use.known(1 - use.position), ct.rank - 1, ct.rank - 2)
-    # A cotangent that was just widened loses nothing by staying narrow, where products are faster.
-    maker = ct.trace.producers.get(ct.var)
-    is_exact = maker and maker.name == "convert" and not maker.attrs["saturate"]
-    if maker and is_exact and maker.operands[0].format is other.format:
+    # A cotangent that was just widened loses nothing by staying narrow, where matmuls are faster.
+    maker = ct.trace.producer(ct.var, "convert")
+    if maker and not maker.attrs["saturate"] and maker.operands[0].format is other.format:
         factor = ct.like(maker.operands[0])
     else:
         factor, other = ct, other.astype(ct.format)
     operands = [factor, other] if use.position == 0 else [other, factor]
-    return again(use.op, operands)[0].astype(use.type.format)
+    return reemit(use.op, operands)[0].astype(use.type.format)
 
 
 COTANGENTS: dict[str, Rule] = {

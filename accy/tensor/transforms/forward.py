@@ -15,8 +15,8 @@ from accy.ir import AccyError, Op, Region, Var, find_custom_call, flatten
 from accy.tensor.axes import numbered
 from accy.tensor.named import Tensor, conformed, named
 from accy.tensor.positional import Node, emit_all
-from accy.tensor.regions import again, build, copied, interpret, type_of, yielding
-from accy.tensor.transforms.reach import Flags, downstream, either, settled, upstream
+from accy.tensor.regions import build, copied, interpret, reemit, type_of, yielding
+from accy.tensor.transforms.dependence import Flags, downstream, either, fixed_point, upstream
 from accy.tensor.transforms.tangents import TANGENTS, Dual, differentiable_results, summed
 
 T = TypeVar("T")
@@ -28,44 +28,44 @@ def forward(region: Region, arguments: Duals, wanted: Flags, apart: bool) -> lis
     needed = upstream(region, wanted, differentiable_results)
 
     def rule(op: Op, xs: Duals) -> list[Dual]:
-        matters = any(var in needed and type_of(var).size for var in differentiable_results(op))
+        matters = any(var in needed and var.size for var in differentiable_results(op))
         if not (matters and any(_moving(xs))):
-            return [Dual(y) for y in again(op, [x.primal for x in xs])]
+            return [Dual(y) for y in reemit(op, [x.primal for x in xs])]
         if op.name in COMPOUND:
             return COMPOUND[op.name](op, xs, apart)
-        (y,) = again(op, [x.primal for x in xs])
+        (y,) = reemit(op, [x.primal for x in xs])
         return [Dual(y, TANGENTS[op.name](op, y, xs))]
 
     return interpret(region, arguments, Dual, rule)
 
 
 def _moving(xs: Duals) -> list[bool]:
-    return [x.moves for x in xs]
+    return [x.has_tangent for x in xs]
 
 
-def _woven(xs: Duals, moving: Flags) -> list[Node]:
+def _interleaved(xs: Duals, moving: Flags) -> list[Node]:
     """Each value, followed by its tangent if it is flagged."""
-    woven = []
-    for x, moves in zip(xs, moving, strict=True):
-        woven += [x.primal, x.tangent_or_zeros()] if moves else [x.primal]
-    return woven
+    interleaved = []
+    for x, has_tangent in zip(xs, moving, strict=True):
+        interleaved += [x.primal, x.tangent_or_zeros()] if has_tangent else [x.primal]
+    return interleaved
 
 
-def _paired(woven: Iterable[T], moving: Flags) -> list[tuple[T, T | None]]:
-    items = iter(woven)
-    return [(next(items), next(items) if moves else None) for moves in moving]
+def _paired(interleaved: Iterable[T], moving: Flags) -> list[tuple[T, T | None]]:
+    items = iter(interleaved)
+    return [(next(items), next(items) if has_tangent else None) for has_tangent in moving]
 
 
-def _duals(woven: Iterable[Node], moving: Flags) -> list[Dual]:
-    return [Dual(*pair) for pair in _paired(woven, moving)]
+def _duals(interleaved: Iterable[Node], moving: Flags) -> list[Dual]:
+    return [Dual(*pair) for pair in _paired(interleaved, moving)]
 
 
 def _joint(region: Region, params: Flags, yields: Flags, apart: bool) -> Region:
     """`region` with a tangent after each flagged parameter and yield."""
     pairs = zip(region.params, params, strict=True)
-    types = [type_of(var) for var, moves in pairs for _ in range(2 if moves else 1)]
+    types = [type_of(var) for var, has_tangent in pairs for _ in range(2 if has_tangent else 1)]
     return build(
-        types, lambda xs: _woven(forward(region, _duals(xs, params), yields, apart), yields)
+        types, lambda xs: _interleaved(forward(region, _duals(xs, params), yields, apart), yields)
     )
 
 
@@ -77,11 +77,14 @@ def _tangents_only(region: Region, params: Flags, yields: Flags) -> Region:
 
 def _with_tangents(ys: Sequence[Node], tangents: Sequence[Node], moving: Flags) -> list[Dual]:
     given = iter(tangents)
-    return [Dual(y, next(given) if moves else None) for y, moves in zip(ys, moving, strict=True)]
+    return [
+        Dual(y, next(given) if has_tangent else None)
+        for y, has_tangent in zip(ys, moving, strict=True)
+    ]
 
 
 def _loop_flags(body: Region, xs: Duals, carries: int) -> tuple[Flags, Flags]:
-    return settled(_moving(xs), carries, lambda p: downstream(body, p, differentiable_results))
+    return fixed_point(_moving(xs), carries, lambda p: downstream(body, p, differentiable_results))
 
 
 def _width(moving: Flags) -> int:
@@ -91,12 +94,12 @@ def _width(moving: Flags) -> int:
 def _if(op: Op, xs: Duals, apart: bool) -> list[Dual]:
     params = _moving(xs[1:])
     yields = either(*(downstream(r, params, differentiable_results) for r in op.regions))
-    operands = _woven(xs, _moving(xs))
+    operands = _interleaved(xs, _moving(xs))
     if not apart:
         regions = [_joint(region, params, yields, apart) for region in op.regions]
         return _duals(emit_all("if", *operands, regions=regions), yields)
     regions = [_tangents_only(region, params, yields) for region in op.regions]
-    ys = again(op, [x.primal for x in xs])
+    ys = reemit(op, [x.primal for x in xs])
     return _with_tangents(ys, emit_all("if", *operands, regions=regions), yields)
 
 
@@ -111,22 +114,22 @@ def _while(op: Op, xs: Duals, apart: bool) -> list[Dual]:
     test, body = op.regions
     moving, _ = _loop_flags(body, xs, len(xs))
     regions = [_joint(test, moving, [False], apart), _joint(body, moving, moving, apart)]
-    return _duals(emit_all("while", *_woven(xs, moving), regions=regions), moving)
+    return _duals(emit_all("while", *_interleaved(xs, moving), regions=regions), moving)
 
 
 def _scan(op: Op, xs: Duals, apart: bool) -> list[Dual]:
     (body,), carries, sliced = op.regions, op.attrs["carries"], op.attrs["sliced"]
     params, yields = _loop_flags(body, xs, carries)
     if apart:
-        return _scan_apart(op, xs, params, yields)
+        return _scan_unzipped(op, xs, params, yields)
     counts = {"carries": _width(params[:carries]), "sliced": _width(params[carries:][:sliced])}
     regions = [_joint(body, params, yields, apart)]
-    results = emit_all("scan", *_woven(xs, params), regions=regions, **{**op.attrs, **counts})
+    results = emit_all("scan", *_interleaved(xs, params), regions=regions, **{**op.attrs, **counts})
     return _duals(results, yields)
 
 
-def _scan_apart(op: Op, xs: Duals, params: Flags, yields: Flags) -> list[Dual]:
-    """The scan, saving the carries that each step began with, and then a scan of the tangents."""
+def _scan_unzipped(op: Op, xs: Duals, params: Flags, yields: Flags) -> list[Dual]:
+    """Run the primal scan, saving each step's carries, and then a scan of the tangents."""
     (body,), carries, sliced = op.regions, op.attrs["carries"], op.attrs["sliced"]
     linear = _tangents_only(body, params, yields)
     used = {*linear.yields, *(var for each in linear.ops for var in each.operands)}
@@ -157,25 +160,25 @@ def _scan_apart(op: Op, xs: Duals, params: Flags, yields: Flags) -> list[Dual]:
 
 def _iterate(op: Op, xs: Duals, apart: bool) -> list[Dual]:
     if apart:
-        return _iterate_apart(op, xs)
+        return _iterate_unzipped(op, xs)
     (body,), carries = op.regions, op.attrs["carries"]
     params, yields = _loop_flags(body, xs, carries)
     attrs = {**op.attrs, "carries": _width(params[:carries])}
     regions = [_joint(body, params, yields, apart)]
-    results = emit_all("iterate", *_woven(xs, params), regions=regions, **attrs)
+    results = emit_all("iterate", *_interleaved(xs, params), regions=regions, **attrs)
     return _duals(results, yields[:carries])
 
 
-def _iterate_apart(op: Op, xs: Duals) -> list[Dual]:
-    """Elements do not interact, so one run finds the slopes in all elements of an operand."""
+def _iterate_unzipped(op: Op, xs: Duals) -> list[Dual]:
+    """Elements do not interact, so one run finds the derivatives in all elements of an operand."""
     tangents: list[Node | None] = [None] * len(op.results)
     for index, moved in compress(enumerate(xs), _moving(xs)):
         nudged = [Dual(x.primal) for x in xs]
         nudged[index] = Dual(moved.primal, moved.primal.full(1))
         ys = _iterate(op, nudged, apart=False)
-        for position, (y, slope) in enumerate(ys):
-            if slope is not None:
-                term = slope * moved.tangent_or_zeros().astype(y.format)
+        for position, (y, derivative) in enumerate(ys):
+            if derivative is not None:
+                term = derivative * moved.tangent_or_zeros().astype(y.format)
                 tangents[position] = summed([tangents[position], term])
     return [Dual(y.primal, tangent) for y, tangent in zip(ys, tangents, strict=True)]
 
@@ -191,7 +194,7 @@ def _custom_call(op: Op, xs: Duals, apart: bool) -> list[Dual]:
         )
     primals = tuple(_numbered(x.primal) for x in xs)
     tangents = tuple(_numbered(x.tangent_or_zeros()) for x in xs)
-    given, ys = flatten(derivative(primals, tangents))[0], again(op, [x.primal for x in xs])
+    given, ys = flatten(derivative(primals, tangents))[0], reemit(op, [x.primal for x in xs])
     if len(given) != len(ys):
         raise AccyError(
             "tangent_mismatch",

@@ -12,8 +12,8 @@ from accy.ir.graph_ops import identity
 from accy.tensor.indexing import gather, scatter
 from accy.tensor.positional import Node, concatenate, cut, expand, repeated_number, reshape
 from accy.tensor.reductions import accumulator, merged_last, total
-from accy.tensor.regions import again
-from accy.tensor.transforms.slopes import SLOPES
+from accy.tensor.regions import reemit
+from accy.tensor.transforms.derivatives import DERIVATIVES
 from accy.tracing.elementwise import maximum, select
 
 
@@ -24,7 +24,7 @@ class Dual(NamedTuple):
     tangent: Node | None = None
 
     @property
-    def moves(self) -> bool:
+    def has_tangent(self) -> bool:
         return self.tangent is not None
 
     def tangent_or_zeros(self) -> Node:
@@ -48,14 +48,14 @@ def summed(terms: Iterable[Node | None]) -> Node | None:
 
 def _scalar(op: Op, y: Node, xs: Sequence[Dual]) -> Node | None:
     primals = [x.primal for x in xs]
-    pairs = zip(SLOPES[op.name], xs, strict=False)
-    return summed(slope(x.tangent, y, *primals) for slope, x in pairs if x.moves)
+    pairs = zip(DERIVATIVES[op.name], xs, strict=False)
+    return summed(derivative(x.tangent, y, *primals) for derivative, x in pairs if x.has_tangent)
 
 
 def _linear(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
     """The op itself on the tangents. Predicates and indices, which are not floats, stay."""
     operands = [x.tangent_or_zeros() if x.primal.format.is_float else x.primal for x in xs]
-    return again(op, operands)[0]
+    return reemit(op, operands)[0]
 
 
 def _convert(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
@@ -69,7 +69,7 @@ def _convert(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
 def _dot(op: Op, y: Node, xs: Sequence[Dual]) -> Node | None:
     a, b = xs
     terms = [(a.tangent, b.primal), (a.primal, b.tangent)]
-    return summed(again(op, [p, q])[0] for p, q in terms if p is not None and q is not None)
+    return summed(reemit(op, [p, q])[0] for p, q in terms if p is not None and q is not None)
 
 
 def _share(hits: Node, x: Dual) -> Node:
@@ -85,12 +85,12 @@ def _reduce_extreme(op: Op, y: Node, xs: Sequence[Dual]) -> Node | None:
     (x, init), axes = xs, op.attrs["axes"]
     hits = x.primal == expand(y, x.primal.shape, other_axes(x.primal.rank, axes))
     ties = total(hits.astype(i32), axes)
-    shares = [total(_share(hits, x), axes)] if x.moves else []
+    shares = [total(_share(hits, x), axes)] if x.has_tangent else []
     # The identity that `max` starts from is no element, and takes no share of a tie.
-    if init.moves or repeated_number(init.primal) != identity(op.attrs["op"], y.format):
+    if init.has_tangent or repeated_number(init.primal) != identity(op.attrs["op"], y.format):
         init_hits = y == init.primal
         ties += init_hits.astype(i32)
-        shares += [_share(init_hits, init)] if init.moves else []
+        shares += [_share(init_hits, init)] if init.has_tangent else []
     return _among(functools.reduce(operator.add, shares), ties, y)
 
 
@@ -107,7 +107,7 @@ def _reduce_product(op: Op, y: Node, xs: Sequence[Dual]) -> Node | None:
         da, db, d_odd = (cut(tangent, {last: part}) for part in thirds)
         value = concatenate([a * b, odd], last)
         tangent = concatenate([da * b + a * db, d_odd], last)
-    terms = [reshape(tangent, y.shape) * init.primal] if x.moves else []
+    terms = [reshape(tangent, y.shape) * init.primal] if x.has_tangent else []
     if init.tangent is not None:
         terms.append(reshape(value, y.shape) * init.tangent)
     return summed(terms)
@@ -122,7 +122,7 @@ def _scatter_extreme(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
 
 
 def _scatter_product(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
-    """Each factor's slope is the product of the others: of the nonzero ones, times the zeros.
+    """Each factor's derivative is the product of the others: of the nonzero ones, times the zeros.
 
     A single other zero is kept as a value, so that second derivatives are right too.
     """
@@ -130,7 +130,7 @@ def _scatter_product(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
     indices, axes = [each.primal for each in rest], op.attrs["axes"]
 
     def combined(how: Callable[[Node], Node], by: str) -> Node:
-        return again(op, [how(x.primal), how(updates.primal), *indices], op=by)[0]
+        return reemit(op, [how(x.primal), how(updates.primal), *indices], op=by)[0]
 
     def nonzero(factor: Node) -> Node:
         return select(factor == 0, 1, factor)
@@ -144,8 +144,8 @@ def _scatter_product(op: Op, y: Node, xs: Sequence[Dual]) -> Node:
     def share(factor: Dual, product: Node, zeros: Node, zero_count: Node) -> Node:
         others = zero_count - count(factor.primal)
         other_zero = select(others == 1, zeros - zero(factor.primal), 0)
-        slope = product / nonzero(factor.primal) * select(others == 0, 1, other_zero)
-        return factor.tangent_or_zeros() * slope
+        derivative = product / nonzero(factor.primal) * select(others == 0, 1, other_zero)
+        return factor.tangent_or_zeros() * derivative
 
     totals = combined(nonzero, "mul"), combined(zero, "add"), combined(count, "add")
     theirs = (gather(each, indices, axes) for each in totals)
@@ -160,7 +160,7 @@ def _by_combiner(product: Rule, extreme: Rule) -> Rule:
 _MOVERS = ("select", "broadcast", "reshape", "transpose", "slice", "pad", "concatenate", "gather")
 
 TANGENTS: dict[str, Rule] = {
-    **dict.fromkeys(SLOPES, _scalar),
+    **dict.fromkeys(DERIVATIVES, _scalar),
     **dict.fromkeys((*_MOVERS, "cumsum"), _linear),
     "convert": _convert,
     "dot": _dot,

@@ -12,8 +12,8 @@ from accy.tile.nvidia.instructions import (
     CHOICES,
     FIXED,
     FORMS,
-    Block,
     Instruction,
+    InstructionBlock,
     Module,
     TileType,
     Value,
@@ -139,7 +139,7 @@ class _Encoder:
             self._numbers[value] = len(self._numbers)
         return [self.type(value.type) for value in values]
 
-    def _block(self, block: Block) -> bytes:
+    def _block(self, block: InstructionBlock) -> bytes:
         outer = len(self._numbers)
         params = self._define(block.params)
         body = b"".join(map(self._instruction, block.instructions))

@@ -38,12 +38,12 @@ class Instruction:
     results: tuple[Value, ...]
     operands: tuple[Value, ...]
     attrs: Mapping[str, Any]
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[InstructionBlock, ...] = ()
     token: Value | None = None
 
 
 @dataclass(frozen=True)
-class Block:
+class InstructionBlock:
     params: tuple[Value, ...]
     instructions: list[Instruction] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class Module:
     """One entry, and its globals."""
 
     name: str
-    body: Block
+    body: InstructionBlock
     globals: tuple[Global, ...]
 
 

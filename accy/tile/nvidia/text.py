@@ -11,8 +11,8 @@ from typing import Any
 from accy.tile.nvidia import literals
 from accy.tile.nvidia.instructions import (
     FORMS,
-    Block,
     Instruction,
+    InstructionBlock,
     Module,
     TileType,
     Value,
@@ -72,7 +72,7 @@ class _Printer:
     def params(self, values: Iterable[Value]) -> str:
         return f"({', '.join(f'{self.name(value)}: {_type(value.type)}' for value in values)})"
 
-    def block(self, block: Block) -> str:
+    def block(self, block: InstructionBlock) -> str:
         *body, last = block.instructions
         is_implied = last.name in ("yield", "continue") and not last.operands
         return _braced(map(self._instruction, body if is_implied else block.instructions))

@@ -28,18 +28,18 @@ from accy.ir import (
 )
 from accy.ir.graph_ops import identity
 from accy.ir.kernel_ops import PRINTF_FLOATS
-from accy.tile.nvidia.gaps import fill_gaps
 from accy.tile.nvidia.instructions import (
     CHOICES,
     TOKEN,
-    Block,
     Global,
     Instruction,
+    InstructionBlock,
     Module,
     TileType,
     Value,
     ValueType,
 )
+from accy.tile.nvidia.legalize import legalize
 
 _ROUNDINGS = dict(zip(ROUNDINGS, CHOICES["rounding"], strict=True))
 _PREDICATES = dict(zip(("eq", "ne", "lt", "le", "gt", "ge"), CHOICES["predicate"], strict=True))
@@ -54,10 +54,10 @@ _EFFECTS = ("read", "write", "print")
 
 def translate(record: TileRecord) -> Module:
     """The entry takes the record's parameters, then an i64 length for each that is `measured`."""
-    body = fill_gaps(record).body
+    body = legalize(record).body
     lengths = {body.params[position]: Value(TileType(i64)) for position in record.measured}
     params = [Value(_type(var)) for var in body.params]
-    translator = _Translator(record.name, Block((*params, *lengths.values())), lengths)
+    translator = _Translator(record.name, InstructionBlock((*params, *lengths.values())), lengths)
     translator.inline(body, params)
     translator.emit("return", ())
     return Module(identifier(record.name), translator.entry, tuple(translator.globals))
@@ -92,7 +92,7 @@ def _has_effects(op: Op) -> bool:
 
 
 class _Translator:
-    def __init__(self, name: str, entry: Block, lengths: dict[Var, Value]) -> None:
+    def __init__(self, name: str, entry: InstructionBlock, lengths: dict[Var, Value]) -> None:
         self.name = name
         self.entry = self.block = entry
         self.globals: list[Global] = []
@@ -107,7 +107,7 @@ class _Translator:
         name: str,
         types: Sequence[ValueType],
         *operands: Value,
-        blocks: Sequence[Block] = (),
+        blocks: Sequence[InstructionBlock] = (),
         token: Value | None = None,
         **attrs: Any,
     ) -> tuple[Value, ...]:
@@ -130,9 +130,9 @@ class _Translator:
 
     def _nested(
         self, types: Sequence[ValueType], end: str, body: Callable[..., Sequence[Value]]
-    ) -> Block:
+    ) -> InstructionBlock:
         outer = self.block, self._last_write, self._reads
-        block = self.block = Block(tuple(map(Value, types)))
+        block = self.block = InstructionBlock(tuple(map(Value, types)))
         self._reads = list(self._reads)
         self.emit(end, (), *body(*block.params))
         self.block, self._last_write, self._reads = outer
@@ -311,7 +311,7 @@ class _Translator:
         return values[:-1]
 
     def branch(self, op: Op, condition: Value, *operands: Value) -> Sequence[Value]:
-        def side(region: Region) -> Block:
+        def side(region: Region) -> InstructionBlock:
             return self._nested(
                 (), "yield", lambda: self._with_token(op, self.inline(region, operands))
             )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.interop.export import RULES, refusal, scalars
+from accy.interop.stablehlo.writing import RULES, refusal, scalars
 from accy.ir import OPS, Program, Type
 from accy.tracing import Trace
 from oracle.truth import evaluate, judge

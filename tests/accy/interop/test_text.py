@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.interop.importing import for_checking
+from accy.interop.stablehlo.reading import for_checking
 
 pytest.importorskip("jax")
 pytestmark = pytest.mark.extras
@@ -247,7 +247,7 @@ def test_a_number_in_a_comment_is_no_spatial_dimension():
 
 
 def test_too_many_ops_are_refused_before_the_text_is_parsed(monkeypatch):
-    monkeypatch.setattr("accy.ir.limits.OPS", 2)
+    monkeypatch.setattr("accy.limits.OPS", 2)
     with pytest.raises(accy.AccyError, match=r"^f\.mlir:3: too many ops"):
         accy.from_stablehlo("%x = no.such.op\n" * 3, file="f.mlir")
 
@@ -271,6 +271,6 @@ def test_one_of_several_functions_must_be_chosen():
 
 
 def test_a_missing_extra_gives_its_command(monkeypatch):
-    monkeypatch.setattr("accy.ir.extras.Extra.installed", lambda self: None)
+    monkeypatch.setattr("accy.host.extras.Extra.installed", lambda self: None)
     with pytest.raises(accy.AccyError, match=r"pip install '\.\[jax\]'"):
         accy.from_stablehlo(DOUBLE)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import accy
-from accy import f32
+from accy import f32, limits
 from accy import kernel as k
-from accy.ir import Constant, Type, limits, read_text
+from accy.host.files import read_text
+from accy.ir import Constant, Type
 from tests.accy.kernel.running import refused
 
 TRILLION = 10**12

@@ -4,22 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from accy.ir import (
-    OPS,
-    Op,
-    Program,
-    Region,
-    Type,
-    Var,
-    f16,
-    f32,
-    flatten,
-    i1,
-    i32,
-    infer,
-    limits,
-    verify,
-)
+from accy import limits
+from accy.ir import OPS, Op, Program, Region, Type, Var, f16, f32, flatten, i1, i32, infer, verify
 from tests.accy.kernel.running import refused
 
 SCALAR, MATRIX, IDS = Type(f32), Type(f32, (2, 3)), Type(i32, (5,))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import accy
-from accy.ir import FORMATS, limits
+from accy import limits
+from accy.ir import FORMATS
 from properties import values
 from properties.generation import generate
 from properties.kernels import kernel_cases

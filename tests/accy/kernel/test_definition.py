@@ -10,7 +10,7 @@ import pytest
 
 import accy
 from accy import kernel as k
-from accy.ir import limits
+from accy import limits
 from tests.accy.kernel.running import refused
 
 PARAMS = k.buffer(accy.f32), k.scalar(accy.u32)

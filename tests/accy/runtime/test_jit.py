@@ -104,7 +104,7 @@ def test_a_returned_argument_is_a_copy():
     ("advice", "mistake"),
     [
         ("accy.tensor", lambda: accy.jit(abs)(np.zeros(3))),
-        ("hashable", lambda: accy.jit(abs)({1})),
+        ("frozen dataclass", lambda: accy.jit(abs)({1})),
         ("device=", lambda: accy.jit("cpu")),
         ("strict", lambda: accy.jit(math="quick")),
     ],

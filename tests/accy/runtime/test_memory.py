@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.ir import memory
+from accy.host import memory
 
 MIB = 2**20
 

@@ -5,7 +5,7 @@ import pytest
 
 import accy
 from accy.backends.ptx.assembler import assemble
-from accy.schedules import matrix_gpu
+from accy.schedules.gpu import matmul
 from tests.accy.programs import floats, layer_norm, product, softmax
 from tests.accy.schedules.test_products import attention, heads
 
@@ -80,7 +80,7 @@ def test_runs_that_cannot_all_be_aligned_split_few_sectors(fn, specs, used):
 @pytest.mark.parametrize(("left", "right"), [("mk", "kn"), ("km", "nk")])
 @pytest.mark.parametrize("fewest_blocks", [1, 2, 128], ids=["128x128", "128x64", "64x64"])
 def test_products_have_no_bank_conflicts(monkeypatch, format, math, left, right, fewest_blocks):
-    monkeypatch.setattr(matrix_gpu, "_BLOCKS_TO_FILL_A_GPU", fewest_blocks)
+    monkeypatch.setattr(matmul, "_BLOCKS_TO_FILL_A_GPU", fewest_blocks)
     sizes = {"m": 128, "k": 96, "n": 128}
     specs = [accy.spec(format, {axis: sizes[axis] for axis in axes}) for axes in (left, right)]
     (a, b), result, (counts,) = counted(accy.trace(product, *specs, math=math))
@@ -100,7 +100,7 @@ def test_attention_has_no_bank_conflicts(format):
 @pytest.mark.parametrize("format", [accy.f32, accy.f16, accy.f64, accy.i8])
 @pytest.mark.parametrize("n", [131, 132])
 def test_the_largest_tiles_at_odd_sizes(monkeypatch, device, format, n):
-    monkeypatch.setattr(matrix_gpu, "_BLOCKS_TO_FILL_A_GPU", 1)
+    monkeypatch.setattr(matmul, "_BLOCKS_TO_FILL_A_GPU", 1)
     program = accy.trace(product, accy.spec(format, m=133, k=37), accy.spec(format, k=37, n=n))
     a, b = integers(program)
     expected = (a.astype(np.int64) @ b.astype(np.int64)).astype(format.dtype)

@@ -4,9 +4,9 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accy.schedules.access import reshaped
-from accy.schedules.addressing import adjacent
-from accy.schedules.index import Axis, Index, Quotient, Remainder, lanes, ravel, unravel
+from accy.schedules.indexing.access import reshaped
+from accy.schedules.indexing.addressing import adjacent
+from accy.schedules.indexing.index import Axis, Index, Quotient, Remainder, lanes, ravel, unravel
 
 AXES = Axis(0, 3), Axis(1, 8)
 STEPS = st.one_of(

@@ -9,10 +9,9 @@ import pytest
 import accy
 import fakegpu
 import oracle
-from accy import f32, f64, i32
+from accy import f32, f64, i32, limits
 from accy import kernel as k
 from accy import tile as t
-from accy.ir import limits
 from accy.passes.lowering import lower
 from accy.tile.definition import is_tile
 from tests.accy.kernel.running import refused

@@ -3,6 +3,7 @@
 import functools
 import re
 import runpy
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import pytest
 import accy
 from accy import f32, i32
 from accy import tile as t
+from accy.host.extras import EXTRAS
 from accy.ir import FLOATS, FORMATS, OPS, SCALAR_OPS
 from accy.tile import assembler
-from accy.tile.nvidia import gaps, translation
+from accy.tile.nvidia import legalize, translation
 from accy.tracing import apply
 from properties import values
 from properties.kernels import tile_cases
@@ -25,7 +27,7 @@ SAMPLED = ("i1", "i8", "u16", "i32", "u64", "f8e4m3", "f16", "f32", "f64")
 
 
 def with_tools(test):
-    absent = pytest.mark.skipif(not assembler.is_installed(), reason="needs the tile extra")
+    absent = pytest.mark.skipif(not EXTRAS["tile"].installed(), reason="needs the tile extra")
     return pytest.mark.extras(absent(test))
 
 
@@ -61,7 +63,9 @@ def numbered(text):
 
 
 def agrees_and_assembles(kernel):
-    assert numbered(assembler.disassemble(kernel)) == numbered(kernel.text())
+    with tempfile.TemporaryDirectory() as folder:
+        disassembled = assembler._run("tileirdisasm", kernel, folder)
+    assert numbered(disassembled) == numbered(kernel.text())
     assert assembler.assemble(kernel, 90).startswith(b"\x7fELF")
 
 
@@ -72,7 +76,7 @@ def test_every_op_has_a_translation():
 @pytest.mark.parametrize("name", SAMPLED)
 def test_what_stands_in_for_an_op_gives_its_bits(name):
     kernel, args = every_op(FORMATS[name], elementary=("sin",))
-    filled, twins = t.TileKernel.of(gaps.fill_gaps(kernel.record)), [x.copy() for x in args]
+    filled, twins = t.TileKernel.of(legalize.legalize(kernel.record)), [x.copy() for x in args]
     accy.device("interp").run(kernel, grid=1, args=args)
     accy.device("interp").run(filled, grid=1, args=twins)
     assert list(map(bits_but_of_nans, twins)) == list(map(bits_but_of_nans, args))
@@ -95,7 +99,7 @@ def test_no_instruction_is_given_operands_for_which_it_is_undefined(name):
         watched = t.TileKernel.of(accy.tracing.rewrite(record, checked))
         accy.device("interp").run(watched, grid=1, args=args)
 
-    run(gaps.fill_gaps(kernel.record))
+    run(legalize.legalize(kernel.record))
     with refused("assertion"):
         run(kernel.record)
 
@@ -109,7 +113,7 @@ def test_a_counter_that_could_wrap_is_replaced_by_a_count_of_trips(bounds, trips
         *(np.array(bound, np.int8) for bound in bounds),
     )
     assert "for unsigned" in kernel.text()
-    accy.device("interp").run(t.TileKernel.of(gaps.fill_gaps(kernel.record)), grid=1, args=args)
+    accy.device("interp").run(t.TileKernel.of(legalize.legalize(kernel.record)), grid=1, args=args)
     assert (args[3], args[4]) == (trips, bounds[0] + max(trips - 1, 0) * bounds[2])
 
 

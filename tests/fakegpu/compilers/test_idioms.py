@@ -113,7 +113,9 @@ def test_bytes_that_are_no_padding_must_be_initialised():
 
 
 def test_the_name_of_tritons_shared_memory_excuses_no_race():
-    source = "__global__ void f() { extern __shared__ int global_smem[]; *global_smem = 1; }"
+    source = (
+        "__global__ void f() { extern __shared__ int global_smem[]; *global_smem = threadIdx.x; }"
+    )
     assert fault(source, shared_bytes=4).kind == "race"
 
 

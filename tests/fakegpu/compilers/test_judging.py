@@ -9,7 +9,7 @@ import pytest
 import accy
 import fakegpu
 import oracle
-from accy.ir.foreign import PtxKernel
+from accy.ptx_kernel import PtxKernel
 from tests.fakegpu.driver.support import needs_stand_in, on_stand_in
 from tests.fakegpu.emulator.running import module
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fakegpu.driver.library import MACHINE_FILE
-from fakegpu.driver.machine import Machine
-from oracle.cli import main
+from fakegpu.driver.machine import MACHINE_FILE, Machine
+from oracle.cli import emulate, main
 from tests.fakegpu.driver.support import needs_stand_in, on_stand_in, python
 
 pytestmark = needs_stand_in
@@ -49,14 +48,17 @@ def test_an_unchanged_program_compiles_cuda_c_and_runs_it():
 def test_the_script_has_its_own_arguments_input_children_and_status(tmp_path):
     (script := tmp_path / "a script.py").write_text(CHILDREN)
     command = "-m", "oracle", "emulate", "--target", "sm_75", "--gpus", "2"
-    done = python(*command, script, "--help", "-m", "--", "a b", input="hello\n")
+    done = python(
+        *command, "--out", tmp_path / "out", script, "--help", "-m", "--", "a b", input="hello\n"
+    )
     assert (done.returncode, done.stdout) == (7, "(2, 7, 5) ['--help', '-m', '--', 'a b'] hello\n")
 
 
 @pytest.fixture
 def refusal(monkeypatch, capsys):
     """The status and the words of an `accy emulate` that must end before it starts its script."""
-    monkeypatch.setattr(os, "execve", lambda *arguments: pytest.fail("the script was started"))
+    monkeypatch.setattr(emulate, "run_to_end", lambda *_: pytest.fail("the script was started"))
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("accy was started"))
 
     def refusal(*arguments):
         with pytest.raises(SystemExit) as ended:
@@ -70,7 +72,8 @@ def refusal(monkeypatch, capsys):
     ("arguments", "words"),
     [
         (["missing.py"], "missing.py: no such file"),
-        (["qualify"], "-m oracle qualify"),
+        (["qualify"], "-m pytest"),
+        (["--out", "elsewhere", "-m", "oracle", "qualify"], "its own report"),
         (["--target", "avx2", __file__], "not a GPU"),
         (["--inject", "fire", __file__], "rounding, address, hang"),
         (["--inject", "rounding:popc.b32", __file__], "no rounding mode"),
@@ -88,9 +91,10 @@ def test_with_no_c_compiler_it_says_so(refusal, monkeypatch, tmp_path):
     assert (status, "apt install gcc" in said) == (3, True)
 
 
-def test_injected_faults_reach_the_machine_that_the_script_finds(monkeypatch):
+def test_injected_faults_reach_the_machine_that_the_script_finds(monkeypatch, tmp_path):
     found = []
-    monkeypatch.setattr(os, "execve", lambda program, arguments, variables: found.append(variables))
+    monkeypatch.setattr(emulate, "run_to_end", lambda _, variables: found.append(variables) or 0)
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit):
         main(["emulate", "--inject", "hang,rounding:div.rn.f32", __file__])
     folder = found[0]["LD_LIBRARY_PATH"].split(os.pathsep)[0]

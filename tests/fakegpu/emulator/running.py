@@ -5,7 +5,7 @@ import pytest
 
 import accy
 
-HEADER = ".version 8.1\n.target sm_90\n.address_size 64\n"
+HEADER = ".version 8.7\n.target sm_90\n.address_size 64\n"
 
 
 def module(body, declarations=""):

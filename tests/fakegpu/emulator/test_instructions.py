@@ -154,11 +154,12 @@ def test_no_fence_acquires_through_a_reduction(update, is_race):
     body = f"""setp.eq.u32 %p0, %r0, 0;
         @%p0 st.global.u32 [%rd6], 1; @%p0 st.release.gpu.global.u32 [%rd7], 1;
         @%p0 ret;
-        {update} [%rd7], 1; fence.acq_rel.gpu; ld.global.u32 %r1, [%rd6];"""
+        {update} [%rd7], 1; fence.acq_rel.gpu; ld.global.u32 %r1, [%rd6];
+        st.global.u32 [%rd0], %r1;"""
     if is_race:
         assert fault(body, block=2).kind == "race"
     else:
-        assert run(body, block=2) == [1, 0]
+        assert run(body, block=2) == [1, 1]
 
 
 def test_a_short_asynchronous_copy_is_padded_with_zeros():

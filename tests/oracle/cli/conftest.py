@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from oracle import pool, sources, units, worker
 from oracle.cli import main
+from oracle.discovery import sources
+from oracle.running import pool, units, worker
 
 ADD = """
 import accy
@@ -63,9 +64,9 @@ def run(tmp_path, monkeypatch, capsys):
     Path("add.py").write_text(ADD)
 
     def run(*arguments, inline=False):
-        for module in ("oracle.runner", "oracle.cli.conduct"):
+        for module in ("oracle.running.runner", "oracle.cli.run"):
             monkeypatch.setattr(f"{module}.LocalPool", InlinePool if inline else pool.LocalPool)
-        sources.definitions.cache_clear()
+        sources.contents.cache_clear()
         units.function_of.cache_clear()
         with pytest.raises(SystemExit) as ended:
             main(list(map(str, arguments)))

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import accy
-from oracle.cli import conduct
+from oracle.cli import run as run_work
 from oracle.reducer import Budget
 from properties import INPUT_KINDS
 from tests.oracle import damaged
 
 MLP = Path(__file__).parents[3] / "examples" / "mlp.py"
 CLEAN = {"passed": 1, "failed": 0, "inconclusive": 0, "skipped": 0}
-KINDS = len(INPUT_KINDS)
+# With two float inputs: three non-finite values in each, and NaNs where they are not read.
+KINDS = len(INPUT_KINDS) + 2 * 3 + 1
 A, B = np.full(101, 1.5, np.float32), np.full(101, 0.25, np.float32)
 
 
@@ -102,7 +103,7 @@ def test_a_dead_worker_is_a_finding_and_the_run_goes_on(run, plugins, executor, 
 
 
 def test_a_seed_gives_the_same_report_for_any_number_of_workers(run, plugins, monkeypatch):
-    monkeypatch.setattr(conduct, "_REDUCTION", Budget(attempts=4, seconds=math.inf))
+    monkeypatch.setattr(run_work, "_REDUCTION", Budget(attempts=4, seconds=math.inf))
     arguments = "check", "add.py", "--suite", "ops", "--cases", 5, "--on=subtracting", "--seed=3"
     alone = run(*arguments, "-j", 1, inline=True).report
     assert sum(alone["groups"]["ops"]["subtracting"].values()) == 5
@@ -116,7 +117,7 @@ def test_by_default_there_are_no_more_workers_than_memory_holds(run, monkeypatch
     monkeypatch.setattr("oracle.cli.check.cores", lambda: 16)
     monkeypatch.setattr("oracle.cli.check.free_bytes", lambda: int(room * 128 * 101))
     monkeypatch.setattr(
-        "oracle.cli.check.conduct", lambda _, options: chosen.append(options.jobs) or 0
+        "oracle.cli.check.run_work", lambda _, options: chosen.append(options.jobs) or 0
     )
     assert (run("check", "add.py").status, chosen) == (0, [jobs])
 
@@ -147,7 +148,7 @@ def test_a_folder_has_programs_launches_and_scripts_with_nothing_to_check(run):
     assert result.status == 0
     names = {"add.py::add", "models/fill.py::launch", "models/negate.ACCY::lambda"}
     assert result.report["groups"].keys() == names
-    assert "note: models/sizes.py has nothing to check" in result.lines
+    assert "note: models/sizes.py was not run: it does not import accy" in result.lines
 
 
 def test_each_script_imports_its_own_neighbours_and_hides_no_module_from_a_worker(run):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import accy
-from accy.ir.extras import Extra
+from accy.host.extras import Extra
 
 TWO = """
 import accy

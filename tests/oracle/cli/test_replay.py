@@ -8,7 +8,7 @@ import pytest
 import accy
 import oracle
 from accy import kernel as k
-from oracle.executors import Panel
+from oracle.executors.registry import Panel
 from oracle.judge import Trial, judge
 from oracle.reducer import count_ops
 from reports import files

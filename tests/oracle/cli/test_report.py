@@ -12,7 +12,7 @@ import oracle
 import reports
 from accy import kernel as k
 from reports.model import Shard
-from tests.reports.samples import flushed, report
+from tests.reports.samples import flushed, mixed_report, report
 
 SPEC = accy.spec(accy.f32, n=8)
 
@@ -32,6 +32,17 @@ def unfixed():
 
 def statuses(result):
     return {each["signature"]: each["status"] for each in result.report["findings"]}
+
+
+def test_every_reason_for_an_inconclusive_case_is_listed(run):
+    reports.write(mixed_report(), "night")
+    lines = run("report", "night").out.splitlines()
+    assert [line for line in lines if "too " in line] == [
+        "1 on cpu inconclusive: too deep",
+        "4 on cpu inconclusive: too wide",
+        "2 on interp inconclusive: too wide",
+        "1 on subject inconclusive: too odd",
+    ]
 
 
 def test_shards_are_merged_and_a_missing_or_doubled_one_is_told(run):

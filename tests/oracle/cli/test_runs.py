@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import reports
-from oracle.cli import conduct
+from oracle.cli import run as run_work
 from oracle.reducer import Budget
 from tests.oracle import damaged
 from tests.oracle.cli.processes import parent, stall, stalled_worker, start, stored, until
@@ -22,7 +22,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.fixture(autouse=True)
 def _plugins(run, tmp_path, monkeypatch):
     damaged.install(tmp_path, monkeypatch)
-    monkeypatch.setattr(conduct, "_REDUCTION", Budget(attempts=4, seconds=math.inf))
+    monkeypatch.setattr(run_work, "_REDUCTION", Budget(attempts=4, seconds=math.inf))
 
 
 def test_three_shards_merged_are_the_unsharded_run(run):
@@ -76,6 +76,9 @@ def test_a_run_that_is_ended_leaves_its_findings_and_no_worker(ending, status):
     stall()
     with start("add.py", "stalling.py", *FAULTY[1:], process_group=0) as process:
         worker = stalled_worker(process)
+        if ending == signal.SIGKILL:
+            # A worker starts its next unit while the last one's checkpoint is being written.
+            until(lambda: Path("accy-report/report.json").exists())
         os.killpg(process.pid, ending)
         process.communicate()
     assert process.returncode == status
@@ -102,7 +105,9 @@ def test_a_budget_ends_even_a_worker_that_never_would(run):
     assert "units of work before its budget was spent" in result.out
 
 
-def test_with_no_room_to_write_the_findings_are_shown_and_the_earlier_report_stays():
+def test_with_no_room_to_write_the_findings_are_shown_and_the_earlier_report_stays(monkeypatch):
+    # Python would leave bytecode cut off at the limit, for later tests to load.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     reports.write(reports.Report(seed=5), Path("accy-report"))
     before = {path: path.read_bytes() for path in Path("accy-report").iterdir() if path.is_file()}
 
@@ -114,3 +119,17 @@ def test_with_no_room_to_write_the_findings_are_shown_and_the_earlier_report_sta
     assert process.returncode == 2
     assert "f32 add on subtracting" in out
     assert {path: path.read_bytes() for path in before} == before
+
+
+@on_linux
+def test_a_run_that_is_killed_before_any_finding_leaves_no_earlier_pass(run):
+    (finding,) = run("check", *FAULTY, inline=True).report["findings"]
+    Path("known.toml").write_text(f'[[known]]\nsignature = "{finding["signature"]}"\nreason = "r"')
+    assert run("report", "accy-report", "--known", "known.toml", inline=True).status == 0
+    Path("dying.py").write_text("import os\nos.kill(os.getpid(), 9)")
+    with start("dying.py") as process:
+        assert process.wait() == -9
+    assert stored("accy-report")["exit_status"] == 3
+    assert "<error" in Path("accy-report/junit.xml").read_text()
+    assert stored("accy-report/last-finished")["exit_status"] == 0
+    assert list(reports.read("accy-report").outstanding) == [finding["signature"]]

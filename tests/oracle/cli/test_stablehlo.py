@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from accy.interop.importing import for_checking
-from oracle.executors import Panel
+from accy.interop.stablehlo.reading import for_checking
+from oracle.executors.registry import Panel
 from oracle.judge import Trial, judge
 
 pytest.importorskip("jax")
@@ -87,7 +87,7 @@ def test_a_failed_check_is_a_finding_that_replays(run):
     assert run("replay", Path("accy-report", finding["case"])).status == 1
 
 
-def test_a_refused_file_is_bad_input_alone_and_a_note_in_a_folder(run):
+def test_a_refused_file_is_bad_input_alone_and_leaves_a_folder_incomplete(run):
     Path("files").mkdir()
     Path("files/roots.mlir").write_bytes(ROOTS.replace("\n", "\r\n").encode("utf-8-sig"))
     Path("files/special.mlir").write_text(SPECIAL)
@@ -95,7 +95,7 @@ def test_a_refused_file_is_bad_input_alone_and_a_note_in_a_folder(run):
     assert alone.status == 2
     assert "special.mlir:3: chlo.lgamma" in alone.err
     together = run("check", "files", "--on", "interp", "-j", 1)
-    assert together.status == 0
+    assert together.status == 3
     assert together.report["executors"]["interp"]["passed"] == 1
     assert "1 of the 2 files" in together.out
     assert "special.mlir:3: chlo.lgamma" in together.out
@@ -124,6 +124,7 @@ def test_the_public_corpus_passes_or_is_refused(run, stride):
     for file in files[::stride]:
         Path("sample", file.name).write_bytes(file.read_bytes())
     result = run("check", "sample", "--on", "interp,cpu,emu", "-j", 1)
-    assert result.status == 0, result.out
+    refused = result.report["unjudged"]
+    assert (result.status, result.report["findings"]) == (3 if refused else 0, []), result.out
     for tally in result.report["executors"].values():
         assert tally["passed"] >= 0.85 * len(files[::stride])

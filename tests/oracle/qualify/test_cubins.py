@@ -2,7 +2,8 @@ from contextlib import nullcontext
 
 import reports
 from oracle.cli.cases import lacks_reference
-from oracle.executors import DeviceExecutor, Panel
+from oracle.executors.device import DeviceExecutor
+from oracle.executors.registry import Panel
 from oracle.judge import Fault, FaultError
 from oracle.qualify import cubins
 from reports.model import Tally

@@ -2,6 +2,8 @@
 
 import json
 import lzma
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +11,20 @@ import pytest
 
 import accy
 from accy.backends.ptx import assemble
-from accy.ir.extras import EXTRAS
+from accy.host.extras import EXTRAS
+from fakegpu import EmulatedDevice
+from oracle.executors.device import DeviceExecutor
+from oracle.executors.registry import Panel
 from oracle.qualify.answers import KEPT_LANES, Answers
+from oracle.qualify.comparison import FormsUnit
 from oracle.qualify.forms import all_forms, operands_for
-from oracle.qualify.leeway import differences
+from oracle.qualify.tolerance import differences
 
 GPU_ANSWERS = sorted(Path(__file__).with_name("answers").glob("*.json.xz"))
 
 
 def one_of_each_instruction():
-    """But the first of `set` and `mma`, which only the emulator accepts."""
-    first = {form.name: form for form in reversed(all_forms().values())}
-    others = "set.eq.u32.f32", "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
-    return (first | {form.name: form for form in map(all_forms().get, others)}).values()
+    return {x.name: x for x in reversed(all_forms().values()) if not x.declarations}.values()
 
 
 def table(*values):
@@ -92,6 +95,80 @@ def test_answers_may_differ_only_where_the_isa_says(opcode, operands, emulated, 
     assert differences(form, table(*operands), table(emulated), table(observed)).any() == differs
 
 
+LEAST = 2.0**-126
+# Two pairs of factors. The first product is an f32 but for its exponent, and the second is nearer
+# to the least normal than to any such number.
+JUST_UNDER, BARELY_UNDER = (LEAST, 1 - 2**-24), (LEAST * (1 + 2**-23), 1 - 2**-23)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "operands", "emulated", "observed", "differs"),
+    [
+        ("mul.rn.ftz.f32", F(JUST_UNDER), F(0), F(LEAST), True),
+        ("mul.rn.ftz.f32", F(BARELY_UNDER), F(LEAST), F(0), False),
+        ("mul.rn.ftz.f32", F(BARELY_UNDER), F(LEAST), F(-0.0), True),
+        ("mul.rn.ftz.f32", F(BARELY_UNDER), F(LEAST), F(LEAST / 2), True),
+        ("mul.rn.ftz.f32", F([LEAST, 1]), F(LEAST), F(0), True),
+        ("mul.rn.f32", F(BARELY_UNDER), F(LEAST), F(0), True),
+        ("mul.rp.ftz.f32", F(JUST_UNDER), F(0), F(LEAST), False),
+        ("mul.rz.ftz.f32", F(BARELY_UNDER), F(0), F(LEAST), True),
+        ("fma.rn.ftz.f32", F([*JUST_UNDER, 0]), F(0), F(LEAST), False),
+        ("fma.rn.ftz.f32", F([LEAST, LEAST, -LEAST]), F(-LEAST), F(-0.0), False),
+        ("fma.rn.ftz.sat.f32", F([LEAST, LEAST, -LEAST]), F(0), F(-LEAST), True),
+        ("div.rp.ftz.f32", F([LEAST, 1 + 2**-23]), F(0), F(LEAST), True),
+        ("cvt.rn.ftz.f32.f64", np.float64([LEAST * (1 - 2**-26)]), F(LEAST), F(0), False),
+        ("cvt.rn.ftz.f32.f64", np.float64([LEAST * (1 - 2**-24)]), F(0), F(LEAST), True),
+        ("mul.ftz.f16", np.float16([2**-14, 1 - 2**-11]), np.float16(0), np.float16(2**-14), False),
+    ],
+)
+def test_ftz_may_go_either_way_only_where_sources_disagree(
+    opcode, operands, emulated, observed, differs
+):
+    form, operands = all_forms()[opcode], table(*operands)
+    assert form.run(accy.device("emu"), operands.repeat(32, axis=0))[0] == table(emulated)
+    assert differences(form, operands, table(emulated), table(observed)).any() == differs
+
+
+def test_an_mma_that_underflows_from_below_may_give_either_zero():
+    form = all_forms()["mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32"]
+    emulated, observed = table(*F([-0.0, 0, -0.0, -1])), table(*F([0, -0.0, 2**-149, 0]))
+    found = differences(form, operands_for(form, 0)[:1], emulated, observed)
+    assert found.tolist() == [[False, True, True, True]]
+
+
+@pytest.mark.parametrize("types", ["bf16.bf16", "tf32.tf32"])
+def test_the_saved_lanes_of_an_mma_show_the_floor_of_its_alignment(types):
+    form = all_forms()[f"mma.sync.aligned.m16n8k8.row.col.f32.{types}.f32"]
+    operands, target = operands_for(form, 0)[:KEPT_LANES], accy.ir.TARGETS["sm_90"]
+    no_floor = replace(target, tensor_core=replace(target.tensor_core, f32_floor=-300))
+    answers = (form.run(EmulatedDevice(each), operands) for each in (target, no_floor))
+    assert differences(form, operands, *answers).any()
+
+
+class Refusing:
+    """A GPU whose driver refuses all PTX."""
+
+    def __init__(self, target):
+        self.target = accy.ir.TARGETS[target]
+
+    def run(self, *args, **options):
+        raise accy.AccyError("bad_ptx", "the driver's own words")
+
+
+def compared(opcode, device):
+    gpu = DeviceExecutor("emu", name="cuda")
+    gpu.device = device
+    (probe,) = FormsUnit((opcode,), 0, None).trials()
+    return probe(Panel((gpu,), {}), lambda executor, phase: nullcontext())
+
+
+def test_a_form_that_the_driver_refuses_is_a_finding_unless_the_architecture_lacks_it():
+    (finding,) = compared("add.rn.bf16", Refusing("sm_90")).findings
+    assert (finding.what, "the driver's own words" in finding.detail) == ("add.rn.bf16", True)
+    report = compared("add.rn.bf16", Refusing("sm_80"))
+    assert (report.executors["cuda"].skipped, len(report.findings)) == (1, 0)
+
+
 def emulated_answers(*opcodes):
     forms = {}
     for form in map(all_forms().get, opcodes):
@@ -101,12 +178,31 @@ def emulated_answers(*opcodes):
 
 
 def test_saved_answers_are_replayed_and_one_changed_bit_is_seen(tmp_path):
-    answers = emulated_answers("xor.b32", "div.rn.f64", "vote.sync.any.pred")
+    answers = emulated_answers("xor.b32", "div.rn.f64", "vote.sync.any.pred", "rsqrt.approx.f64")
     answers.forms["xor.b32"][1][50] ^= 4
     answers.forms["gone.b32"] = answers.forms["div.rn.f64"]
     answers.save(tmp_path / "a.json.xz")
     again = Answers.read(tmp_path / "a.json.xz")
     assert (again.is_real_gpu, again.disagreements()) == (False, ["gone.b32", "xor.b32"])
+
+
+def test_answers_that_name_respelled_or_refused_forms_are_replayed(tmp_path):
+    old = "mma.sync.aligned.m8n8k128.row.col.popc.{}.s32.b1.b1.s32"
+    new = [old.replace("popc.{}", f"{name}.popc") for name in ("xor", "and")]
+    right, wrong, other = emulated_answers(*new, "cvt.u32.u16").forms.values()
+    wrong[1][5] ^= 1
+    refused = [
+        "cvt.rn.satfinite.tf32.f32",
+        "cvt.sat.u32.u16",
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f16",
+        "set.eq.u16.u16",
+    ]
+    forms = {old.format("xor"): right, old.format("and"): wrong, **dict.fromkeys(refused, other)}
+    Answers({}, False, "sm_90", forms).save(tmp_path / "a.json.xz")
+    again = Answers.read(tmp_path / "a.json.xz")
+    assert (set(again.forms), again.disagreements()) == (set(forms), [old.format("and")])
+    # What a real GPU has run, the emulator is wrong to refuse.
+    assert set(replace(again, is_real_gpu=True).disagreements()) == {old.format("and"), *refused}
 
 
 @pytest.mark.parametrize(
@@ -170,3 +266,22 @@ def test_the_emulator_agrees_with_every_gpu_that_has_been_run():
         answers = Answers.read(path)
         assert answers.is_real_gpu, f"{path.name} came from the stand-in driver"
         assert answers.disagreements() == [], path.name
+
+
+def asynchronous_forms():
+    return [form for form in all_forms().values() if form.declarations]
+
+
+def test_every_asynchronous_form_runs_with_no_fault():
+    for form in asynchronous_forms():
+        assert form.run(accy.device("emu"), operands_for(form, 0)[32:64]).any(), form.opcode
+
+
+@pytest.mark.skipif(not EXTRAS["cuda"].installed(), reason="needs the extra cuda")
+def test_every_asynchronous_form_assembles():
+    for sm in (80, 90):
+        for form in asynchronous_forms():
+            if form.exists_on(target := accy.ir.TARGETS[f"sm_{sm}"]):
+                text = form.kernel(target).text
+                name = "sm_90a" if ".target sm_90a" in text else target.name
+                assert assemble(text, name).cubin, form.opcode

@@ -3,7 +3,9 @@
 import json
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +13,12 @@ from fakegpu.driver.machine import INJECTIONS
 from oracle.cli import main, qualify
 from oracle.cli.lifetime import Lifetime, lifetime
 from oracle.cli.options import Options
-from oracle.executors import DeviceExecutor, Panel
+from oracle.executors.device import DeviceExecutor
+from oracle.executors.registry import Panel
 from oracle.qualify.answers import Answers
 from oracle.qualify.forms import all_forms
-from oracle.qualify.leeway import is_decidable
-from oracle.qualify.tours import Tour, reach
+from oracle.qualify.smoke_tests import SmokeTest, reach
+from oracle.qualify.tolerance import is_decidable
 from reports import Report
 from reports.model import Verdict
 from tests.fakegpu.driver.support import needs_stand_in, on_stand_in
@@ -45,6 +48,13 @@ def test_with_no_gpu_it_exits_3_and_says_why(tmp_path):
     done = on_stand_in("-m", "oracle", "qualify", "--out", tmp_path, gpus=0)
     assert (done.returncode, "cuda is not available" in done.stdout) == (3, True)
     assert report_in(tmp_path)["executors"]["cuda"]["passed"] == 0
+
+
+def test_the_stand_in_does_not_replace_a_real_gpus_answers(tmp_path):
+    sample = Answers.read(Path(__file__).parents[2] / "stored/v1/emulated-answers.json.xz")
+    replace(sample, is_real_gpu=True).save(file := tmp_path / "a.json.xz")
+    done = on_stand_in("-m", "oracle", "qualify", "--answers", file, "--out", tmp_path)
+    assert (done.returncode, Answers.read(file).is_real_gpu) == (2, True)
 
 
 def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
@@ -117,21 +127,23 @@ def test_a_lifetime_has_the_work_done_so_far():
 
 @pytest.mark.parametrize(
     ("forms", "status"),
-    [([Verdict.SKIPPED], 3), ([Verdict.SKIPPED, Verdict.PASSED], 0), ([], 0)],
+    [([Verdict.SKIPPED], 3), ([Verdict.SKIPPED, Verdict.PASSED], 0), ([], 3)],
     ids=["all skipped", "some skipped", "not reached"],
 )
 def test_one_parts_passes_do_not_excuse_skipping_all_of_another(forms, status):
     report = Report(executor_names=("cuda",))
     report.cases["kernels", "cuda", Verdict.PASSED] += 1
     report.cases.update(("instruction forms", "cuda", verdict) for verdict in forms)
-    qualify._work(Options(), ["kernels", "forms"], ["cuda"], None).amend(report)
+    work = qualify._work(Options(), ["kernels", "forms"], ["cuda"], None)
+    report.named_groups = work.groups
+    work.amend(report)
     assert report.exit_status == status
 
 
 def test_a_tour_reaches_every_kernel_construct_and_the_report_names_any_that_it_has_not(capsys):
     gpu = DeviceExecutor("emu", name="cuda")
     panel, report = Panel((gpu,), {}), Report(executor_names=("cuda",))
-    first, *rest = Tour("kernels", 0).trials()
+    first, *rest = SmokeTest("kernels", 0).trials()
     report.add(first(panel, lambda executor, phase: nullcontext()))
     assert "a kernel can print" in capsys.readouterr().out
     (row,) = reach(report, ["kernels"], "cuda").values()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import accy
 from oracle import DeviceExecutor
-from oracle.executors import Panel
+from oracle.executors.registry import Panel
 from oracle.judge import Trial, judge
 from oracle.reducer import Budget
 

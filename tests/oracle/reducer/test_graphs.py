@@ -193,16 +193,17 @@ def test_freedoms_that_do_not_matter_go():
 
 @pytest.mark.parametrize("attempts", [0, 1, 5])
 def test_a_spent_budget_gives_the_best_so_far(attempts):
-    asked, steps = [], []
+    asked = []
 
     def still_fails(function, inputs):
         asked.append(function)
         return having("tanh")(function, inputs)
 
-    reduced = reduce(*NETWORK, still_fails, budget=Budget(attempts), progress=steps.append)
+    reduced = reduce(*NETWORK, still_fails, budget=Budget(attempts))
     assert len(asked) == reduced.attempts == attempts
     assert not reduced.is_complete
-    assert reduced.function is (steps[-1].function if attempts else NETWORK[0])
+    failing = [each for each in asked if having("tanh")(each, ())]
+    assert reduced.function is (failing[-1] if attempts else NETWORK[0])
 
 
 def test_no_attempt_starts_after_the_time_is_up():

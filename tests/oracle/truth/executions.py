@@ -9,7 +9,9 @@ from functools import partial
 import numpy as np
 
 from accy.ir import APPROX_BOUNDS, ELEMENTWISE, SCALAR_OPS, f32, f64, other_axes
-from oracle.truth import movement, regions, scalar, scalar_elementary, tensors
+from oracle.truth import regions
+from oracle.truth.exact import elementary, scalar
+from oracle.truth.tensor_ops import movement, tensors
 from tests.oracle.truth.support import numbers
 
 
@@ -120,7 +122,7 @@ class Execution:
         if name == "div" and self.takes("reciprocal"):
             name, xs = "mul", [xs[0], scalar.apply("div", format, 1.0, xs[1])]
         if SCALAR_OPS[name].elementary:
-            result = self.random.choice(scalar_elementary.faithful(name, format, *xs))
+            result = self.random.choice(elementary.faithful(name, format, *xs))
         else:
             result = scalar.apply(name, format, *xs)
         if name == "mul" and "contract" in self.freedoms:

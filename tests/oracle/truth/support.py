@@ -8,7 +8,7 @@ import numpy as np
 from accy.ir import SCALAR_OPS, Constant, Program, Type, as_format, i1
 from accy.tracing import Trace
 from oracle.truth import Enclosure, evaluate, judge
-from oracle.truth.duals import run_duals
+from oracle.truth.derivatives.duals import run_duals
 from oracle.truth.enclosure import extremes, from_ordinal, is_nan, ordinal
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from accy.ir import OPS, Type, f16, f64, i32
-from oracle.truth import duals, evaluate
+from oracle.truth import evaluate
+from oracle.truth.derivatives import duals
 from tests.oracle.truth.support import GRAPH_OPS, build, differentiate, gradient
 
 

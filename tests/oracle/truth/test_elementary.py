@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from accy.ir import SCALAR_OPS, bf16, f8e4m3, f32, f64
-from oracle.truth import elementary, judge, rounding, true_value, ulp_error
+from oracle.truth import judge, true_value, ulp_error
 from oracle.truth.enclosure import from_ordinal, ordinal
-from oracle.truth.estimates import ESTIMATES
+from oracle.truth.scalar_ops import elementary, rounding
+from oracle.truth.scalar_ops.estimates import ESTIMATES
 from tests.oracle.truth.support import numbers, one_op, operands
 
 NAMES = [name for name, row in SCALAR_OPS.items() if row.elementary]

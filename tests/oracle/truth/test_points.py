@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from accy.ir import FLOATS, FORMATS, OPS, ROUNDINGS, SCALAR_OPS, bf16, f16, f32, f64
-from oracle.truth import Enclosure, elementwise, evaluation, scalar, scalar_elementary
-from oracle.truth.latitude import Latitude
+from oracle.truth import Enclosure, evaluation
+from oracle.truth.exact import elementary, scalar
+from oracle.truth.latitude import TolerancePolicy
+from oracle.truth.scalar_ops import elementwise
 from tests.oracle.truth.support import numbers, one_op, operands, same
 
 
@@ -33,7 +35,7 @@ def test_exact_ops_match(name):
         for mode in ROUNDINGS if row.rounds and format.is_float else ROUNDINGS[:1]:
             with np.errstate(all="ignore"):
                 found = elementwise.apply(
-                    name, {"rounding": mode}, Latitude(), *map(Enclosure.of, inputs)
+                    name, {"rounding": mode}, TolerancePolicy(), *map(Enclosure.of, inputs)
                 )
             assert_matches(
                 found,
@@ -51,7 +53,7 @@ def test_elementary_functions_match(name):
         assert_matches(
             one_op(name, *inputs),
             inputs,
-            lambda *xs, format=format: scalar_elementary.faithful(name, format, *xs),
+            lambda *xs, format=format: elementary.faithful(name, format, *xs),
         )
 
 

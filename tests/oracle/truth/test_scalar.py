@@ -22,8 +22,8 @@ from accy.ir import (
     u8,
     u64,
 )
-from oracle.truth import scalar
-from oracle.truth.scalar_elementary import faithful
+from oracle.truth.exact import scalar
+from oracle.truth.exact.elementary import faithful
 from tests.oracle.truth.support import numbers, operands, same
 
 MODES = dict(
@@ -78,11 +78,22 @@ def test_exact_ops_agree_with_mpfr(name):
                 assert same(found, mpfr(name, format, mode, *row)), (format, mode, row)
 
 
+def is_past_the_next_value(name, format, *values):
+    """Whether the result reaches what would follow the largest value in a wider range."""
+    function = operator.pow if name == "pow" else getattr(gmpy2, MPFR_NAMES.get(name, name))
+    exact = [gmpy2.mpfr(x, 64) for x in values]
+    with gmpy2.context(precision=format.fraction_bits + 1, round=gmpy2.RoundToZero):
+        return abs(function(*exact)) > format.max
+
+
 @pytest.mark.parametrize("name", [name for name, row in SCALAR_OPS.items() if row.elementary])
 def test_neighbours_agree_with_mpfr(name):
     for format in FLOATS:
         for row in rows(format, SCALAR_OPS[name].arity, 100):
-            for found, mode in zip(faithful(name, format, *row), ("down", "up"), strict=True):
+            modes = ("down", "up")
+            if is_past_the_next_value(name, format, *row):
+                modes = ("nearest_even", "nearest_even")
+            for found, mode in zip(faithful(name, format, *row), modes, strict=True):
                 assert same(found, mpfr(name, format, mode, *row)), (format, mode, row)
 
 

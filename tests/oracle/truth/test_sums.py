@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from accy.ir import FLOATS, bf16, f8e4m3, f16, f32, f64, i8, i32, i64
-from oracle.truth import scalar
+from oracle.truth.exact import scalar
 from tests.oracle.truth.support import (
     allows,
     edges,
@@ -123,6 +123,13 @@ def test_a_truncating_tensor_core_is_inside(block):
     for a, b in [worst, *([np.nan_to_num(terms(f16, 32, rng)) for _ in "ab"] for _ in range(60))]:
         found = one_op("dot", a[None], b[:, None], to=f32)
         assert allows(found, on_a_tensor_core(numbers(a), numbers(b), f16, block))
+
+
+def test_a_tensor_core_must_overflow_to_the_infinity_of_its_sign():
+    a = np.full((1, 2), 2.0**100, bf16.dtype)
+    found = one_op("dot", a, a.T, to=f32)
+    allowed = [x for x in (math.inf, f32.max, 0.0, -math.inf, math.nan) if allows(found, x)]
+    assert allowed == [math.inf]
 
 
 @pytest.mark.parametrize("format", [f8e4m3, f16, f32, f64, i8, i64], ids=str)

@@ -7,8 +7,9 @@ import pytest
 
 import accy
 from accy import kernel as k
+from accy import limits
 from accy.backends.cpu.toolchain import host_target
-from accy.ir import FORMATS, bf16, f16, f32, i8, i32, i64, limits, u8, u32
+from accy.ir import FORMATS, bf16, f16, f32, i8, i32, i64, u8, u32
 from accy.kernel.values import thread_rank
 from properties import values
 from tests.accy.backends.cpu.support import assert_matches_interpreter

@@ -4,13 +4,13 @@ import pytest
 import accy
 from accy import f32, i32, u8, u32
 from accy import kernel as k
-from accy.backends.interp.atomics import serialize
+from accy.arithmetic.atomics import serialize
 from accy.backends.interp.flatten import FIXED
-from accy.backends.interp.marks import ANY_NAN, DECIDED, UNDECIDED, UNINITIALIZED
 from accy.backends.interp.pure import ELEMENTARY
 from accy.backends.interp.routine import STEPS
 from accy.ir import OPS
 from accy.runtime.interp import InterpreterDevice
+from accy.sanitizer.taint import ANY_NAN, DECIDED, UNDECIDED, UNINITIALIZED
 
 
 def test_every_kernel_op_has_a_row():

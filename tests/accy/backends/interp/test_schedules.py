@@ -5,10 +5,10 @@ import random
 import numpy as np
 
 from accy.backends.interp import launch as launching
-from accy.backends.interp.loops import Verdict, Watch
-from accy.backends.interp.marks import DECIDED
-from accy.runtime.device import Buffer
+from accy.runtime.handles import Buffer
 from accy.runtime.interp import InterpreterDevice
+from accy.sanitizer import LoopMonitor, Verdict
+from accy.sanitizer.taint import DECIDED
 from accy.tracing import rewrite
 from properties.kernels.suite import cases
 
@@ -38,7 +38,7 @@ def compare(batch, monkeypatch):
     for case in cases(0, batch):
         in_step = decided(case)
         with monkeypatch.context() as patch:
-            patch.setattr(Watch, "trip", lambda watch, view: rng.choice(verdicts))
+            patch.setattr(LoopMonitor, "trip", lambda monitor, view: rng.choice(verdicts))
             patch.setattr(launching, "_BATCH_LANES", rng.choice([1, 100, 10_000]))
             assert decided(case) == in_step, case.name
         yield in_step

@@ -202,3 +202,17 @@ def test_the_assembler_refuses_bad_text_in_its_own_words():
     with pytest.raises(accy.AccyError, match="sty") as caught:
         assemble(text, "sm_90")
     assert caught.value.kind == "bad_ptx"
+
+
+@pytest.mark.parametrize(
+    ("installed", "advice"),
+    [(None, r"pip install '\.\[cuda\]'"), ({"any": "13"}, "not found.*--upgrade cuda-bindings")],
+)
+def test_the_advice_depends_on_whether_the_assembler_is_installed(installed, advice, monkeypatch):
+    def create(*_):
+        raise RuntimeError("CUDA driver is not found")
+
+    monkeypatch.setattr("cuda.bindings.nvjitlink.create", create)
+    monkeypatch.setattr("accy.host.extras.Extra.installed", lambda self: installed)
+    with pytest.raises(accy.AccyError, match=advice):
+        assemble("", "sm_90")

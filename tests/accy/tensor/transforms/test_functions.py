@@ -223,3 +223,15 @@ def test_a_long_program_needs_no_recursion():
 
     program = accy.trace(accy.vmap(accy.grad(chain), "i"), X)
     assert op_names(program).count("neg") == 5000
+
+
+def test_a_branch_that_is_not_taken_under_vmap_adds_no_nan_to_a_gradient():
+    def total(x, w):
+        def one(x):
+            return accy.cond(x > 0, lambda: accy.sqrt(x) * w, lambda: x * w)
+
+        return accy.vmap(one, "i")(x).sum()
+
+    slopes = accy.jit(accy.grad(total, wrt=(0, 1)), device="interp")
+    dx, dw = slopes(accy.tensor([-1.0, 4.0], "i"), accy.tensor(2.0))
+    assert (dx.numpy().tolist(), float(dw)) == ([2, 0.5], 1)

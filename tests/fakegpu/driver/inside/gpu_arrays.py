@@ -64,3 +64,33 @@ def test_a_capsule_keeps_the_memory_until_it_is_dropped(driver, options):
 def test_a_copy_on_the_gpu_is_refused_as_the_protocol_says(driver):
     with pytest.raises(BufferError):
         on_gpu(np.ones((2, 3), np.float32), accy.device("cuda")).__dlpack__(copy=True)
+
+
+# x[0] = y[1]
+MOVE = """.version 7.0
+.target sm_75
+.address_size 64
+.entry move(.param .u64 x, .param .u64 y) {
+    .reg .u64 %x, %y;
+    .reg .b32 %v;
+    ld.param.u64 %x, [x];
+    ld.param.u64 %y, [y];
+    ld.global.b32 %v, [%y+4];
+    st.global.b32 [%x], %v;
+    ret;
+}"""
+
+
+def test_run_gives_a_foreign_kernel_views_as_they_lie(driver):
+    array, device = np.arange(6, dtype=np.float32).reshape(2, 3), accy.device("cuda")
+    device.run(MOVE, grid=1, block=1, args=[array[::-1, 2], array.T])
+    assert array.tolist() == [[0, 1, 2], [3, 4, 1]]
+
+
+def test_run_updates_a_gpu_array_in_place_or_refuses_it(driver):
+    device, y = accy.device("cuda"), np.float32([0, 7])
+    result = on_gpu(np.zeros((2, 3), np.float32), device)
+    device.run(MOVE, grid=1, block=1, args=[Foreign(result), y])
+    assert result.numpy()[0, 0] == 7
+    with pytest.raises(accy.AccyError, match="Copy it to the host"):
+        accy.device("emu").run(MOVE, grid=1, block=1, args=[Foreign(result), y])

@@ -301,6 +301,7 @@ def test_a_failed_load_says_why_and_does_no_harm(context, capfd, image, code):
 
 def test_streams_and_events_keep_to_their_context(add):
     stream, x, host = ok(cuda.cuStreamCreate(1)), zeros(4), np.ones(4, np.uint32)
+    ok(cuda.cuCtxSynchronize())  # the stream does not wait for the memset
     start, end, untimed = (ok(cuda.cuEventCreate(flags)) for flags in (0, 0, 2))
     assert error(cuda.cuEventElapsedTime(start, end)) == "INVALID_HANDLE"
     ok(cuda.cuEventRecord(start, stream))
@@ -332,3 +333,75 @@ def test_a_hung_launch_returns_and_is_never_ready(install):
 def test_a_call_that_it_lacks_is_refused_by_name(context, capfd):
     assert error(cuda.cuGraphCreate(0)) == "NOT_SUPPORTED"
     assert "does not have cuGraphCreate" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        b".entry other() { .reg .b32 r; vadd.u32.u32.u32 r, 1, 2; }",
+        b".entry other(.param .texref image) { { ret; } }",
+        b".global .texref image; .entry other() { .reg .b64 r; mov.u64 r, image; }",
+        b".func (.reg .v2 .b32 r) f() { ret; } .entry other() { call f; }",
+    ],
+    ids=["instruction", "parameter", "variable", "callee"],
+)
+def test_a_kernel_that_the_emulator_lacks_blocks_no_other(context, other):
+    module = ok(cuda.cuModuleLoadData(PTX + other + b".entry last() { ret; }"))
+    other, last = (ok(cuda.cuModuleGetFunction(module, name)) for name in (b"other", b"last"))
+    shape = 1, 1, 1, 1, 1, 1, 0, 0, 0, 0
+    assert error(cuda.cuLaunchKernel(other, *shape)) == "NOT_SUPPORTED"
+    ok(cuda.cuLaunchKernel(last, *shape))
+    ok(cuda.cuCtxSynchronize())
+
+
+def test_rows_are_copied_and_filled_at_their_pitch(context):
+    x, host, copy = zeros(8), np.arange(9, dtype=np.uint32), cuda.CUDA_MEMCPY2D()
+    ok(cuda.cuMemsetD2D32(x, 16, 9, 1, 2))
+    copy.srcMemoryType = cuda.CUmemorytype.CU_MEMORYTYPE_HOST
+    copy.dstMemoryType = cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE
+    copy.srcHost, copy.srcPitch, copy.srcY = host.ctypes.data, 12, 1
+    copy.dstDevice, copy.dstPitch, copy.dstXInBytes = x, 16, 8
+    copy.WidthInBytes, copy.Height = 8, 2
+    ok(cuda.cuMemcpy2D(copy))
+    assert contents(x, 8) == [9, 0, 3, 4, 9, 0, 6, 7]
+    copy.Height = 3
+    assert error(cuda.cuMemcpy2D(copy)) == "INVALID_VALUE"
+
+
+@pytest.mark.parametrize(
+    ("between", "flags", "is_race"),
+    [
+        ("nothing", 0, True),
+        ("an event", 1, False),
+        ("the host", 1, False),
+        ("the default stream", 0, False),
+        ("the default stream", 1, True),
+    ],
+)
+def test_launches_on_two_streams_race_unless_something_orders_them(
+    add, capfd, between, flags, is_race
+):
+    x, event = zeros(4), ok(cuda.cuEventCreate(0))
+    first, second = ok(cuda.cuStreamCreate(flags)), ok(cuda.cuStreamCreate(flags))
+    ok(cuda.cuCtxSynchronize())
+    ok(add(x, stream=first))
+    ok(cuda.cuEventRecord(event, first))
+    if between == "an event":
+        ok(cuda.cuStreamWaitEvent(second, event, 0))
+    elif between == "the host":
+        ok(cuda.cuEventSynchronize(event))
+    elif between == "the default stream":
+        zeros(1)
+    ok(add(x + 12, block=(1, 1, 1), stream=second))
+    assert error(cuda.cuCtxSynchronize()) == ("LAUNCH_FAILED" if is_race else "CUDA_SUCCESS")
+    assert ("x[0] at <ptx>:9, in a race" in capfd.readouterr().err) == is_race
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_host_races_with_a_kernel_until_it_has_waited(add, capfd, waits):
+    address = int(ok(cuda.cuMemAllocManaged(16, 1)))
+    ok(add(address))
+    if waits:
+        ok(cuda.cuStreamSynchronize(0))
+    assert ctypes.c_uint32.from_address(address + 8).value == 3
+    assert ("the host uses x[2] at rules.py" in capfd.readouterr().err) != waits

@@ -1,0 +1,89 @@
+"""What a tensor core computes, bit for bit, and how a warp's fragments make up its matrices."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from accy.arithmetic.floats import format_of, widen
+from accy.arithmetic.rounding import narrow
+from accy.ir import WARP, Array, Format, f32
+from accy.ir.targets import TensorCore
+
+_NO_EXPONENT = -1000
+_FP8_BITS = 13
+
+
+def mma(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
+    """`a @ b + c` on fragments of shape (elements, lanes), where the lanes are whole warps.
+
+    The layout is that of PTX's `mma.sync.row.col` with m16n8 and any k. f32 is read as tf32.
+    """
+    return _fragments(multiply_add(*_matrices(a, b, c, 1 if format_of(a) is f32 else 2), core))
+
+
+def mma_taint(a: Array, b: Array, c: Array, pair: int) -> Array:
+    """The taint of an `mma`, from its operands'. A 32-bit word has `pair` of their elements."""
+    a, b, c = _matrices(a, b, c, pair)
+    return _fragments(np.maximum(np.maximum(a.max(2, keepdims=True), b.max(1, keepdims=True)), c))
+
+
+def _matrices(a: Array, b: Array, c: Array, pair: int) -> tuple[Array, Array, Array]:
+    warps = c.shape[1] // WARP
+    # A fragment's elements run over (k / 4 pairs, m / 8, pair), and its lanes over (warp, 8, 4).
+    return (
+        a.reshape(-1, 2, pair, warps, 8, 4).transpose(3, 1, 4, 0, 5, 2).reshape(warps, 16, -1),
+        b.reshape(-1, pair, warps, 8, 4).transpose(2, 0, 4, 1, 3).reshape(warps, -1, 8),
+        c.reshape(2, 2, warps, 8, 4).transpose(2, 0, 3, 4, 1).reshape(warps, 16, 8),
+    )
+
+
+def _fragments(c: Array) -> Array:
+    return c.reshape(-1, 2, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(4, -1)
+
+
+def multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
+    """`a @ b + c` on stacks of matrices, one block of products after another."""
+    factors, sums = format_of(a), format_of(c)
+    block = core.half_block
+    if factors is f32:
+        block = core.tf32_block
+        a, b = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (a, b))
+    left = widen(np.moveaxis(a, -1, 0))[..., :, None]
+    right = widen(np.moveaxis(b, -2, 0))[..., None, :]
+    floor = core.f32_floor if sums is f32 else core.f16_floor
+    for start in range(0, len(left), block):
+        x, y, total = left[start : start + block], right[start : start + block], widen(c)
+        exponents = _exponent(x, factors) + _exponent(y, format_of(b))
+        largest = np.maximum(exponents.max(axis=0), _exponent(total, sums))
+        scale = np.ldexp(1.0, core.alignment_bits - np.maximum(largest, floor))
+        terms = x * y
+        terms *= scale
+        total = np.trunc(terms, out=terms).sum(axis=0) + np.trunc(total * scale)
+        # The aligned terms are added as integers, so a sum of zero has no sign.
+        c = _rounded(total / scale + 0.0, sums)
+    return c
+
+
+def fp8_warpgroup_multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
+    """As an H100's `wgmma`: one block of 32 products, with 13 fraction bits in terms and sum."""
+    total = multiply_add(a, b, c, replace(core, half_block=32, alignment_bits=_FP8_BITS))
+    if format_of(total) is not f32:
+        return total
+    dropped = np.uint32((1 << 23 - _FP8_BITS) - 1) * ~np.isnan(total)
+    truncated: Array = (total.view(np.uint32) & ~dropped).view(np.float32)
+    return truncated
+
+
+def _rounded(total: Array, to: Format) -> Array:
+    """An f32 sum is truncated, but it overflows to infinity, unlike IEEE 754's truncation."""
+    if to is f32:
+        total = np.where(abs(total) >= 2.0**128, np.copysign(np.inf, total), total)
+    result: Array = narrow(total, to, "toward_zero" if to is f32 else "nearest_even")
+    return result
+
+
+def _exponent(x: Array, format: Format) -> Array:
+    exponent = np.maximum(np.frexp(x)[1] - 1, format.min_exponent)
+    return np.where(x == 0, _NO_EXPONENT, exponent).astype(np.int16)

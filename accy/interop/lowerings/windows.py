@@ -1,0 +1,58 @@
+"""Sliding windows, on which convolution and pooling are built."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accy.ir import Number, other_axes
+from accy.tensor import positional
+from accy.tensor.indexing import counter, gather
+from accy.tensor.positional import Ints, Node, cut, full, inverse, iota, reshape, transpose
+
+
+@dataclass(frozen=True)
+class Window:
+    """One axis of a window. The input is first dilated by `spread`, and then padded."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    spread: int = 1
+    low: int = 0
+    high: int = 0
+
+
+def pad(x: Node, fill: Node | Number, low: Ints, high: Ints, interior: Ints) -> Node:
+    """Negative padding at an end takes elements away."""
+    x = positional.pad(x, fill, [max(n, 0) for n in low], [max(n, 0) for n in high], interior)
+    ends = enumerate(zip(low, high, x.shape, strict=True))
+    return cut(x, {axis: slice(max(-a, 0), max(n + min(b, 0), 0)) for axis, (a, b, n) in ends})
+
+
+def slide(x: Node, fill: Node | Number, windows: Sequence[Window]) -> Node:
+    """All the windows. The axes of `x` now count windows, and new last axes run within them.
+
+    A window of size 1 gets no new axis. Nothing is copied, because fusion loads from `x` directly.
+    """
+    low, high = [each.low for each in windows], [each.high for each in windows]
+    x = pad(x, fill, low, high, [each.spread - 1 for each in windows])
+    for axis, window in enumerate(windows):
+        x = _slide_along(x, axis, window)
+    return x
+
+
+def _slide_along(x: Node, axis: int, window: Window) -> Node:
+    size, stride, dilation = window.size, window.stride, window.dilation
+    if size == 1:
+        return cut(x, {axis: slice(None, None, stride)})
+    span = max((size - 1) * dilation + 1, 0)
+    count = max((x.shape[axis] - span) // stride + 1, 0) if x.shape[axis] else 0
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if count * size == 0:
+        return full(x.format, 0, (*before, count, *after, size))
+    if count == 1 or (stride == size * dilation and count * stride <= x.shape[axis]):
+        apart = cut(x, {axis: slice(0, count * size * dilation, dilation)})
+        split = reshape(apart, (*before, count, size, *after))
+        return positional.move_axis(split, axis + 1, x.rank)
+    format = counter(x.shape[axis])
+    places = iota(format, (count, size), 0) * stride + iota(format, (count, size), 1) * dilation
+    return transpose(gather(x, places, axis), inverse([axis, x.rank, *other_axes(x.rank, [axis])]))

@@ -1,0 +1,1 @@
+"""Reading StableHLO, from text or from JAX, and writing it."""

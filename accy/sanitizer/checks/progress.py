@@ -1,0 +1,109 @@
+"""Hangs: tells a loop that spins on memory, or never ends, from one that is only long."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import numpy as np
+
+from accy.arithmetic import Lanes
+from accy.ir import Array
+
+# A loop is judged after each stretch of trips that no lane leaves. From the second on, it must near
+# a bound fast enough to reach it within `_HORIZON` trips, which would take hours. A loop that only
+# counts is judged sooner, since it cannot end by luck, as a search may.
+_STRETCH = 1 << 18
+_COUNTING_STRETCH = 1 << 14
+_HORIZON = 1 << 30
+_LOOK_EVERY = 64
+_YIELD_EVERY = 256
+
+
+@dataclass(frozen=True)
+class Loop:
+    """All that decides whether a loop goes on: some carries, and the contents of some buffers."""
+
+    state: tuple[Any, ...]
+    buffers: tuple[Any, ...] = ()
+    polls: bool = False
+    # The two sides of each comparison on the way to the test.
+    gauges: tuple[tuple[Any, ...], ...] = ()
+    # Whether all that changes from trip to trip reaches the test through sums alone.
+    only_counts: bool = False
+
+
+class Verdict(Enum):
+    GO_ON = auto()
+    # Let other threads run, in case this loop waits for them.
+    YIELD = auto()
+    # The state repeats: only a change to the loop's buffers can end it.
+    STUCK = auto()
+    ENDLESS = auto()
+
+
+class View(Protocol):
+    """The lanes that are in a loop, and their values."""
+
+    mask: Array
+
+    def active(self, var: Any) -> Lanes: ...
+
+    def version(self, loop: Loop) -> int: ...
+
+
+class LoopMonitor:
+    """Follows one batch through one loop. Cycles are found by Brent's method."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.trips = 0
+        self._stretch = _COUNTING_STRETCH if loop.only_counts else _STRETCH
+        self._mask = b""
+        self._since = 0
+        self._seen: tuple[int, list[bytes]] | None = None
+        self._age = self._patience = 1
+        self._gaps: list[float] | None = None
+
+    def trip(self, view: View) -> Verdict:
+        self.trips += 1
+        if self.trips % _LOOK_EVERY and not self.loop.polls:
+            return Verdict.GO_ON
+        if (mask := view.mask.tobytes()) != self._mask:
+            self._mask, self._since, self._seen, self._gaps = mask, self.trips, None, None
+        if self._repeats(view):
+            return Verdict.STUCK
+        if self.trips - self._since >= self._stretch:
+            self._since = self.trips
+            if not self._converges(view):
+                return Verdict.ENDLESS
+        should_yield = self.loop.polls and self.trips % _YIELD_EVERY == 0
+        return Verdict.YIELD if should_yield else Verdict.GO_ON
+
+    def _repeats(self, view: View) -> bool:
+        now = view.version(self.loop), [view.active(var).tobytes() for var in self.loop.state]
+        if now == self._seen:
+            return True
+        if self._seen is None or self._seen[0] != now[0]:
+            self._seen, self._age, self._patience = now, 0, 1
+        elif (age := self._age + 1) >= self._patience:
+            self._seen, self._age, self._patience = now, 0, 2 * self._patience
+        else:
+            self._age = age
+        return False
+
+    def _converges(self, view: View) -> bool:
+        gaps = [_gap(*map(view.active, sides)) for sides in self.loop.gauges]
+        before, self._gaps = self._gaps, gaps
+        return before is None or any(
+            new < old and new / (old - new) < _HORIZON / self._stretch
+            for old, new in zip(before, gaps, strict=True)
+        )
+
+
+def _gap(a: Lanes, b: Lanes = np.False_) -> float:
+    if a.dtype.kind in "iu":
+        distance = (np.maximum(a, b) - np.minimum(a, b)).astype(f"u{a.dtype.itemsize}")
+        return float(np.max(distance))
+    return float(np.max(abs(a.astype(np.float64) - b.astype(np.float64))))

@@ -1,0 +1,1 @@
+"""Symbolic indices, and the loads and stores that they become."""

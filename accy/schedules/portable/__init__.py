@@ -1,0 +1,1 @@
+"""Schedules for both kinds of target, and what the CPU and GPU schedules share."""

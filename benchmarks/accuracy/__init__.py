@@ -1,0 +1,1 @@
+"""False alarms and misses of the accuracy standard, beside the usual tolerances."""

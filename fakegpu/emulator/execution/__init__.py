@@ -1,0 +1,1 @@
+"""Running a decoded entry: registers, state spaces, barriers and the scheduling of warps."""

@@ -1,0 +1,204 @@
+"""Control-flow and data-flow analysis of an entry: basic blocks, liveness, loops and writes."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from accy.limits import check
+from fakegpu.emulator import limits
+from fakegpu.emulator.instructions.operands import Action, Input, Jump, Operands, SyncPoint
+from fakegpu.emulator.parsing.syntax import Address, Register, Variable
+
+_WRITES = ("st.", "atom.", "red.", "cp.", "stmatrix.", "wmma.store.", "tensormap.")
+# These copies write only shared memory.
+_LOADING_COPY = re.compile(r"cp\.(?!.*\.bulk_group)")
+_STRONG = ("atom.", ".relaxed", ".acquire", ".volatile", "mbarrier.")
+_MBARRIER_TEST = re.compile(r"mbarrier\.(test|try)_wait")
+_COUNTING = re.compile(r"(add|sub|setp|mov|st)\..*(32|64)$|.*\.pred$|bra")
+
+
+class Decoded(NamedTuple):
+    action: Action
+    guard: Input | None
+    operands: Operands
+
+
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    """A loop, and what decides whether it goes on: registers, comparisons and perhaps memory."""
+
+    body: range
+    state: tuple[Register, ...]
+    gauges: tuple[tuple[Input, ...], ...]
+    reads_memory: bool
+    polls: bool
+    only_counts: bool
+    tests_mbarrier: bool
+
+
+class _Fork(NamedTuple):
+    """Jumps inside a loop, and the instructions that they may skip or repeat."""
+
+    jumps: list[Operands]
+    reach: set[Operands]
+
+
+def runs(code: Sequence[Decoded]) -> list[range]:
+    """The basic blocks. A jump or a synchronising instruction is a block of its own."""
+    starts = {0, len(code)}
+    for i, (action, _, _) in enumerate(code):
+        if isinstance(action, Jump | SyncPoint):
+            starts.update((i, i + 1))
+            if isinstance(action, Jump) and action.target is not None:
+                starts.add(action.target)
+    return [range(*ends) for ends in pairwise(sorted(starts))]
+
+
+def lifetimes(
+    code: Sequence[Decoded], runs: Sequence[range]
+) -> tuple[list[list[Register]], Mapping[int, Sequence[Register]], int]:
+    """The registers that die at each instruction, those live at each run, and the most live."""
+    deaths: list[list[Register]] = [[] for _ in code]
+    live_at: dict[int, tuple[Register, ...]] = defaultdict(tuple)
+    heads: set[int] = set()
+    is_settled, most = False, 0
+    while not is_settled:
+        is_settled, total = True, 0
+        for run in reversed(runs):
+            successors = _successors(code[run[-1]], run.stop)
+            heads.update(each for each in successors if each <= run.start)
+            live = set[Register]().union(*(live_at[each] for each in successors))
+            for i in reversed(run):
+                _, guard, operands = code[i]
+                deaths[i] = [x for x in (*operands.reads, *operands.writes) if x not in live]
+                if guard is None:
+                    live.difference_update(operands.writes)
+                live.update(operands.reads)
+                most = max(most, len(live))
+            total += len(live)
+            check("registers that hold a value at once", most, limits.LIVE_REGISTERS)
+            check("values held across branches", total, limits.LIVE_REGISTERS_AT_BRANCHES)
+            # What is live only grows from pass to pass.
+            is_settled &= run.start not in heads or len(live) == len(live_at[run.start])
+            live_at[run.start] = tuple(live)
+    return deaths, live_at, most
+
+
+def _successors(last: Decoded, following: int) -> list[int]:
+    if not isinstance(last.action, Jump):
+        return [following]
+    targets = [] if last.action.target is None else [last.action.target]
+    return targets if last.guard is None else [*targets, following]
+
+
+def loops(code: Sequence[Decoded]) -> list[range]:
+    """The entry's loops. If a loop starts inside another, the outer one extends to its end."""
+    ends = {
+        action.target: i + 1
+        for i, (action, _, _) in enumerate(code)
+        if isinstance(action, Jump) and action.target is not None and action.target <= i
+    }
+    check("loops in a kernel", len(ends), limits.LOOPS)
+    for head in sorted(ends, reverse=True):
+        ends[head] = max(end for start, end in ends.items() if head <= start < ends[head])
+    total = sum(end - head for head, end in ends.items())
+    check("instructions in a kernel's loops", total, limits.INSTRUCTIONS)
+    return [range(*each) for each in ends.items()]
+
+
+def cycle(code: Sequence[Decoded], body: range, live: Sequence[Register]) -> Cycle:
+    inside = [each.operands for each in code[body.start : body.stop]]
+    exits, forks = _jumps(code, body)
+
+    def decided_by(roots: list[Operands]) -> list[Operands]:
+        """What `roots` depend on, with the jumps that decide whether any of it runs."""
+        while True:
+            found = _sources(roots, inside)
+            reached = set(found)
+            more = [x for jumps, reach in forks if not reach.isdisjoint(reached) for x in jumps]
+            if reached.issuperset(more):
+                return found
+            roots = [*roots, *(each for each in more if each not in reached)]
+
+    deciding = decided_by(exits)
+    loads = [each for each in deciding if _touches_memory(each)]
+    if loads:
+        # What the loop writes may be what ends it.
+        deciding = decided_by([*exits, *filter(_is_write, inside)])
+    carried = {x for each in inside for x in each.writes}.intersection(live)
+    polls = any(mark in each.opcode for each in loads for mark in _STRONG)
+    mixed = _sources([each for each in deciding if not _COUNTING.match(each.opcode)], inside)
+    changing = {x for each in filter(_touches_memory, deciding) for x in each.writes} | carried
+    return Cycle(
+        body,
+        tuple(carried & {x for each in deciding for x in each.reads}),
+        tuple(each.compared for each in deciding if each.compared),
+        reads_memory=bool(loads),
+        polls=polls,
+        only_counts=not polls and all(changing.isdisjoint(each.reads) for each in mixed),
+        tests_mbarrier=any(map(_MBARRIER_TEST.match, (each.opcode for each in loads))),
+    )
+
+
+def _jumps(code: Sequence[Decoded], body: range) -> tuple[list[Operands], list[_Fork]]:
+    """The jumps that end a trip of a loop, and the others, grouped where their spans overlap."""
+    exits, spans = [], []
+    for i in body:
+        action, _, operands = code[i]
+        if not isinstance(action, Jump):
+            continue
+        if action.target is not None and action.target in body[1:]:
+            spans.append((min(i, action.target), max(i + 1, action.target), i))
+        else:
+            exits.append(operands)
+    forks: list[_Fork] = []
+    reached = 0
+    for start, stop, i in sorted(spans):
+        if start >= reached:
+            forks.append(_Fork([], set()))
+        forks[-1].jumps.append(code[i].operands)
+        forks[-1].reach.update(each.operands for each in code[max(start, reached) : stop])
+        reached = max(reached, stop)
+    return exits, forks
+
+
+def written(code: Sequence[Decoded]) -> frozenset[Variable]:
+    """The parameters and variables whose addresses can reach a write, as its place or its value.
+
+    An address can come out of memory only after it has gone in, so loads need not be followed.
+    """
+    everything = [each.operands for each in code]
+    writes = [
+        each for each in everything if _is_write(each) and not _LOADING_COPY.match(each.opcode)
+    ]
+    sources = _sources(writes, (each for each in everything if not _touches_memory(each)))
+    return frozenset(
+        variable for each in sources for variable in (*each.variables, *each.addressed)
+    )
+
+
+def _is_write(operands: Operands) -> bool:
+    return operands.opcode.startswith(_WRITES)
+
+
+def _touches_memory(operands: Operands) -> bool:
+    is_plain = ".param" in operands.opcode or operands.opcode.startswith(("mov", "cvta", "mapa"))
+    return not is_plain and any(type(x) is Address for x in operands.all)
+
+
+def _sources(roots: Sequence[Operands], among: Iterable[Operands]) -> list[Operands]:
+    """`roots`, and all of `among` that write a register on which they depend."""
+    makers: dict[Register, list[Operands]] = defaultdict(list)
+    for operands in among:
+        for register in operands.writes:
+            makers[register].append(operands)
+    found = list(roots)
+    for operands in found:
+        for register in operands.reads:
+            found += makers.pop(register, ())
+    return found

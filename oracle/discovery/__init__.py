@@ -1,0 +1,1 @@
+"""Finding the programs and launches in a user's files and folders."""

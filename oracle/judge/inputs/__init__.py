@@ -1,0 +1,1 @@
+"""The inputs of a case, either given by the user or generated."""

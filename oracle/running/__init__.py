@@ -1,0 +1,1 @@
+"""Running units of work in worker processes, on this machine or on a Ray cluster."""

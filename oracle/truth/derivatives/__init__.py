@@ -1,0 +1,1 @@
+"""The true derivatives of a program, against which its transforms are checked."""

@@ -1,0 +1,1 @@
+"""Each scalar op on a single value, in exact arithmetic."""

@@ -1,0 +1,1 @@
+"""Enclosures of the elementwise ops, on arrays."""

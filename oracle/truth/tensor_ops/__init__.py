@@ -1,0 +1,1 @@
+"""Enclosures of the ops that move and combine the elements of tensors."""

@@ -1,0 +1,59 @@
+"""Which schedules and optimisations a program exercises, so that a run can report its coverage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from accy.ir import GpuTarget, Program, Target
+from accy.passes.fuse import fuse
+from accy.passes.plan import Launch
+from accy.passes.planner import make_plan
+from accy.passes.reuse import reuse
+from accy.passes.simplify import simplify
+from accy.passes.split import split
+from accy.schedules.gpu.attention import SHORT_ROW
+
+_ON_BOTH = (
+    *("flat", "transpose", "row", "column", "matrix", "scan", "scatter", "custom"),
+    *("split reduction", "reused buffer", "carried swap"),
+)
+_ON_GPU = ("attention", "attention under rescale", "look-back scan")
+SCHEDULES = frozenset(
+    {*(f"cpu {name}" for name in _ON_BOTH), *(f"gpu {name}" for name in _ON_BOTH + _ON_GPU)}
+)
+
+
+def schedules(program: Program, target: Target) -> set[str]:
+    """Those of `SCHEDULES` that `program` takes on `target`."""
+    family = "gpu" if isinstance(target, GpuTarget) else "cpu"
+    return {f"{family} {name}" for name in _reached(program, target)}
+
+
+def _reached(program: Program, target: Target) -> Iterator[str]:
+    simple = simplify(program)
+    pieces = split(simple, target)
+    plan = make_plan(fuse(pieces, target), target)
+    yield from map(_schedule, plan.launches)
+    if _sums(pieces) > _sums(simple):
+        yield "split reduction"
+    if len(reuse(plan).buffers) < len(plan.buffers):
+        yield "reused buffer"
+    for op in simple.body.walk():
+        if op.name in ("scan", "while"):
+            body = op.regions[-1]
+            carried = body.params[: op.attrs.get("carries")]
+            pairs = zip(carried, body.yields, strict=False)
+            if any(new is not old and new in carried for old, new in pairs):
+                yield "carried swap"
+
+
+def _sums(program: Program) -> int:
+    return sum(op.name in ("reduce", "dot") for op in program.body.walk())
+
+
+def _schedule(launch: Launch) -> str:
+    matmuls = [op for op in launch.graph.body.ops if op.name == "dot"]
+    if len(matmuls) == 2:
+        is_long = matmuls[1].operands[0].shape[-1] > SHORT_ROW
+        return "attention under rescale" if is_long else "attention"
+    return "look-back scan" if launch.schedule == "scan" and launch.workspace else launch.schedule
