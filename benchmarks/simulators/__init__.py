@@ -1,0 +1,1 @@
+"""The emulator's speed with every check on, beside its peers."""
