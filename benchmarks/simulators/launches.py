@@ -50,19 +50,26 @@ class Emulation:
         return buffer
 
     def launch(self) -> float:
-        """The seconds of one launch into a new, uninitialised buffer, which is then checked."""
+        """The seconds of one launch into a new, uninitialised buffer."""
         work, device = self.workload, self.device
-        out = device.alloc(work.args[0].dtype, work.args[0].size)
-        args, shared = [out, *self.inputs], work.shared_bytes
+        self.out = device.alloc(work.args[0].dtype, work.args[0].size)
+        args, shared = [self.out, *self.inputs], work.shared_bytes
         start = time.perf_counter()
         device.launch(self.module, grid=work.grid, block=work.block, args=args, shared_bytes=shared)
         device.synchronize()
-        seconds = time.perf_counter() - start
-        work.check(device.download(out))
-        device.free(out)
+        return time.perf_counter() - start
+
+    def check(self) -> None:
+        """Check the last launch's output, and free it."""
+        self.workload.check(self.device.download(self.out))
+        self.device.free(self.out)
+
+    def checked_launch(self) -> float:
+        seconds = self.launch()
+        self.check()
         return seconds
 
 
 def run(workload: Workload) -> float:
     """Load, launch and check. Gives the seconds of the launch."""
-    return Emulation(workload).launch()
+    return Emulation(workload).checked_launch()
