@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import singledispatch
 
 import numpy as np
 
@@ -90,15 +91,21 @@ def sqrt(x: Lanes, rounding: Rounding = "nearest_even") -> Lanes:
 
 def fma(a: Lanes, b: Lanes, c: Lanes, rounding: Rounding = "nearest_even") -> Lanes:
     format = format_of(a)
+    if is_hardware(format, rounding):
+        return fused_multiply_add(a, b, c)
     if format is f64:
         return _fma_f64(a, b, c, rounding)
-    if is_hardware(format, rounding):
-        return fma_f32(a, b, c)
     return _add_wide(widen(a) * widen(b), widen(c), format, rounding)
 
 
-def fma_f32(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """`fma` of f32 to nearest even. Going through f64 can be wrong only at a midpoint of f32."""
+@singledispatch
+def fused_multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """`fma` of f32 or f64 to nearest even, which processors have and NumPy lacks."""
+    return _fma_f32(a, b, c) if a.itemsize == 4 else _fma_f64(a, b, c, "nearest_even")
+
+
+def _fma_f32(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Going through f64 can be wrong only at a midpoint of f32."""
     product, c = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = product + c
     result = total.astype(np.float32)

@@ -21,7 +21,7 @@ _LEAST_F64_EXPONENT = -1074
 
 
 def reinterpret(x: Lanes, dtype: np.dtype[Any]) -> Lanes:
-    return np.asarray(x).view(dtype)[()]
+    return x.view(dtype)[()]
 
 
 def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:

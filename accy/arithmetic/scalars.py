@@ -12,7 +12,7 @@ import numpy as np
 from accy.arithmetic import floats
 from accy.arithmetic.floats import format_of, widen
 from accy.arithmetic.rounding import Lanes, reinterpret
-from accy.ir import Format, f32
+from accy.ir import Format
 
 Function: TypeAlias = Callable[..., Lanes]
 
@@ -164,6 +164,7 @@ _IN_HARDWARE: dict[str, Function] = {
     "mul": operator.mul,
     "div": operator.truediv,
     "sqrt": np.sqrt,
+    "fma": floats.fused_multiply_add,
 }
 
 
@@ -191,4 +192,4 @@ def scalar_function(name: str, format: Format, attrs: Mapping[str, Any] | None =
         return lambda *operands: floats.flush_result(name, function, *map(floats.flush, operands))
     if not floats.is_hardware(format, rounding):
         return function
-    return _IN_HARDWARE.get(name, floats.fma_f32 if format is f32 else function)
+    return _IN_HARDWARE[name]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from accy.arithmetic.floats import format_of, widen
-from accy.arithmetic.rounding import narrow
+from accy.arithmetic.rounding import Lanes, narrow
 from accy.ir import WARP, Array, Format, f32
 from accy.ir.targets import TensorCore
 
@@ -45,25 +47,45 @@ def _fragments(c: Array) -> Array:
 
 def multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
     """`a @ b + c` on stacks of matrices, one block of products after another."""
-    factors, sums = format_of(a), format_of(c)
-    block = core.half_block
-    if factors is f32:
-        block = core.tf32_block
-        a, b = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (a, b))
-    left = widen(np.moveaxis(a, -1, 0))[..., :, None]
-    right = widen(np.moveaxis(b, -2, 0))[..., None, :]
-    floor = core.f32_floor if sums is f32 else core.f16_floor
-    for start in range(0, len(left), block):
-        x, y, total = left[start : start + block], right[start : start + block], widen(c)
-        exponents = _exponent(x, factors) + _exponent(y, format_of(b))
-        largest = np.maximum(exponents.max(axis=0), _exponent(total, sums))
-        scale = np.ldexp(1.0, core.alignment_bits - np.maximum(largest, floor))
-        terms = x * y
-        terms *= scale
-        total = np.trunc(terms, out=terms).sum(axis=0) + np.trunc(total * scale)
-        # The aligned terms are added as integers, so a sum of zero has no sign.
-        c = _rounded(total / scale + 0.0, sums)
+    block = block_size(format_of(a), core)
+    x, x_exponents = factor(np.moveaxis(a, -1, 0)[..., :, None])
+    y, y_exponents = factor(np.moveaxis(b, -2, 0)[..., None, :])
+    for start in range(0, len(x), block):
+        own = slice(start, start + block)
+        largest = (x_exponents[own] + y_exponents[own]).max(axis=0)
+        c = add_products(c, largest, partial(_aligned_sum, x[own] * y[own]), core)
     return c
+
+
+def _aligned_sum(products: Array, scale: Array) -> Lanes:
+    products *= scale
+    return np.trunc(products, out=products).sum(axis=0)
+
+
+def block_size(factors: Format, core: TensorCore) -> int:
+    return core.tf32_block if factors is f32 else core.half_block
+
+
+def factor(x: Lanes) -> tuple[Lanes, Lanes]:
+    """An operand as f64, and its exponent. f32 is read as tf32."""
+    format = format_of(x)
+    wide = widen((x.view(np.uint32) & 0xFFFFE000).view(np.float32) if format is f32 else x)
+    return wide, _exponent(wide, format)
+
+
+def add_products(
+    c: Lanes, largest: Lanes, aligned_sum: Callable[[Lanes], Lanes], core: TensorCore
+) -> Lanes:
+    """`c` plus one block of products, the `largest` sum of whose factors' exponents is given.
+
+    `aligned_sum` adds them up, each multiplied by a scale and then truncated.
+    """
+    sums, total = format_of(c), widen(c)
+    floor = core.f32_floor if sums is f32 else core.f16_floor
+    largest = np.maximum(np.maximum(largest, _exponent(total, sums)), floor)
+    scale = np.ldexp(1.0, core.alignment_bits - largest)
+    # The aligned terms are added as integers, so a sum of zero has no sign.
+    return _rounded((aligned_sum(scale) + np.trunc(total * scale)) / scale + 0.0, sums)
 
 
 def fp8_warpgroup_multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -> Array:

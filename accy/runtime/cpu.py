@@ -44,9 +44,9 @@ _BYTES_WORTH_PREFETCHING = 2**21
 _JOB = struct.Struct(f"{len(Job._fields)}Q")
 
 
-def _compile(text: str, target: CpuTarget) -> bytes:
+def compile_cached(text: str, target: CpuTarget, *, has_variables: bool = False) -> bytes:
     processor = f"{target.triple} {toolchain.machine_options(target)}"
-    build = functools.partial(toolchain.compile_object, text, target)
+    build = functools.partial(toolchain.compile_object, text, target, has_variables=has_variables)
     with compiling():
         return cached(text, processor, toolchain.VERSION, build)
 
@@ -54,7 +54,7 @@ def _compile(text: str, target: CpuTarget) -> bytes:
 @functools.cache
 def _pool() -> Pool:
     host = toolchain.host_target()
-    return Pool(_compile(pool_text(host), host))
+    return Pool(compile_cached(pool_text(host), host))
 
 
 @dataclass
@@ -228,7 +228,7 @@ class CpuDevice(Device):
         """NumPy frees the memory with the last reference to it."""
 
     def _load(self, code: Code) -> tuple[_Loaded, Mapping[str, Buffer]]:
-        library = toolchain.Library(_compile(code.text, _runnable(code.target)))
+        library = toolchain.Library(compile_cached(code.text, _runnable(code.target)))
         words = ctypes.c_int64 * len(Needs._fields)
         needs = Needs(*words.from_address(library.address(f"{code.entry}.needs")))
         globals = {op.attrs["name"]: self._global(op) for op in module_globals(code.kernel)}

@@ -78,10 +78,15 @@ class AccessLog:
         for phase in np.unique(phases).tolist():
             self._note(use._replace(phase=phase), elements[phases == phase], count)
 
+    def add_ranges(self, grid: Grid, use: Use, runs: Ranges) -> None:
+        """`runs` may be in any order, and may overlap."""
+        self.grid = grid
+        self._keep(use, 0, np.stack(runs))
+
     def ranges(self) -> dict[Use, Ranges]:
         for (use, count), parts in self._unsorted.items():
-            starts = np.concatenate(parts)
-            runs = [Ranges(starts, starts + count * use.size)]
+            starts = np.concatenate(parts, axis=-1)
+            runs = [Ranges(starts, starts + count * use.size) if count else Ranges(*starts)]
             runs += [self._ranges[use]] if use in self._ranges else []
             self._ranges[use] = Ranges.covering(*map(np.concatenate, zip(*runs, strict=True)))
         self._unsorted.clear()
@@ -90,7 +95,11 @@ class AccessLog:
 
     def _note(self, use: Use, elements: Lanes, count: int) -> None:
         if elements.size:
-            self._unsorted.setdefault((use, count), []).append(np.ravel(elements * use.size))
-            self._room -= elements.size + 16
-            if self._room < 0:
-                self.ranges()
+            self._keep(use, count, np.ravel(elements * use.size))
+
+    def _keep(self, use: Use, count: int, starts: Array) -> None:
+        """With a `count` of 0, a second row has the ends."""
+        self._unsorted.setdefault((use, count), []).append(starts)
+        self._room -= starts.size + 16
+        if self._room < 0:
+            self.ranges()

@@ -51,6 +51,9 @@ class SparseStorage(Storage):
     def mark_uninitialized(self) -> None:
         self._flipped = lazy_zeros(self.nbytes, np.uint8)
 
+    def raw_taint(self) -> tuple[Array | None, int]:
+        return self._flipped, DECIDED ^ UNINITIALIZED
+
     def mark_written(self, start: int, shape: Sequence[int], strides: Sequence[int]) -> None:
         if self._flipped is not None:
             view = np.ndarray(shape, np.uint8, self._flipped, start, strides)

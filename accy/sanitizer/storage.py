@@ -65,6 +65,10 @@ class Storage:
         if self.taint is not None:
             np.ndarray(shape, np.uint8, self.taint, start, strides)[...] = DECIDED
 
+    def raw_taint(self) -> tuple[Array | None, int]:
+        """The array in which the taint is kept, if any, and the byte there that stands for none."""
+        return self.taint, DECIDED
+
     def mark_uninitialized(self) -> None:
         self.all_taint()[: self.nbytes] = UNINITIALIZED
 

@@ -90,8 +90,14 @@ def _parsed(text: str) -> Iterator[llvm.ModuleRef]:
             raise AccyError("bad_code", f"LLVM refuses this code: {reason}") from None
 
 
-def compile_object(text: str, target: CpuTarget) -> bytes:
+def compile_object(text: str, target: CpuTarget, *, has_variables: bool = False) -> bytes:
+    """With `has_variables`, what the text keeps on the stack is moved to registers if it can be."""
     with _parsed(text) as module:
+        if has_variables:
+            builder = llvm.create_pass_builder(_machine(target), llvm.PipelineTuningOptions())
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.run(module, builder)
         return bytes(_machine(target).emit_object(module))
 
 

@@ -79,9 +79,8 @@ def run(
 ) -> None:
     """Run to the end, or raise the first fault that `found` does not collect."""
     _check_block(dispatch)
-    checker = Checker(
-        found, allows_benign=dispatch.module.loaded.program.policy.allows_benign_races
-    )
+    program: Program = dispatch.module.loaded.program
+    checker = Checker(found, allows_benign=program.policy.allows_benign_races)
 
     room = _resident_blocks(dispatch, target)
 
@@ -91,7 +90,7 @@ def run(
     def once() -> None:
         if counts:
             counts.clear()
-        machines = _machines(dispatch, target, counts, checker)
+        machines = (Machine(program, each) for each in contexts(dispatch, target, counts, checker))
         for machine in schedule(machines, has_room_beside):
             machine.run()
 
@@ -149,9 +148,14 @@ def cluster_of(function: Function, grid: Dim3, given: Dim3 | None) -> Dim3 | Non
     return cluster
 
 
-def _machines(
-    dispatch: Dispatch, target: GpuTarget, counts: Counts | None, checker: Checker
-) -> Iterator[Machine]:
+def contexts(
+    dispatch: Dispatch,
+    target: GpuTarget,
+    counts: Counts | None,
+    checker: Checker,
+    most: int | None = None,
+) -> Iterator[Context]:
+    """One for each batch, of `most` blocks if that is given."""
     module = dispatch.module
     loaded: Loaded = module.loaded
     program = loaded.program
@@ -185,7 +189,7 @@ def _machines(
         is_asynchronous=program.is_asynchronous,
     )
     room = _resident_blocks(dispatch, target)
-    most = _blocks_in_batch(program, grid.block_threads, dispatch.shared_bytes)
+    most = most or _blocks_in_batch(program, grid.block_threads, dispatch.shared_bytes)
     if program.waits_on_memory and grid.block_count > room:
         # Whole batches then fill the GPU exactly, so one block too many is a deadlock.
         most = max(size for size in range(1, min(most, room) + 1) if room % size == 0)
@@ -199,7 +203,7 @@ def _machines(
             dispatch.shared_bytes,
             program.policy,
         )
-        context = Context(
+        yield Context(
             batch,
             spaces,
             arguments,
@@ -208,7 +212,6 @@ def _machines(
             program.wgmma_registers,
             _is_cooperative(dispatch, room),
         )
-        yield Machine(program, context)
 
 
 def _blocks_in_batch(program: Program, threads: int, dynamic_bytes: int) -> int:

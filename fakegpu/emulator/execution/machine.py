@@ -32,6 +32,11 @@ _MOST_WAITS_LISTED = 4
 _UNDEFINED_BITS = 0xCDCD_CDCD_CDCD_CDCD
 
 
+def undefined_bits(bits: int) -> Lanes:
+    """What a register of that width holds before it is written."""
+    return np.uint64(_UNDEFINED_BITS).astype(f"u{bits // 8}" if bits > 1 else "bool")
+
+
 class _Suspended(NamedTuple):
     """Lanes that yield. With a `version`, they wait until the memory's version changes."""
 
@@ -81,8 +86,7 @@ class Machine:
         for allocation in self._allocations:
             allocation.is_watched = program.waits_on_memory
         for register in program.undefined:
-            dtype = f"u{register.bits // 8}" if register.bits > 1 else "bool"
-            bits = np.uint64(_UNDEFINED_BITS).astype(dtype)
+            bits = undefined_bits(register.bits)
             taint = context.undefined(None, register.name, np.int64(0))
             root.write(register, bits, None if register in program.filler else taint)
 

@@ -134,7 +134,7 @@ class Spaces:
         policy: Policy,
     ) -> None:
         self.addresses: dict[Variable, Lanes] = dict(addresses)
-        self.dynamic_bytes = dynamic_bytes
+        self.dynamic_bytes, self.global_ = dynamic_bytes, global_
         self._spaces = dict.fromkeys(("global", "const"), global_)
         dynamic: Memory | None = None
         for name in ("shared", "local", "param"):

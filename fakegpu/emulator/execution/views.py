@@ -28,7 +28,7 @@ class ViewedMemory(Memory):
     ) -> None:
         super().__init__(name, allocation, dtype)
         self.origin = pointers[name]
-        self._covered, self._pointers = covered, pointers
+        self.covered, self._pointers = covered, pointers
         words = covered[: self.count * self.itemsize].view(f"u{self.itemsize}")
         # An index outside the allocation is clipped to the false at one end.
         self._is_passed = np.pad(words == int.from_bytes(b"\1" * self.itemsize), 1)
@@ -36,7 +36,7 @@ class ViewedMemory(Memory):
     def view(self, dtype: DTypeLike) -> Memory:
         dtype = np.dtype(dtype)
         if dtype not in self._views:
-            layout = self._covered, self._pointers
+            layout = self.covered, self._pointers
             self._views[dtype] = ViewedMemory(self.name, self.allocation, *layout, dtype)
         return self._views[dtype]
 

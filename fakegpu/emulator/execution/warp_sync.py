@@ -11,6 +11,7 @@ from accy.ir import WARP, Array, Source
 from accy.sanitizer import require_initialized
 from fakegpu.emulator.execution.frames import Frame, Step, by_byte
 from fakegpu.emulator.instructions.operands import Exchange, Held, Input, Operands, SyncPoint
+from fakegpu.emulator.instructions.operations import Collective, Operation
 from fakegpu.emulator.parsing.syntax import Literal, Register
 
 _ALL_LANES = np.uint32(2**WARP - 1)
@@ -55,6 +56,7 @@ def exchange(
     compute: Callable[..., Sequence[Held]],
     *,
     has_mask: bool = True,
+    native: Collective | None = None,
 ) -> SyncPoint | Step:
     """The lanes in the member mask, which is the last operand, synchronise.
 
@@ -63,6 +65,8 @@ def exchange(
     """
     members = operands.source(operands.all[-1] if has_mask else Literal(-1), "b32")
     site = operands.site
+    if native and has_mask:
+        operands.operation = Operation(native, [*inputs, members], results)
 
     def absent(frame: Frame) -> Array | None:
         named = members.read(frame)
@@ -132,7 +136,7 @@ def warp_barrier(operands: Operands) -> SyncPoint | Step:
         return []
 
     operands.exactly(1)
-    return exchange("a warp barrier", operands, [], [], order)
+    return exchange("a warp barrier", operands, [], [], order, native=Collective("barrier"))
 
 
 def whole_warps(what: str, operands: Operands, step: Step) -> SyncPoint:

@@ -8,6 +8,7 @@ import numpy as np
 
 from accy.arithmetic import Lanes, flush, scalar_function
 from accy.sanitizer import Access, Memory, Window, merge, require_initialized
+from fakegpu.emulator.instructions.operations import Copy, Group, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.execution.spaces import Piece
@@ -152,6 +153,8 @@ def _fence(modifiers: Modifiers, operands: Operands) -> Step:
         modifiers.take("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
     modifiers.finish()
     operands.exactly(0)
+    # A fence orders nothing without an atomic.
+    operands.operation = Operation("nothing")
     sides = {"acquire": semantics != "release", "release": semantics != "acquire"}
     return lambda frame: frame.context.batch.fence(frame.lanes, SCOPES[scope], **sides)
 
@@ -166,6 +169,8 @@ def _copy(modifiers: Modifiers, operands: Operands) -> Step:
         return _start_copy(operands, sizes=(16,) if kind == "cg" else (4, 8, 16))
     given = operands.exactly(1 if kind == "wait_group" else 0)
     pending = operands.integer(given[0]) if given else 0
+    group = Group("copies", kind != "wait_group", None if kind == "commit_group" else pending)
+    operands.operation = Operation(group)
 
     def step(frame: Frame) -> None:
         if kind != "wait_group":
@@ -209,6 +214,7 @@ def _start_copy(operands: Operands, sizes: tuple[int, ...]) -> Step:
 
     start = each_piece(operands, source, "global", copy, 0)
     origin = operands.pointer(source, "global")
+    operands.operation = Operation(Copy(nbytes), [wanted])
 
     def step(frame: Frame) -> None:
         start(frame)

@@ -12,6 +12,7 @@ import numpy as np
 
 from accy.ir import WARP, Array
 from accy.sanitizer import require_initialized
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.barrier_state import BARRIERS, tally
 from fakegpu.emulator.execution.frames import Frame
@@ -56,6 +57,8 @@ def _barrier(modifiers: Modifiers, operands: Operands) -> Action:
         raise malformed(f"barriers are numbered from 0 to {BARRIERS - 1}")
     is_plain = is_aligned and not count and isinstance(number, Literal)
     inputs = [operands.source(each, "u32") for each in (number, *count)]
+    if kind == "sync" and not count and isinstance(number, Literal):
+        operands.operation = Operation("barrier")
 
     def arrive(frame: Frame) -> None:
         who = frame.access(operands.site)

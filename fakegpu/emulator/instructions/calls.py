@@ -9,6 +9,7 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Source
 from accy.sanitizer import Access, require_initialized
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.errors import malformed, unmodelled
 from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.instructions.loads_stores import gather
@@ -34,6 +35,8 @@ def _call(modifiers: Modifiers, operands: Operands) -> Step:
     inputs = [operands.source(*each) for each in zip(arguments.items, types, strict=True)]
     statuses = [operands.destination(each, "b32") for each in results.items]
     site = operands.site
+    if not prints:
+        operands.operation = Operation("fault")
 
     def step(frame: Frame) -> None:
         who = frame.access(site)
@@ -146,6 +149,7 @@ def _trap(modifiers: Modifiers, operands: Operands) -> Step:
     reasons = [each for each in operands.all if isinstance(each, Fault)]
     operands.exactly(len(reasons))
     (kind, deed), site = reasons[0] if reasons else ("assertion", "traps"), operands.site
+    operands.operation = Operation("fault")
 
     def step(frame: Frame) -> None:
         fault = frame.access(site).fault(kind, frame.lanes[0], deed)

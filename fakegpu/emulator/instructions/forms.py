@@ -12,6 +12,7 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array
 from accy.sanitizer import merge
+from fakegpu.emulator.instructions.operations import Compute, Move, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step, by_byte
 from fakegpu.emulator.instructions.operands import (
@@ -118,6 +119,9 @@ def apply_form(form: Form, operands: Operands) -> Step:
         def function(*values: Lanes) -> Lanes:
             return extended(form.function(*values), result)
 
+    compute = Compute(operands.opcode, lambda *values: [function(*values)])
+    operands.operation = Operation(compute, inputs, [result])
+
     def slow_path(frame: Frame) -> None:
         values = [each.read(frame) for each in inputs]
         frame[result] = function(*values)
@@ -135,9 +139,18 @@ def apply_form(form: Form, operands: Operands) -> Step:
 
 
 def apply_many(
-    inputs: Sequence[Input], results: Sequence[Register], function: Callable[..., Sequence[Lanes]]
+    operands: Operands,
+    inputs: Sequence[Input],
+    results: Sequence[Register],
+    function: Callable[..., Sequence[Lanes]],
+    variant: object = "",
 ) -> Step:
-    """For an instruction with several results, all of which any operand taints."""
+    """For an instruction with several results, all of which any operand taints.
+
+    `variant` is what else than the opcode decides the function.
+    """
+    compute = Compute(f"{operands.opcode} {variant}", function)
+    operands.operation = Operation(compute, inputs, results)
 
     def step(frame: Frame) -> None:
         values = function(*(each.read(frame) for each in inputs))
@@ -148,7 +161,9 @@ def apply_many(
     return step
 
 
-def move_all(inputs: Sequence[Input], results: Sequence[Register]) -> Step:
+def move_all(operands: Operands, inputs: Sequence[Input], results: Sequence[Register]) -> Step:
+    operands.operation = Operation(Move(), inputs, results)
+
     def step(frame: Frame) -> None:
         held = [(each.read(frame), frame.taint.get(each.key)) for each in inputs]
         for result, (value, taint) in zip(results, held, strict=True):

@@ -5,6 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from accy.sanitizer import TRIGGERED, WAITED
+from fakegpu.emulator.instructions.operations import Operation
+from fakegpu.emulator.instructions.forms import move_all
+from fakegpu.emulator.parsing.syntax import Literal
 from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.instructions.loads_stores import EVICTIONS
 from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row
@@ -12,20 +15,22 @@ from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row
 _PRIORITIES = [f"L2::{each}" for each in EVICTIONS]
 
 
-def _nothing(frame: Frame) -> None:
+def _nothing(operands: Operands) -> Step:
     """No cache is modelled, and nothing takes time."""
+    operands.operation = Operation("nothing")
+    return lambda frame: None
 
 
 def _prefetch(modifiers: Modifiers, operands: Operands) -> Step:
     level = modifiers.need("L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap")
     spaces = ("const", "param") if level == "tensormap" else ("global", "local")
     operands.pointer(operands.exactly(1)[0], modifiers.space(*spaces))
-    return _nothing
+    return _nothing(operands)
 
 
 def _sleep(modifiers: Modifiers, operands: Operands) -> Step:
     operands.source(operands.exactly(1)[0], modifiers.need("u32"))
-    return _nothing
+    return _nothing(operands)
 
 
 def _dependents(modifiers: Modifiers, operands: Operands) -> Step:
@@ -43,7 +48,7 @@ def _policy(modifiers: Modifiers, operands: Operands) -> Step:
     for each in fraction:
         operands.source(each, "f32")
     result = operands.destination(to, modifiers.need("b64"))
-    return lambda frame: frame.write(result, np.uint64(0))
+    return move_all(operands, [operands.source(Literal(0), "b64")], [result])
 
 
 ROWS: dict[str, Row] = {

@@ -148,7 +148,7 @@ def _with_carry(modifiers: Modifiers, operands: Operands) -> Step:
         total = a + (~b if name == "sub" else b) + carry
         return [total, (total < a) | ((total == a) & carry)]
 
-    return apply_many(inputs, results, function)
+    return apply_many(operands, inputs, results, function)
 
 
 FORMS: dict[str, FormRow] = {

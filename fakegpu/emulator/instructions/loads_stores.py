@@ -14,6 +14,7 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array
 from accy.sanitizer import Access, FenceScope, Memory
+from fakegpu.emulator.instructions.operations import Operation, Transfer
 from fakegpu.emulator.errors import malformed, unmodelled
 from fakegpu.emulator.execution.frames import Frame, Step, Supplied, by_byte
 from fakegpu.emulator.execution.spaces import Piece
@@ -198,9 +199,9 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
     results = [operands.destination(x, type, may_be_wider=True) for x in operands.vector(to, count)]
     dtype = format_of(type).dtype
     if isinstance(address, Cell) and count == 1:
-        return move_all([operands.source(address, type)], results)
+        return move_all(operands, [operands.source(address, type)], results)
     if space == "param" and isinstance(operands.address(address).base, Variable):
-        return move_all(_parameters(operands, address, type, count), results)
+        return move_all(operands, _parameters(operands, address, type, count), results)
     provenance, idioms = operands.around.provenance, operands.around.idioms
     is_guess = id(operands.instruction) in idioms.guesses
     is_shuffled = id(operands.instruction) in idioms.shuffled
@@ -209,6 +210,7 @@ def _load(modifiers: Modifiers, operands: Operands) -> Step:
         order = Order("relaxed", "sys")
     if not order:
         provenance.plain_loads.add(id(operands.instruction))
+        operands.operation = Operation(Transfer(True, type, is_noncoherent), (), results)
 
     def weak(frame: Frame, who: Access, piece: Piece) -> None:
         memory, index, total = elements(who, piece, dtype.itemsize, count)
@@ -276,10 +278,12 @@ def _store(modifiers: Modifiers, operands: Operands) -> Step:
     if space == "param":
         if not isinstance(address, Cell) or count > 1:
             raise malformed(f"{operands.opcode} must write a function's parameter or result")
-        return move_all(inputs, [operands.destination(address, type)])
+        return move_all(operands, inputs, [operands.destination(address, type)])
     provenance, idioms = operands.around.provenance, operands.around.idioms
     is_padding = id(operands.instruction) in idioms.padding
     is_update = id(operands.instruction) in idioms.split_updates
+    if not order:
+        operands.operation = Operation(Transfer(False, type), inputs)
 
     def weak(frame: Frame, who: Access, piece: Piece) -> None:
         require_writable(who, piece)

@@ -9,6 +9,7 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import WARP, Array
 from accy.sanitizer import Access, require_initialized
+from fakegpu.emulator.instructions.operations import Operation, Transfer
 from fakegpu.emulator.execution.frames import Frame
 from fakegpu.emulator.execution.warp_sync import whole_warps
 from fakegpu.emulator.instructions import mma
@@ -43,6 +44,8 @@ def _by_rows(modifiers: Modifiers, operands: Operands) -> SyncPoint:
     cells: Array = np.arange(count * 8 * _ROW_BYTES).reshape(count, 8, 8, 2)
     cells = (cells.swapaxes(1, 2) if is_turned else cells).reshape(count, WARP, 4).swapaxes(0, 1)
     order = cells.ravel() if is_load else np.argsort(cells.ravel())
+    transfer = Transfer(is_load, "b32", order=tuple(order.tolist()))
+    operands.operation = Operation(transfer, inputs, results)
 
     def rearranged(data: Array | None) -> Lanes:
         if data is None:

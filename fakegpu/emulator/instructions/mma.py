@@ -11,10 +11,11 @@ import numpy as np
 from accy.arithmetic import add, fma, multiply_add
 from accy.ir import Array
 from accy.ir.targets import TensorCore
+from fakegpu.emulator.instructions.operations import Matmul, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame
 from fakegpu.emulator.execution.warp_sync import whole_warps
-from fakegpu.emulator.instructions.floats import MODES
+from fakegpu.emulator.instructions.floats import MODES, canonical
 from fakegpu.emulator.instructions.fragments import Layout, quartered, tiled
 from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row, SyncPoint, format_of
 
@@ -42,6 +43,8 @@ KINDS = (
     _Kind(("b1",), ("s32",), ("m8n8k128", "m16n8k128", "m16n8k256"), ("m8n8k128",)),
 )
 KIND_OF: Mapping[str, _Kind] = {type: kind for kind in KINDS for type in kind.factors}
+# The operands that `multiply_add` takes as they are.
+BY_BLOCKS = ("f16", "bf16", "tf32")
 SUMS = ("f32", "f16", "f64", "s32")
 
 
@@ -95,6 +98,9 @@ def multiply(modifiers: Modifiers, operands: Operands) -> SyncPoint:
     ]
     sums = layouts[3]
     results = [operands.destination(x, sums.word) for x in operands.vector(to, sums.registers)]
+    if types[0] in BY_BLOCKS and d_type == types[2] and not is_quartered:
+        inputs = [x for _, fragment in fragments for x in fragment]
+        operands.operation = Operation(Matmul(layouts[0], layouts[1], sums), inputs, results)
 
     def step(frame: Frame) -> None:
         a, b, c = (each.read(frame, fragment) for each, fragment in fragments)
@@ -135,7 +141,8 @@ def product(modifiers: Modifiers, factor: str, total: str) -> _Product:
         if a.itemsize == 1:
             return _fp8_multiply_add(a, b, c, core)
         c = c if c.dtype == to.dtype else c.astype(np.float32)
-        return multiply_add(a, b, c, core).astype(to.dtype, copy=False)
+        total: Array = canonical(multiply_add(a, b, c, core).astype(to.dtype, copy=False))
+        return total
 
     return floats
 

@@ -6,6 +6,8 @@ import operator
 
 import numpy as np
 
+from accy.arithmetic import Lanes
+from fakegpu.emulator.instructions.operations import Compute, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step, by_byte
 from fakegpu.emulator.execution.spaces import WINDOWS, is_within
@@ -31,7 +33,7 @@ def _move(modifiers: Modifiers, operands: Operands) -> Step:
     if length := modifiers.take("v2", "v4"):
         type, count = modifiers.need(*MOVABLE), int(length[1])
         inputs = [operands.source(each, type) for each in operands.vector(source, count)]
-        return move_all(inputs, [operands.destination(x, type) for x in operands.vector(to, count)])
+        return move_all(operands, inputs, [operands.destination(x, type) for x in operands.vector(to, count)])
     vector = next((each for each in (to, source) if isinstance(each, Group)), None)
     if vector is None:
         return apply_form(_copy(modifiers.need("pred", *MOVABLE)), operands)
@@ -46,11 +48,16 @@ def _pack(operands: Operands, type: str, count: int) -> Step:
     parts = [operands.source(each, f"b{width}") for each in operands.vector(operands.all[1], count)]
     result = operands.destination(operands.all[0], type)
 
+    def packed(first: Lanes, *rest: Lanes) -> list[Lanes]:
+        value = first.astype(dtype)
+        for i, part in enumerate(rest, 1):
+            value = value | part.astype(dtype) << (i * width)
+        return [value]
+
+    operands.operation = Operation(Compute("pack", packed), parts, [result])
+
     def step(frame: Frame) -> None:
-        value = parts[0].read(frame).astype(dtype)
-        for i, part in enumerate(parts[1:], 1):
-            value = value | part.read(frame).astype(dtype) << (i * width)
-        taint = None
+        (value,), taint = packed(*(part.read(frame) for part in parts)), None
         if frame.taint:
             each = (frame.taint.get(part.key) for part in parts)
             taint = np.concatenate([by_byte(x, width // 8, len(frame.lanes)) for x in each])
@@ -64,11 +71,16 @@ def _unpack(operands: Operands, type: str, count: int) -> Step:
     source = operands.source(operands.all[1], type)
     parts = [operands.destination(x, f"b{width}") for x in operands.vector(operands.all[0], count)]
 
+    def unpacked(value: Lanes) -> list[Lanes]:
+        return [(value >> (i * width)).astype(f"u{width // 8}") for i in range(count)]
+
+    operands.operation = Operation(Compute("unpack", unpacked), [source], parts)
+
     def step(frame: Frame) -> None:
-        value, taint = source.read(frame), frame.taint.get(source.key)
+        values, taint = unpacked(source.read(frame)), frame.taint.get(source.key)
         for i, part in enumerate(parts):
             own = taint if taint is None or len(taint) == 1 else np.split(taint, count)[i]
-            frame.write(part, (value >> (i * width)).astype(f"u{width // 8}"), own)
+            frame.write(part, values[i], own)
 
     return step
 

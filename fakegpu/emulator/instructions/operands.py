@@ -16,6 +16,7 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import FORMATS, WARP, Array, Format, Source, i1
 from accy.sanitizer import require_initialized
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.errors import malformed, unmodelled
 from fakegpu.emulator.execution.frames import Context, Frame, Key, Step, Supplied
 from fakegpu.emulator.execution.spaces import WINDOWS
@@ -49,7 +50,7 @@ BYTES = ("b8", "u8", "s8")
 PAIRS = {f"{type}x2": type for type in ("f16", "bf16", "u16", "s16")}
 
 # Times the size of an element, a smaller index cannot wrap round.
-_FAR = 1 << 57
+FAR = 1 << 57
 # These make another instruction of it, so its operands should not be called malformed.
 _OTHER_INSTRUCTIONS = re.compile(r"\.(sp|block_scale|im2col\w*)\b")
 _SPACES = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
@@ -149,7 +150,7 @@ class Pointer(NamedTuple):
             require_initialized(frame.access(site), taint, "takes an address from")
         if self.scaled:
             index = self.scaled.read(frame)
-            if (is_far := (index >= _FAR) | (index <= -_FAR)).any():
+            if (is_far := (index >= FAR) | (index <= -FAR)).any():
                 who = frame.access(site)
                 lane, far = who.first(is_far, index)
                 raise who.fault("out_of_bounds", lane, f"uses the index {far}", ", out of bounds.")
@@ -224,6 +225,9 @@ class Operands:
         self.variables: list[Variable] = []
         # The kernel's parameters whose addresses it takes.
         self.addressed: list[Variable] = []
+        # Each with its state space, which is None for a generic one.
+        self.pointers: list[tuple[Pointer, str | None]] = []
+        self.operation: Operation | None = None
 
     def exactly(self, *counts: int) -> tuple[Operand, ...]:
         if len(self.all) not in counts:
@@ -295,7 +299,12 @@ class Operands:
         return operand
 
     def pointer(self, operand: Operand, space: str | None) -> Pointer:
-        (base, offset), space = self.address(operand), space and space.partition("::")[0]
+        space = space and space.partition("::")[0]
+        self.pointers.append((pointer := self._pointer(self.address(operand), space), space))
+        return pointer
+
+    def _pointer(self, address: Address, space: str | None) -> Pointer:
+        base, offset = address
         if isinstance(base, Variable):
             if space not in (None, base.space):
                 raise malformed(
@@ -367,6 +376,12 @@ def _cluster_id(context: Context, is_count: bool, is_within: bool, axis: int) ->
     if is_within:
         return extent if is_count else context.batch.block_id(axis) % extent
     return _id(context, is_count, True, axis) // extent
+
+
+def block_ids() -> dict[Supplied, int]:
+    """The axis of each operand that differs between the blocks of a launch with no clusters."""
+    names = "ctaid", "clusterid"
+    return {_special(f"%{name}.{x}"): axis for name in names for axis, x in enumerate("xyz")}
 
 
 _ONE, _ONES = np.uint32(1), np.uint32(2**WARP - 1)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from accy.arithmetic import Lanes
 from accy.ir import WARP, Array
 from accy.sanitizer import merge
+from fakegpu.emulator.instructions.operations import Collective
 from fakegpu.emulator.execution.frames import Frame, Step, whole
 from fakegpu.emulator.execution.warp_sync import exchange, lowest_lane
 from fakegpu.emulator.instructions.operands import Action, Held, Modifiers, Operands, Row
@@ -53,7 +55,8 @@ def _vote(modifiers: Modifiers, operands: Operands) -> Action:
         return [(_VOTES[mode](yes, voters), _worst(frame, voters, flags[1]))]
 
     inputs = [operands.source(flag, "pred")]
-    return exchange("a vote", operands, inputs, [result], compute, has_mask=has_mask)
+    native = Collective("vote", mode, _VOTES[mode])
+    return exchange("a vote", operands, inputs, [result], compute, has_mask=has_mask, native=native)
 
 
 def _source_lanes(mode: str, lane: Array, amount: Lanes, control: Lanes) -> tuple[Array, Array]:
@@ -94,7 +97,8 @@ def _shuffle(modifiers: Modifiers, operands: Operands) -> Action:
 
     inputs = [operands.source(each, type) for each in sources[:3]]
     results = operands.pair_of(to, type, "pred")
-    return exchange("a shuffle", operands, inputs, results, compute, has_mask=has_mask)
+    native = Collective("shuffle", mode, partial(_source_lanes, mode))
+    return exchange("a shuffle", operands, inputs, results, compute, has_mask=has_mask, native=native)
 
 
 def _match(modifiers: Modifiers, operands: Operands) -> Action:
@@ -125,7 +129,8 @@ def _reduce(modifiers: Modifiers, operands: Operands) -> Action:
         return [(total, _worst(frame, members, held[1]))]
 
     inputs, results = [operands.source(source, type)], [operands.destination(to, type)]
-    return exchange("a reduction", operands, inputs, results, compute)
+    native = Collective("reduction", name, _REDUCTIONS[name])
+    return exchange("a reduction", operands, inputs, results, compute, native=native)
 
 
 def _elect(modifiers: Modifiers, operands: Operands) -> Action:

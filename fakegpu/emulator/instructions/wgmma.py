@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accy.arithmetic import fp8_warpgroup_multiply_add
+from accy.arithmetic import Lanes, fp8_warpgroup_multiply_add
 from accy.ir import WARP, Array
 from accy.sanitizer import Access, Operation, require_initialized
+from fakegpu.emulator.instructions import operations
+from fakegpu.emulator.instructions.operations import Group, Matmul, SharedOperand
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.clusters import OFFSET_BITS
 from fakegpu.emulator.execution.frames import Frame, Step
@@ -34,7 +36,6 @@ _ROWS = 64
 _CHUNK = 16
 # Whatever its type, a row of an operand has this many bits along k.
 _DEPTH_BITS = 256
-_SPANS = (16, 128, 64, 32)
 
 _Matrices = tuple[Array, Array | None]
 
@@ -75,21 +76,37 @@ def _uniform(frame: Frame, who: Access, source: Input) -> Array:
     return values[::WARPGROUP]
 
 
+def chunk_address(descriptor: Lanes, number: Lanes, is_transposed: bool) -> Lanes:
+    """That of a matrix's chunk of 16 bytes. They go by row and k, or if transposed by 8 rows and k."""
+
+    def field(at: int, bits: int) -> Lanes:
+        return (descriptor >> at & (1 << bits) - 1).astype(np.int32)
+
+    start, leading, stride = (field(at, 14) * _CHUNK for at in (0, 16, 32))
+    is_plain = (mode := field(62, 2)) == 0
+    span = np.where(is_plain, _CHUNK, 256 >> mode)
+    if is_transposed:
+        across, k = (number >> 4) * _CHUNK, number & 15
+        leading, stride = np.where(is_plain, stride, leading), np.where(is_plain, leading, stride)
+        offset = across % span + across // span * leading + (k & 7) * span + (k >> 3) * stride
+    else:
+        row, half = number >> 1, number & 1
+        offset = (row & 7) * span + (row >> 3) * stride + half * np.where(is_plain, leading, _CHUNK)
+    return swizzled(start + offset, span, field(49, 3)) & (1 << OFFSET_BITS) - 1
+
+
 @functools.lru_cache(maxsize=1024)
 def _chunk_addresses(descriptor: int, rows: int, is_transposed: bool) -> Array:
-    """Those of a matrix's chunks of 16 bytes: by row and k, or if transposed by 8 rows and k."""
-    start, leading, stride = ((descriptor >> at & 0x3FFF) * _CHUNK for at in (0, 16, 32))
-    span = _SPANS[descriptor >> 62]
+    addresses: Array = chunk_address(np.uint64(descriptor), np.arange(2 * rows), is_transposed)
+    return addresses
+
+
+def arranged(chunks: Sequence[Array], rows: int, is_transposed: bool) -> Array:
+    """Matrices with k on the last axis, from the elements of their chunks."""
+    stacked = np.stack(chunks)
     if is_transposed:
-        across, k = np.arange(rows // 8)[:, None] * _CHUNK, np.arange(16)
-        leading, stride = (stride, leading) if span == _CHUNK else (leading, stride)
-        offsets = across % span + across // span * leading + k % 8 * span + k // 8 * stride
-    else:
-        row, half = np.arange(rows)[:, None], np.arange(2)
-        offsets = (
-            row % 8 * span + row // 8 * stride + half * (leading if span == _CHUNK else _CHUNK)
-        )
-    return swizzled(start + offsets.ravel(), span, descriptor >> 49 & 7) % (1 << OFFSET_BITS)
+        stacked = stacked.reshape(len(chunks), -1, 16, 8).swapaxes(2, 3)
+    return np.ascontiguousarray(stacked).reshape(len(chunks), rows, -1)
 
 
 class _Described(NamedTuple):
@@ -117,20 +134,14 @@ class _Described(NamedTuple):
             found.append(
                 region.memory.view(f"u{size}").read_async(operation, starts, _CHUNK // size)
             )
-        values, taint = self._arranged([each for each, _ in found]), None
+        shape = self.rows, self.is_transposed
+        values, taint = arranged([each for each, _ in found], *shape), None
         if any(each is not None for _, each in found):
-            taint = self._arranged(
-                [np.zeros(x.shape, np.int64) if t is None else t for x, t in found]
-            )
+            filled = [np.zeros(x.shape, np.int64) if t is None else t for x, t in found]
+            taint = arranged(filled, *shape)
         if self.type == "b1":
             return np.unpackbits(values, axis=2, bitorder="little"), taint
         return values.view(element_dtype(self.type)), taint
-
-    def _arranged(self, chunks: Sequence[Array]) -> Array:
-        stacked = np.stack(chunks)
-        if self.is_transposed:
-            stacked = stacked.reshape(len(chunks), -1, 16, 8).swapaxes(2, 3)
-        return np.ascontiguousarray(stacked).reshape(len(chunks), self.rows, -1)
 
 
 class _Held(NamedTuple):
@@ -192,6 +203,16 @@ def _multiply(modifiers: Modifiers, operands: Operands) -> Step:
         np.array([known.setdefault(x, len(known)) for x in each if isinstance(x, Register)], int)
         for each in (results, factors if in_registers else ())
     ]
+    if left in mma.BY_BLOCKS:
+        matmul = Matmul(
+            tiled("a", left, 16, depth) if in_registers else SharedOperand(left, _ROWS, transposes[0]),
+            SharedOperand(right, width, transposes[1]),
+            layout,
+            is_negated,
+        )
+        held = first.fragment if isinstance(first, _Held) else [first.descriptor]
+        inputs = [*held, second.descriptor, *third.fragment, adds]
+        operands.operation = operations.Operation(matmul, inputs, results)
 
     def step(frame: Frame) -> None:
         who, context = frame.access(operands.site), frame.context
@@ -229,6 +250,8 @@ def _wgmma(modifiers: Modifiers, operands: Operands) -> SyncPoint:
     pending = sum(map(operands.integer, operands.exactly(int(kind == "wait_group"))))
     if pending < 0:
         raise malformed(f"{operands.opcode} cannot leave {pending} groups pending")
+    group = Group("matmuls", kind == "commit_group", pending if kind == "wait_group" else None)
+    operands.operation = operations.Operation("wgmma fence" if kind == "fence" else group)
     steps: dict[str, Step] = {
         "fence": lambda frame: frame.context.warpgroups.fence(frame.lanes),
         "commit_group": lambda frame: frame.context.warpgroups.commit(frame.lanes),

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from accy.ir import AccyError, Array, Source
+from accy.ir.targets import TensorCore
 from accy.sanitizer import require_initialized
 from fakegpu.emulator.errors import at_line, unmodelled
 from fakegpu.emulator.execution.frames import Frame, Step
@@ -107,7 +108,7 @@ class Control(NamedTuple):
     leaves: tuple[list[flow.Cycle], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """`undefined` may be read before they are written. `written` may be stored through.
 
@@ -116,6 +117,7 @@ class Program:
     only if their addresses are taken, and `most_live` is the most registers in use at once.
     `traced_nodes` gives nodes that also keep the provenance of each value.
     `wgmma_registers` are those that a `wgmma` uses, and their copies.
+    `code` has each instruction, and `loops` the registers that are live at the head of each loop.
     """
 
     function: Function
@@ -132,6 +134,10 @@ class Program:
     most_live: int
     is_asynchronous: bool
     wgmma_registers: Sequence[Register]
+    code: Sequence[flow.Decoded]
+    loops: Mapping[range, Sequence[Register]]
+    # What the native engine keeps of it, for each model of tensor core.
+    engines: dict[TensorCore, Any] = field(default_factory=dict)
 
     def bytes_in(self, space: str) -> int:
         return sum(variable.nbytes for variable in self.variables if variable.space == space)
@@ -178,6 +184,8 @@ def decode(unit: Unit, function: Function, is_structured: bool) -> Program:
         most_live,
         any(map(_ASYNCHRONOUS.match, {each.opcode for each in written})),
         [*around.wgmma_registers],
+        decoded,
+        {body: live_at[body.start] for body in loops},
     )
 
 

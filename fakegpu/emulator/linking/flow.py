@@ -70,9 +70,9 @@ def lifetimes(
     while not is_settled:
         is_settled, total = True, 0
         for run in reversed(runs):
-            successors = _successors(code[run[-1]], run.stop)
-            heads.update(each for each in successors if each <= run.start)
-            live = set[Register]().union(*(live_at[each] for each in successors))
+            following = successors(code[run[-1]], run.stop)
+            heads.update(each for each in following if each <= run.start)
+            live = set[Register]().union(*(live_at[each] for each in following))
             for i in reversed(run):
                 _, guard, operands = code[i]
                 deaths[i] = [x for x in (*operands.reads, *operands.writes) if x not in live]
@@ -89,7 +89,7 @@ def lifetimes(
     return deaths, live_at, most
 
 
-def _successors(last: Decoded, following: int) -> list[int]:
+def successors(last: Decoded, following: int) -> list[int]:
     if not isinstance(last.action, Jump):
         return [following]
     targets = [] if last.action.target is None else [last.action.target]

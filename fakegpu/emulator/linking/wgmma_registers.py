@@ -17,7 +17,7 @@ from fakegpu.emulator.parsing.syntax import Cell, Register
 def watched(code: Sequence[Decoded], numbers: dict[Register, int]) -> list[Decoded]:
     """`numbers` has the registers of each `wgmma`, and gains those that are copied to or from."""
     copies: dict[Register, list[Register]] = defaultdict(list)
-    for operands in filter(_is_move, (each.operands for each in code) if numbers else ()):
+    for operands in filter(is_move, (each.operands for each in code) if numbers else ()):
         linked = [each for each in (*operands.reads, *operands.writes) if each.bits > 1]
         for register in linked:
             copies[register] += linked
@@ -30,7 +30,7 @@ def watched(code: Sequence[Decoded], numbers: dict[Register, int]) -> list[Decod
     return [_watched(each, numbers) for each in code]
 
 
-def _is_move(operands: Operands) -> bool:
+def is_move(operands: Operands) -> bool:
     return operands.opcode.startswith("mov.") or any(type(x) is Cell for x in operands.all)
 
 
@@ -44,7 +44,7 @@ def _watched(decoded: Decoded, numbers: dict[Register, int]) -> Decoded:
     )
     if not (reads.size or writes.size):
         return decoded
-    note = Warpgroups.move if _is_move(operands) else Warpgroups.access
+    note = Warpgroups.move if is_move(operands) else Warpgroups.access
     inner: Step = action.step if isinstance(action, SyncPoint) else action
 
     def step(frame: Frame) -> None:

@@ -1,0 +1,9 @@
+"""The native engine, which runs a launch quickly if it can show that the launch has no fault.
+
+Its checks are at least as strict as the reference engine's, and it reports nothing. At anything
+doubtful it undoes its writes, and leaves the launch and its findings to the reference engine.
+"""
+
+from fakegpu.emulator.native.engine import Engine, chosen_engine
+
+__all__ = ["Engine", "chosen_engine"]

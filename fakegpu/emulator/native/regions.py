@@ -1,0 +1,149 @@
+"""The memory that native code can reach, and the means to undo what it writes."""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from accy.host.memory import lazy_zeros
+from accy.ir import WARP, Array
+from accy.sanitizer import Storage, Window
+from fakegpu.emulator.execution.frames import Context
+from fakegpu.emulator.execution.spaces import WINDOWS, Region
+from fakegpu.emulator.execution.views import ViewedMemory
+from fakegpu.emulator.linking.decoder import Program
+from fakegpu.emulator.native.state import CHUNK, CHUNK_BITS, PAGE, PAGE_BITS, SPACES
+
+Row = dict[str, int]
+
+
+def address_of(array: Array | None) -> int:
+    return 0 if array is None else array.ctypes.data
+
+
+def _row(region: Region, space: str, base: int) -> Row:
+    allocation = region.memory.allocation
+    return {
+        "base": WINDOWS[space] + base,
+        "nbytes": allocation.storage.nbytes,
+        "space": SPACES[space],
+        "alignment": min(allocation.alignment, base & -base),
+    }
+
+
+class _Buffer:
+    """A storage of global memory. Only one that has a `granule` may be written."""
+
+    def __init__(self, storage: Storage, granule: int | None) -> None:
+        self.storage, (self._taint, clean) = storage, storage.raw_taint()
+        self.fields = {
+            "data": address_of(storage.data),
+            "taint": address_of(self._taint),
+            "clean": clean * 0x0101_0101_0101_0101,
+        }
+        self._arrays: dict[str, Array] = {}
+        if granule:
+            self._arrays = {
+                "shadow": lazy_zeros(storage.nbytes // granule + 1, np.int64),
+                "pages": lazy_zeros((storage.nbytes >> PAGE_BITS) + 1, PAGE),
+                "saved_data": lazy_zeros(storage.nbytes, np.uint8),
+                "saved_taint": lazy_zeros(storage.nbytes * (self._taint is not None), np.uint8),
+            }
+            self.fields.update({name: address_of(each) for name, each in self._arrays.items()})
+            self.fields["shift"] = granule.bit_length() - 1
+
+    def undo(self) -> None:
+        if not self._arrays:
+            return
+        is_saved = self._arrays["pages"]["is_saved"] != 0
+        edges = np.flatnonzero(np.diff(is_saved, prepend=False, append=False)) << PAGE_BITS
+        for start, stop in np.minimum(edges, self.storage.nbytes).reshape(-1, 2).tolist():
+            self.storage.data[start:stop] = self._arrays["saved_data"][start:stop]
+            if self._taint is not None:
+                self._taint[start:stop] = self._arrays["saved_taint"][start:stop]
+
+
+class GlobalMemory:
+    """What all workers share. A buffer is mapped when one of them first reaches it.
+
+    `originals` stand in for the storages that the reference engine has begun to write. Only the
+    buffers whose names are `written` have a shadow, and a store to another starts the run again.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        originals: Mapping[Storage, Storage],
+        written: Collection[str],
+        granule: int,
+    ) -> None:
+        self.space, self._originals = context.spaces.global_, originals
+        self._granule, self._lock = granule, threading.Lock()
+        self._written = {self._storage(x) for x in self.space.regions if x.memory.name in written}
+        self._buffers: dict[Storage, _Buffer] = {}
+
+    def region_at(self, address: int) -> tuple[Region, int] | None:
+        """With its base."""
+        slot = bisect.bisect(self.space.bases, address) - 1
+        if slot < 0:
+            return None
+        region, base = self.space.regions[slot], self.space.bases[slot]
+        return (region, base) if address - base < region.memory.allocation.storage.nbytes else None
+
+    def row(self, region: Region, base: int) -> Row:
+        storage, memory = self._storage(region), region.memory
+        with self._lock:
+            if storage not in self._buffers:
+                granule = self._granule if storage in self._written else None
+                self._buffers[storage] = _Buffer(storage, granule)
+        covered = address_of(memory.covered) if isinstance(memory, ViewedMemory) else 0
+        return {**_row(region, "global", base), **self._buffers[storage].fields, "covered": covered}
+
+    def undo(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.undo()
+
+    def _storage(self, region: Region) -> Storage:
+        storage = region.memory.allocation.storage
+        return storage.whole if isinstance(storage, Window) else self._originals.get(storage, storage)
+
+
+class OwnMemory:
+    """One worker's shared and local memory, and the kernel's parameters. Shared comes first."""
+
+    def __init__(self, program: Program, context: Context, granule: int) -> None:
+        spaces, threads = context.spaces, context.batch.size + -context.batch.size % WARP
+        found: list[tuple[str, Region, Any]] = []
+        for space in "shared", "local", "param":
+            bases = (spaces.addresses[x] for x in program.variables if x.space == space)
+            found += [(space, *each) for each in zip(spaces.regions_in(space), bases, strict=True)]
+        starts: dict[Storage, int] = {}
+        ends = dict.fromkeys(("shared", "local"), 0)
+        for space, region, _ in found:
+            if space in ends and (storage := region.memory.allocation.storage) not in starts:
+                starts[storage] = sum(ends.values())
+                ends[space] += storage.stride * (threads if space == "local" else 1)
+        self.shared_bytes = ends["shared"]
+        self._data, self.taint = np.zeros((2, sum(ends.values())), np.uint8)
+        self.shadow = np.zeros(self.shared_bytes // granule, np.int64)
+        self._chunks = np.zeros(self.shared_bytes * program.is_asynchronous >> CHUNK_BITS, CHUNK)
+        self.rows: list[Row] = []
+        for space, region, base in found:
+            storage, row = region.memory.allocation.storage, _row(region, space, int(base))
+            self.rows.append(row)
+            if space == "param":
+                row["data"] = address_of(storage.data)
+                continue
+            start = starts[storage]
+            row.update(data=address_of(self._data) + start, taint=address_of(self.taint) + start)
+            if space == "local":
+                row["stride"] = storage.stride
+                continue
+            row["shadow"] = address_of(self.shadow) + 8 * start // granule
+            row["shift"] = granule.bit_length() - 1
+            if self._chunks.size:
+                row["chunks"] = address_of(self._chunks) + CHUNK.itemsize * (start >> CHUNK_BITS)
