@@ -6,7 +6,7 @@ and another moves the data. The first changes nothing, so it can be run again af
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ from fakegpu.emulator.native.state import (
 from fakegpu.emulator.parsing.syntax import Register
 
 ROW_BYTES = 16
+_IN_EACH_BYTE = 0x0101_0101_0101_0101
 
 
 class Place(NamedTuple):
@@ -42,57 +43,61 @@ class Place(NamedTuple):
     and only `lanes` of a warp give an address. `access` is the number that the log knows it by.
     """
 
-    which: int
-    offset: int
-    window: int
-    spaces: int
-    nbytes: int
-    lanes: int
-    is_write: int
-    access: int
+    which: Lanes
+    offset: Lanes
+    window: Lanes
+    spaces: Lanes
+    lanes: Lanes
+    is_write: Lanes
+    access: Lanes
 
 
-def locate(h: Handler, is_scaled: bool, is_sized: bool) -> None:
+def locate(h: Handler, nbytes: int, is_scaled: bool, is_sized: bool) -> None:
     """The inputs are the base, an index if it `is_scaled`, and what a copy reads if it `is_sized`."""
     worker, place = h.worker, Place(*h.numbers)
-    numbers: Any = place
     h.stop_if(worker.log_end > worker.log_limit, Status.LOG_FULL)
     warps, latest = h.variable(h.constant(0, np.uint32)), h.variable(worker.regions)
+    inputs = range(len(h.signature.inputs))
     with h.each_warp() as warp:
-        lanes = warp.lanes & numbers.lanes.astype(np.uint32)
-        inputs = range(len(h.signature.inputs))
+        lanes = warp.lanes & place.lanes.astype(np.uint32)
         h.stop_if(warp.taint(*inputs) & lanes != 0, Status.UNINITIALIZED)
-        base = warp.read(0)
-        addresses = (base + numbers.offset.astype(base.dtype)).astype(np.int64) + place.window
-        is_bad = addresses & place.nbytes - 1 != 0
+        warps.set(warps.get() | (lanes != 0).astype(np.uint32) << warp.number.astype(np.uint32))
+        bases = warp.read(0)
+        bases += place.offset.astype(bases.dtype)
+        is_bad = bases & nbytes - 1 != 0
         if is_scaled:
             is_bad |= ((index := warp.read(1)) >= FAR) | (index <= -FAR)
-        with h.when(lanes != 0):
-            warps.set(warps.get() | (1 << warp.number).astype(np.uint32))
         if is_sized:
             size = warp.read(inputs[-1])
-            size = np.where(size, 0, place.nbytes) if size.dtype == bool else size.astype(np.int64)
-            is_bad |= (size != 0) & (size != place.nbytes)
+            size = np.where(size, 0, nbytes) if size.dtype == bool else size
+            is_bad |= (size != 0) & (size != nbytes)
         h.stop_if(is_bad.packed() & lanes != 0, Status.OUT_OF_BOUNDS)
         if is_sized:
             lanes &= (size != 0).packed()
         found = located(h, place.which, warp.number)
-        found.lanes, found.region, found.offsets = lanes.astype(np.int64), latest.get(), addresses
+        found.lanes, found.region, found.step = lanes, latest.get(), -1
         with h.when(lanes != 0):
-            first = offset_of(h, found, lanes.lowest_bit())
-            with h.when(~_holds(latest.get(), first)):
-                latest.set(_region_at(h, first))
+            first = h.load(warp.address(0) + lanes.lowest_bit() * bases.itemsize, bases.dtype)
+            first += place.offset.astype(bases.dtype)
+            address = first.astype(np.int64) + place.window
+            with h.when(~_holds(latest.get(), address), is_rare=True):
+                latest.set(_region_at(h, address))
             found.region = latest.get()
             region: Any = Fields(latest.get(), REGION)
-            offsets = addresses - region.base
-            is_bad = (offsets < 0) | (offsets > region.nbytes - place.nbytes)
-            is_refused = (region.space & place.spaces == 0) | (region.alignment < place.nbytes)
+            # A region whose addresses have 32 bits is smaller than that.
+            offsets = (bases - (region.base - place.window).astype(bases.dtype)).view(f"u{bases.itemsize}")
+            is_bad = offsets > (region.nbytes - nbytes).astype(offsets.dtype)
+            is_refused = (region.space & place.spaces == 0) | (np.minimum(region.alignment, region.nbytes) < nbytes)
             h.stop_if((is_bad.packed() & lanes != 0) | is_refused, Status.OUT_OF_BOUNDS)
             found.offsets = offsets
-            with h.when(region.stride != 0):
+            steps = h.constant(np.arange(WARP) * nbytes, bases.dtype)
+            is_same, is_adjacent = ((x == first).packed() & lanes == ALL_LANES for x in (bases, bases - steps))
+            found.step = np.where(is_same, 0, np.where(is_adjacent, nbytes, -1))
+            with h.when(region.stride != 0, is_rare=True):
                 found.offsets += (warp.number * WARP + h.lane_ids()) * region.stride
+                found.step = -1
             with h.when(region.space == SPACES["global"]):
-                _check_global(h, place, found, region)
+                _check_global(h, place, found, region, nbytes)
     worker.located_warps = warps.get()
 
 
@@ -113,16 +118,17 @@ def _region_at(h: Handler, address: Lanes) -> Lanes:
     return region.get()
 
 
-def _check_global(h: Handler, place: Any, found: Any, region: Any) -> None:
+def _check_global(h: Handler, place: Place, found: Any, region: Any, nbytes: int) -> None:
     worker = h.worker
     with h.when((place.is_write != 0) & (region.shadow == 0), is_rare=True):
         worker.unmapped = region.base
         h.stop(Status.UNSHADOWED)
     with h.when((covered := region.covered) != 0), h.each_bit(found.lanes) as lane:
-        start = covered + offset_of(h, found, lane)
-        with h.counting(place.nbytes) as i:
-            h.stop_if(h.load(start + i, np.uint8) == 0, Status.OUT_OF_BOUNDS)
-    with h.when(worker.log != 0), h.each_bit(found.lanes) as lane:
+        ones = h.constant(_IN_EACH_BYTE, np.uint64)
+        outside = tainted_bits(h, covered + offset_of(h, found, lane), ones, nbytes)
+        h.stop_if(outside != 0, Status.OUT_OF_BOUNDS)
+    lanes, length = np.where(found.step < 0, found.lanes, 1), np.maximum(found.step * WARP, nbytes)
+    with h.when(worker.log != 0), h.each_bit(lanes) as lane:
         start, last = offset_of(h, found, lane), Fields(worker.log_end - LOGGED.itemsize, LOGGED)
         is_same = (last.access == place.access) & (last.region == found.region)
         with h.when(~(is_same & (start >= last.start) & (start <= last.end))):
@@ -130,7 +136,7 @@ def _check_global(h: Handler, place: Any, found: Any, region: Any) -> None:
             new.access, new.region, new.start, new.end = place.access, found.region, start, start
             worker.log_end += LOGGED.itemsize
         last = Fields(worker.log_end - LOGGED.itemsize, LOGGED)
-        last.end = np.maximum(last.end, start + place.nbytes)
+        last.end = np.maximum(last.end, start + length)
 
 
 @contextmanager
@@ -155,7 +161,7 @@ def _tainted_lanes(h: Handler, found: Any, region: Any, nbytes: int) -> Lanes:
     with h.when(taint != 0), h.each_bit(found.lanes) as lane:
         bits = tainted_bits(h, taint + offset_of(h, found, lane), clean, nbytes)
         with h.when(bits != 0, is_rare=True):
-            h.stop_if(bits & int.from_bytes(bytes([UNFINISHED] * 8)) != 0, Status.RACE)
+            h.stop_if(bits & UNFINISHED * _IN_EACH_BYTE != 0, Status.RACE)
             lanes.set(lanes.get() | (1 << lane).astype(np.uint32))
     return lanes.get()
 
@@ -166,33 +172,77 @@ def _set_taint(h: Handler, address: Lanes, byte: Lanes, nbytes: int) -> None:
 
 def load(h: Handler, transfer: Transfer) -> None:
     dtype, results = format_of(transfer.type).dtype, h.signature.results
+    count, nbytes = len(results), len(results) * dtype.itemsize
     with _each_access(h) as (warp, found, region):
-        taint, data = _tainted_lanes(h, found, region, len(results) * dtype.itemsize), region.data
-        with h.each_bit(found.lanes) as lane:
-            source = data + offset_of(h, found, lane)
-            for i, bits in enumerate(results):
-                value = extended(h.load(source + i * dtype.itemsize, dtype), Register("", bits))
-                h.store(warp.address(i) + lane * (bits // 8), value)
-        for i in range(len(results)):
-            warp.write_taint(i, taint)
+        data, first, step = region.data, offset_of(h, found, 0), found.step
+        # With no taint to look at, the data stands in for it and is masked off.
+        has_taint = region.taint != 0
+        taint, clean = np.where(has_taint, region.taint, data), region.clean
+        seen = h.variable(h.constant(0, np.uint64))
+
+        def put(i: int, value: Lanes, lane: Lanes = 0) -> None:
+            address = warp.address(i) + lane * (results[i] // 8)
+            h.store(address, extended(value, Register("", results[i])))
+
+        def one_lane(lane: Lanes) -> None:
+            offset = offset_of(h, found, lane)
+            seen.set(seen.get() | tainted_bits(h, taint + offset, clean, nbytes))
+            for i in range(count):
+                put(i, h.load(data + offset + i * dtype.itemsize, dtype), lane)
+
+        with h.when(step == 0):
+            seen.set(tainted_bits(h, taint + first, clean, nbytes))
+            for i in range(count):
+                put(i, h.load(data + first + i * dtype.itemsize, dtype).spread(WARP))
+        with h.when(step > 0):
+            words = h.load(taint + first, np.uint32, WARP * nbytes // 4) != clean.astype(np.uint32)
+            seen.set(words.is_any())
+            values = h.load(data + first, dtype, WARP * count)
+            for i in range(count):
+                put(i, values.shuffled(range(i, WARP * count, count)))
+        with h.when(step < 0):
+            _each_lane(h, found.lanes, one_lane)
+        lanes = h.variable(h.constant(0, np.uint32))
+        with h.when(has_taint & (seen.get() != 0), is_rare=True):
+            lanes.set(_tainted_lanes(h, found, region, nbytes))
+        for i in range(count):
+            warp.write_taint(i, lanes.get())
+
+
+def _each_lane(h: Handler, lanes: Lanes, body: Callable[[Lanes], None]) -> None:
+    with h.when(lanes == ALL_LANES), h.counting(WARP, 4) as first:
+        for i in range(4):
+            body(first + i)
+    with h.when(lanes != ALL_LANES), h.each_bit(lanes) as lane:
+        body(lane)
 
 
 def store(h: Handler, transfer: Transfer) -> None:
     size, inputs = format_of(transfer.type).nbytes, h.signature.inputs
+    count = len(inputs)
     with _each_access(h) as (warp, found, region):
-        warp.require_initialized(*range(len(inputs)))
-        data = region.data
-        with h.each_bit(found.lanes) as lane:
+        warp.require_initialized(*range(count))
+        data, is_adjacent = region.data, found.step > 0
+
+        def one_lane(lane: Lanes) -> None:
             to = data + offset_of(h, found, lane)
             for i, each in enumerate(inputs):
                 value = h.load(warp.address(i) + lane * (each.bits // 8), f"u{size}")
                 h.store(to + i * size, value)
-        _mark_written(h, found, region, size * len(inputs))
+
+        if count == 1:
+            with h.when(is_adjacent):
+                h.store(data + offset_of(h, found, 0), warp.read(0))
+        with h.when(~is_adjacent | (count > 1)):
+            _each_lane(h, found.lanes, one_lane)
+        _mark_written(h, found, region, size * count)
 
 
 def _mark_written(h: Handler, found: Any, region: Any, nbytes: int) -> None:
     taint, clean = region.taint, region.clean
-    with h.when(taint != 0), h.each_bit(found.lanes) as lane:
+    with h.when((taint != 0) & (found.step > 0)):
+        _set_taint(h, taint + offset_of(h, found, 0), clean, WARP * nbytes)
+    with h.when((taint != 0) & (found.step <= 0)), h.each_bit(found.lanes) as lane:
         _set_taint(h, taint + offset_of(h, found, lane), clean, nbytes)
 
 

@@ -97,7 +97,7 @@ class Builder:
 
     def atomic(self, operation: str, address: Value, value: Value) -> Value:
         operands = f"{self.pointer(address)}, {value.typed}"
-        return self.emit(f"atomicrmw {operation} {operands} acq_rel", value.dtype)
+        return self.emit(f"atomicrmw volatile {operation} {operands} acq_rel", value.dtype)
 
     def variable(self, initial: Value) -> Variable:
         variable = Variable(self, self._allocate(initial.type), initial)

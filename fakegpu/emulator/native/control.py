@@ -70,7 +70,7 @@ def _activate(h: Handler, lanes: Lanes) -> None:
 
 
 def _is_any(lanes: Lanes) -> Lanes:
-    return (lanes != 0).packed() != 0
+    return (lanes != 0).is_any()
 
 
 def _node(h: Handler, number: Lanes) -> Any:
@@ -169,11 +169,11 @@ def await_all(h: Handler, scope: Literal["warps", "block", "warpgroups"]) -> Non
     """Whole warps, all of the block that has not exited, or all of it in whole warpgroups."""
     worker = h.worker
     if scope == "warps":
-        _wait_if(h, ((worker.active != 0) & (worker.active != ALL_LANES)).packed() != 0)
+        _wait_if(h, ((worker.active != 0) & (worker.active != ALL_LANES)).is_any())
         return
     _wait_if(h, _is_any(worker.active ^ (worker.awaited if scope == "block" else worker.existing)))
     if scope == "warpgroups":
-        is_short = ((worker.active != 0) & (worker.active != ALL_LANES)).packed() != 0
+        is_short = ((worker.active != 0) & (worker.active != ALL_LANES)).is_any()
         h.stop_if(is_short | (worker.warp_count & 3 != 0), Status.DIVERGENCE)
 
 

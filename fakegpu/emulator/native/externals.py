@@ -14,7 +14,7 @@ from accy.ir import Array
 
 # Libraries differ in the last bits of these, so both engines use NumPy's own inner loops.
 ELEMENTARY = np.exp2, np.log2, np.sin, np.cos, np.tanh
-_OF_C = "memset", "memcpy", "memchr", "sched_yield"
+_OF_C = "memset", "memcpy", "memchr", "memcmp", "sched_yield"
 # An inner loop is followed by the data that it is to be called with.
 NAMES = (*_OF_C, *(f"{x.__name__}{suffix}" for x in ELEMENTARY for suffix in ("", " data")))
 

@@ -267,10 +267,10 @@ class _Lowering:
         spaces = SPACES[space] & ~(SPACES["param"] * is_write)
         window = 0 if space in (None, "const") else WINDOWS[space]
         number = len(self._logged)
-        place = accesses.Place(which, pointer.offset, window, spaces, nbytes, lanes, is_write, number)
+        place = accesses.Place(which, pointer.offset, window, spaces, lanes, is_write, number)
         self._logged.append(logged)
         inputs = [each for each in (pointer.base, pointer.scaled, size) if each]
-        details = bool(pointer.scaled), bool(size)
+        details = nbytes, bool(pointer.scaled), bool(size)
         self._add(accesses.locate, *details, numbers=place, inputs=inputs, guard=decoded.guard)
 
     def _transfer(self, i: int, decoded: Decoded, transfer: Transfer) -> None:

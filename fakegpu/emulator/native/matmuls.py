@@ -148,7 +148,7 @@ def _uniform(h: Handler, first_warp: Lanes, i: int) -> Lanes:
         if bits == 1:
             differs = h.load(frame + slot.values, np.int32) != value >> 31
         else:
-            differs = (h.load(frame + slot.values, np.uint64, WARP) != value).packed() != 0
+            differs = (h.load(frame + slot.values, np.uint64, WARP) != value).is_any()
         h.stop_if(differs, Status.DIVERGENCE)
     return (value != 0) ^ is_negated if bits == 1 else value
 

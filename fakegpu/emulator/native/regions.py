@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import threading
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from accy.host.memory import lazy_zeros
-from accy.ir import WARP, Array
-from accy.sanitizer import Storage, Window
+from accy.ir import WARP, Array, u8
+from accy.runtime.host_memory import aligned_empty
+from accy.sanitizer import UNINITIALIZED, Storage, Window
 from fakegpu.emulator.execution.frames import Context
 from fakegpu.emulator.execution.spaces import WINDOWS, Region
 from fakegpu.emulator.execution.views import ViewedMemory
 from fakegpu.emulator.linking.decoder import Program
-from fakegpu.emulator.native.state import CHUNK, CHUNK_BITS, PAGE, PAGE_BITS, SPACES
+from fakegpu.emulator.native.state import BLANK, SAVED, CHUNK, CHUNK_BITS, PAGE, PAGE_BITS, SPACES
 
 Row = dict[str, int]
+
+_MOST_KEPT = 2**29
 
 
 def address_of(array: Array | None) -> int:
@@ -35,11 +39,17 @@ def _row(region: Region, space: str, base: int) -> Row:
     }
 
 
+def _room(nbytes: int) -> Array:
+    """Bytes of any value, on pages that are already mapped if they are few enough to be kept."""
+    return aligned_empty(u8, nbytes) if nbytes < _MOST_KEPT else lazy_zeros(nbytes, np.uint8)
+
+
 class _Buffer:
     """A storage of global memory. Only one that has a `granule` may be written."""
 
     def __init__(self, storage: Storage, granule: int | None) -> None:
         self.storage, (self._taint, clean) = storage, storage.raw_taint()
+        self._blank = clean ^ UNINITIALIZED
         self.fields = {
             "data": address_of(storage.data),
             "taint": address_of(self._taint),
@@ -48,10 +58,10 @@ class _Buffer:
         self._arrays: dict[str, Array] = {}
         if granule:
             self._arrays = {
-                "shadow": lazy_zeros(storage.nbytes // granule + 1, np.int64),
+                "shadow": _room(8 * (storage.nbytes // granule + 1)),
                 "pages": lazy_zeros((storage.nbytes >> PAGE_BITS) + 1, PAGE),
-                "saved_data": lazy_zeros(storage.nbytes, np.uint8),
-                "saved_taint": lazy_zeros(storage.nbytes * (self._taint is not None), np.uint8),
+                "saved_data": _room(storage.nbytes),
+                "saved_taint": lazy_zeros(storage.nbytes, np.uint8),
             }
             self.fields.update({name: address_of(each) for name, each in self._arrays.items()})
             self.fields["shift"] = granule.bit_length() - 1
@@ -59,12 +69,14 @@ class _Buffer:
     def undo(self) -> None:
         if not self._arrays:
             return
-        is_saved = self._arrays["pages"]["is_saved"] != 0
-        edges = np.flatnonzero(np.diff(is_saved, prepend=False, append=False)) << PAGE_BITS
-        for start, stop in np.minimum(edges, self.storage.nbytes).reshape(-1, 2).tolist():
-            self.storage.data[start:stop] = self._arrays["saved_data"][start:stop]
-            if self._taint is not None:
-                self._taint[start:stop] = self._arrays["saved_taint"][start:stop]
+        data, taint, saved = self.storage.data, self._taint, self._arrays
+        for state in SAVED, BLANK:
+            is_written = np.diff(saved["pages"]["state"] == state, prepend=False, append=False)
+            edges = np.minimum(np.flatnonzero(is_written) << PAGE_BITS, self.storage.nbytes)
+            for run in itertools.starmap(slice, edges.reshape(-1, 2).tolist()):
+                data[run] = saved["saved_data"][run] if state == SAVED else 0
+                if taint is not None:
+                    taint[run] = saved["saved_taint"][run] if state == SAVED else self._blank
 
 
 class GlobalMemory:

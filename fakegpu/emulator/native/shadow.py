@@ -16,9 +16,15 @@ from typing import Any, Literal
 import numpy as np
 
 from accy.arithmetic import Lanes
+from accy.ir import WARP
+from accy.sanitizer import UNINITIALIZED
 from fakegpu.emulator.native.builder import Fields, Variable
 from fakegpu.emulator.native.handlers import Handler
 from fakegpu.emulator.native.state import (
+    BLANK,
+    READ,
+    SAVED,
+    UNUSED,
     CHUNK,
     CHUNK_BITS,
     LOCATED,
@@ -33,6 +39,7 @@ _REACH, _LANE, _WARP, _BLOCK, _TIME = 2, 4, 9, 14, 36
 MOST_BLOCKS = 1 << _TIME - _BLOCK
 # Loops end before the time has passed this by enough to overflow.
 MOST_TIME = 1 << 26
+_VECTOR = 16
 _WRITTEN = 3 << _REACH
 # No access is ordered after this.
 IN_FLIGHT = 2**63 - 1
@@ -79,26 +86,41 @@ def check(h: Handler, effect: Effect) -> None:
         first = written_by(h, warp << _WARP - _LANE) & ~_WRITTEN
         warp_barrier = h.load(worker.address("warp_times") + 8 * warp, np.int64) << _TIME
         length = np.maximum(nbytes >> shift, 1)
-        with h.when(shadow != 0), h.each_bit(found.lanes) as lane:
-            offset, own = offset_of(h, found, lane), first | lane << _LANE
+        fresh = _WRITTEN if is_write else 3 * (effect == "lasting")
+
+        def reach(offset: Lanes, nbytes: Lanes) -> None:
             with h.when(pages != 0):
-                _hold(h, held, region, pages, offset >> PAGE_BITS, saves=is_write)
-            if is_write:
-                with h.when(chunks != 0):
-                    chunk: Any = Fields(chunks + (offset >> CHUNK_BITS) * CHUNK.itemsize, CHUNK)
-                    stop_if(chunk.read >= worker.reusable_time)
-                    chunk.written = worker.now
+                _hold(h, held, region, offset >> PAGE_BITS, is_write=is_write)
+            with h.when((chunks != 0) & is_write), h.counting(nbytes, 1 << CHUNK_BITS) as i:
+                at = chunks + (offset + i >> CHUNK_BITS) * CHUNK.itemsize
+                stop_if((chunk := Fields(at, CHUNK)).read >= worker.reusable_time)
+                chunk.written = worker.now
+
+        def update(address: Lanes, own: Lanes) -> None:
+            """One cell, or a vector of them."""
+            old: Lanes = h.load(address, np.int64, own.lanes)
+            is_used, new = old >= unused, h.variable(own | fresh)
+            with h.when(is_used.is_any()):
+                changes = is_used & _needs_update(effect, old, own, widest)
+                new.set(np.where(is_used, old, new.get()))
+                with h.when(changes.is_any()):
+                    cell, is_race = _updated(effect, old, own, barrier, warp_barrier)
+                    stop_if((is_race & changes).is_any())
+                    new.set(np.where(changes, cell, new.get()))
+            h.store(address, new.get())
+
+        start = offset_of(h, found, 0)
+        is_in_page = start ^ start + WARP * nbytes - 1 < 1 << PAGE_BITS
+        is_run = (found.step >> shift > 0) & is_in_page & (start & (1 << CHUNK_BITS) - 1 == 0)
+        with h.when((shadow != 0) & is_run):
+            reach(start, WARP * nbytes)
+            with h.counting(WARP * length, _VECTOR) as i:
+                lanes = i + h.constant(range(_VECTOR), np.int64) >> length.lowest_bit()
+                update(shadow + 8 * ((start >> shift) + i), first | lanes << _LANE)
+        with h.when((shadow != 0) & ~is_run), h.each_bit(found.lanes) as lane:
+            reach(offset := offset_of(h, found, lane), 1)
             with h.counting(length) as i:
-                address = shadow + 8 * ((offset >> shift) + i)
-                old: Lanes = h.load(address, np.int64)
-                new = h.variable(own | (_WRITTEN if is_write else 3 * (effect == "lasting")))
-                with h.when(old >= unused):
-                    new.set(old)
-                    with h.when(_needs_update(effect, old, own, widest)):
-                        cell, is_race = _updated(effect, old, own, barrier, warp_barrier)
-                        stop_if(is_race)
-                        new.set(cell)
-                h.store(address, new.get())
+                update(shadow + 8 * ((offset >> shift) + i), first | lane << _LANE)
     _release(h, held)
     if effect == "replicas":
         h.tick()
@@ -127,26 +149,42 @@ def _updated(
     return own | 3 - reach << _REACH | (3 if effect == "lasting" else spread), is_race
 
 
-def _hold(
-    h: Handler, held: Variable, region: Any, pages: Lanes, number: Lanes, *, saves: bool
-) -> None:
-    """Lock a page of global memory against other workers, and save it before its first write."""
-    address = pages + number * PAGE.itemsize
+def _hold(h: Handler, held: Variable, region: Any, number: Lanes, *, is_write: bool) -> None:
+    """Lock a page of global memory against other workers, and make it ready for the access."""
+    address = region.pages + number * PAGE.itemsize
     with h.when(address != held.get()):
         _release(h, held)
-        page: Any = Fields(address, PAGE)
         with h.repeat() as loop:
             loop.leave_unless(h.atomic("xchg", address, h.constant(1, np.int32)) != 0)
             h.call(h.external("sched_yield"))
         held.set(address)
-        if saves:
-            with h.when(page.is_saved == 0):
-                page.is_saved, start = 1, number << PAGE_BITS
-                nbytes = np.minimum(region.nbytes - start, 1 << PAGE_BITS)
-                h.call(h.external("memcpy"), region.saved_data + start, region.data + start, nbytes)
-                with h.when(region.taint != 0):
-                    taint = region.saved_taint + start, region.taint + start
-                    h.call(h.external("memcpy"), *taint, nbytes)
+        page, start = Fields(address, PAGE), number << PAGE_BITS
+        nbytes = np.minimum(region.nbytes - start, 1 << PAGE_BITS)
+        with h.when(page.state == UNUSED, is_rare=True):
+            page.state = READ
+            h.fill(region.shadow + 8 * (start >> region.shift), 0, 8 * (nbytes - 1 >> region.shift) + 8)
+        with h.when((page.state == READ) & is_write, is_rare=True):
+            page.state = _save(h, region, start, nbytes)
+
+
+def _save(h: Handler, region: Any, start: Lanes, nbytes: Lanes) -> Lanes:
+    state, data, taint = h.variable(h.constant(SAVED, np.int32)), region.data + start, region.taint + start
+
+    def is_filled(address: Lanes, byte: Lanes) -> Lanes:
+        # A write comes first, or the system would map a page of zeros only to replace it.
+        first = h.atomic("or", address, h.constant(0, np.uint8))
+        rest = h.call(h.external("memcmp"), address, address + 1, nbytes - 1).astype(np.int32)
+        return (first == byte) & (rest == 0)
+
+    with h.when(region.taint != 0):
+        blank = region.clean.astype(np.uint8) ^ UNINITIALIZED
+        with h.when(is_filled(taint, blank) & is_filled(data, 0)):
+            state.set(BLANK)
+        with h.when(state.get() == SAVED):
+            h.call(h.external("memcpy"), region.saved_taint + start, taint, nbytes)
+    with h.when(state.get() == SAVED):
+        h.call(h.external("memcpy"), region.saved_data + start, data, nbytes)
+    return state.get()
 
 
 def _release(h: Handler, held: Variable) -> None:

@@ -55,15 +55,19 @@ REGION = _words(
     "base nbytes space alignment stride data taint clean covered shadow shift chunks "
     "pages saved_data saved_taint"
 )
-PAGE = np.dtype([("is_locked", np.int32), ("is_saved", np.int32)])
+PAGE = np.dtype([("is_locked", np.int32), ("state", np.int32)])
+# A page's shadow is cleared when it is first read or written. Before its first write it is saved,
+# unless it is blank: all zeros, and all uninitialised.
+UNUSED, READ, SAVED, BLANK = range(4)
 # When each chunk was last written, and last read by a `wgmma`.
 CHUNK = _words("written read")
 # An unfinished `cp.async`.
 COPY = _words("region offset nbytes thread group")
 # A run of bytes of global memory, and the number of the access that used it.
 LOGGED = _words("access region start end")
-# What `accesses.locate` has found for one warp.
-LOCATED = _words("region lanes", ("padding", np.int64, 6), ("offsets", np.int64, WARP))
+# What `accesses.locate` has found for one warp. If all its lanes access one address, `step` is 0,
+# and if each follows the last, their bytes. Otherwise it is -1.
+LOCATED = _words("region lanes step", ("padding", np.int64, 5), ("offsets", np.int64, WARP))
 # A place at which lanes can wait, and the record that follows it.
 NODE = _words("record", ("lanes", np.uint32, MOST_WARPS))
 # As `execution.warpgroups` keeps it for each warp. Here all of a block's warps run together.

@@ -76,7 +76,7 @@ def _with_nans(result: Lanes, exactly: Callable[[], Lanes]) -> Value:
     if not builder.keeps_payloads:
         return result  # type: ignore[no-any-return]
     chosen, is_nan = builder.variable(result), result != result
-    with builder.when(is_nan.packed() != 0, is_rare=True):
+    with builder.when(is_nan.is_any(), is_rare=True):
         chosen.set(np.where(is_nan, exactly(), result))
     value: Value = chosen.get()
     return value
@@ -148,7 +148,7 @@ def _ldexp(x: Lanes, exponent: Lanes) -> Lanes:
         raise Untraceable("ldexp of f32")
     builder, least, exponent = x.builder, 1 - _BIAS, exponent.astype(np.int32)
     result = builder.variable(x * _power_of_two(exponent))
-    with builder.when(((exponent < least) | (exponent > _BIAS)).packed() != 0, is_rare=True):
+    with builder.when(((exponent < least) | (exponent > _BIAS)).is_any(), is_rare=True):
         for _ in range(2):
             down = np.where(exponent < least, np.int32(least + _FRACTION_BITS + 1), 0)
             step = np.where(exponent > _BIAS, _BIAS, down)

@@ -125,6 +125,13 @@ class Value(NDArrayOperatorsMixin):
         """A vector of flags as the bits of an integer."""
         return self._converted("bitcast", np.dtype(f"u{self.lanes // 8}"), 0)
 
+    def is_any(self) -> Value:
+        """Whether any of a vector's flags is set."""
+        if not self.lanes:
+            return self
+        bits = self.builder.emit(f"bitcast {self.typed} to i{self.lanes}", bool).name
+        return self.builder.emit(f"icmp ne i{self.lanes} {bits}, 0", bool)
+
     def unpacked(self) -> Value:
         return self._converted("bitcast", np.dtype(bool), 8 * self.itemsize)
 
