@@ -15,7 +15,15 @@ from accy.arithmetic.floats import (
 )
 from accy.arithmetic.rounding import Lanes, narrow
 from accy.arithmetic.scalars import Function, scalar_function, select
-from accy.arithmetic.tensor_core import add_products, block_size, factor, fp8_warpgroup_multiply_add, mma, mma_taint, multiply_add
+from accy.arithmetic.tensor_core import (
+    add_products,
+    block_size,
+    factor,
+    fp8_warpgroup_multiply_add,
+    mma,
+    mma_taint,
+    multiply_add,
+)
 
 __all__ = [
     "ESTIMATES", "Function", "Lanes", "Update", "add", "add_products", "block_size", "convert",

@@ -45,8 +45,9 @@ class Checker:
         self.printed: list[str] = []
         self.benign: dict[str, None] = {}
         self._found = found
-        self._may_replay = allows_benign or found is not None
-        self._originals: dict[Storage, Storage] = {}
+        # Whether `originals` gains a copy of each storage before it is first written.
+        self.keeps_originals = allows_benign or found is not None
+        self.originals: dict[Storage, Storage] = {}
         self._windows: set[Window] = set()
         self._first: SanitizerError | None = None
         self._errors: dict[FaultKey, SanitizerError] = {}
@@ -81,8 +82,8 @@ class Checker:
     def before_write(self, storage: Storage) -> None:
         if isinstance(storage, Window):
             self._windows.add(storage)
-        elif self._may_replay and storage not in self._originals:
-            self._originals[storage] = copy.deepcopy(storage)
+        elif self.keeps_originals and storage not in self.originals:
+            self.originals[storage] = copy.deepcopy(storage)
 
     def is_known(self, key: FaultKey) -> bool:
         return key in self._errors
@@ -139,7 +140,7 @@ class Checker:
         """A value carries one taint, so a fault may hide another until it has been found."""
         budget, has_all_taints = _FIRST_BUDGET, False
         while True:
-            self._restore()
+            self.restore()
             self._budget = None if has_all_taints else budget
             error_count, fatal = len(self._errors), None
             try:
@@ -164,8 +165,9 @@ class Checker:
             raise fatal
         self.benign.update((description, None) for _, description in unproven)
 
-    def _restore(self) -> None:
-        for storage, original in self._originals.items():
+    def restore(self) -> None:
+        """Give memory the contents of `originals`."""
+        for storage, original in self.originals.items():
             storage.copy_from(original, 0, 0, storage.nbytes)
         self._windows.clear()
         self.printed.clear()

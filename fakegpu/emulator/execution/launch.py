@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from accy.ir import WARP, AccyError, Dim3, GpuTarget, require
 from accy.runtime.handles import Buffer, Dispatch
 from accy.sanitizer import AccessLog, Checker, Findings, Grid, Memory, Storage, Window, schedule
 from fakegpu.emulator.execution.counters import Counts
+from fakegpu.emulator.execution.engines import Compilation, Takeover, engine_setting
 from fakegpu.emulator.execution.frames import Context
 from fakegpu.emulator.execution.machine import Machine
 from fakegpu.emulator.execution.spaces import (
@@ -30,6 +32,9 @@ from fakegpu.emulator.instructions.calls import TrapError
 from fakegpu.emulator.linking.decoder import Program
 from fakegpu.emulator.parsing.syntax import WORKSPACE, Function, Unit, Variable
 from fakegpu.emulator.tensor_maps import TensorMap, driver_type
+
+if TYPE_CHECKING:
+    from fakegpu.emulator.native.engine import Engine
 
 # Few enough lanes for a register to stay in cache, yet enough to hide Python's cost.
 _BATCH_LANES = 1 << 15
@@ -79,9 +84,64 @@ def run(
 ) -> None:
     """Run to the end, or raise the first fault that `found` does not collect."""
     _check_block(dispatch)
-    program: Program = dispatch.module.loaded.program
-    checker = Checker(found, allows_benign=program.policy.allows_benign_races)
+    loaded: Loaded = dispatch.module.loaded
+    setting, compilation = engine_setting(), Compilation.of(loaded.program, target.tensor_core)
+    if counts or loaded.sample or setting == "reference":
+        _interpret(dispatch, target, counts, _checker(loaded, found))
+        return
+    if not compilation.is_settled and (setting != "auto" or compilation.spent > compilation.cost):
+        compilation.finish()
+    if not compilation.is_settled:
+        _interpret_until_compiled(dispatch, target, found, compilation)
+    elif not (engine := compilation.engine) or not (native := engine.run(_first(dispatch, target))):
+        _interpret(dispatch, target, None, _checker(loaded, found))
+    elif setting == "both":
+        native.compare(
+            loaded.logs, lambda x: _interpret(dispatch, target, None, _checker(loaded, x))
+        )
+    else:
+        native.publish_logs()
 
+
+def _checker(loaded: Loaded, found: Findings | None) -> Checker:
+    return Checker(found, allows_benign=loaded.program.policy.allows_benign_races)
+
+
+def _first(dispatch: Dispatch, target: GpuTarget) -> Context:
+    return next(_contexts(dispatch, target, None, Checker(), most=1))
+
+
+class _TakenOver(Exception):
+    """The native engine has run the whole launch."""
+
+
+def _interpret_until_compiled(
+    dispatch: Dispatch, target: GpuTarget, found: Findings | None, compilation: Compilation
+) -> None:
+    checker = _checker(dispatch.module.loaded, found)
+    checker.keeps_originals = True
+
+    def switch(engine: Engine) -> None:
+        if not checker.is_replay and (
+            native := engine.run(_first(dispatch, target), checker.originals)
+        ):
+            checker.restore()
+            native.publish_logs()
+            raise _TakenOver
+
+    with Takeover(compilation, switch) as takeover, contextlib.suppress(_TakenOver):
+        _interpret(dispatch, target, None, checker, takeover.poll)
+
+
+def _interpret(
+    dispatch: Dispatch,
+    target: GpuTarget,
+    counts: Counts | None,
+    checker: Checker,
+    poll: Callable[[float], None] = lambda done: None,
+) -> None:
+    """Run on the reference engine, which often tells `poll` what share of the blocks is done."""
+    program: Program = dispatch.module.loaded.program
     room = _resident_blocks(dispatch, target)
 
     def has_room_beside(resident: list[Machine]) -> bool:
@@ -90,17 +150,14 @@ def run(
     def once() -> None:
         if counts:
             counts.clear()
-        machines = (Machine(program, each) for each in contexts(dispatch, target, counts, checker))
-        for machine in schedule(machines, has_room_beside):
+        contexts = _contexts(dispatch, target, counts, checker)
+        for machine in schedule((Machine(program, x, poll) for x in contexts), has_room_beside):
             machine.run()
 
     try:
         checker.run(once)
     except TrapError as trap:
-        loaded: Loaded = dispatch.module.loaded
-        if _is_cooperative(dispatch, room) or not any(
-            each.name == WORKSPACE for each in loaded.program.variables
-        ):
+        if _is_cooperative(dispatch, room) or all(x.name != WORKSPACE for x in program.variables):
             raise
         advice = f"A grid's barrier needs a cooperative launch, of at most {room:,} such blocks."
         raise TrapError(trap.kind, f"{trap.message.rstrip('.')}. {advice}", trap.source) from None
@@ -148,7 +205,7 @@ def cluster_of(function: Function, grid: Dim3, given: Dim3 | None) -> Dim3 | Non
     return cluster
 
 
-def contexts(
+def _contexts(
     dispatch: Dispatch,
     target: GpuTarget,
     counts: Counts | None,

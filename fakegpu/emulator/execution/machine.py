@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -70,8 +71,9 @@ class Machine:
     every thread of the block must arrive, and on the same trip of each loop. Otherwise it is PTX's
     rule, which excuses the threads that have exited."""
 
-    def __init__(self, program: Program, context: Context) -> None:
+    def __init__(self, program: Program, context: Context, poll: Callable[[float], None]) -> None:
         self.batch = context.batch
+        self._poll = partial(poll, self.batch.first_block / self.batch.grid.block_count)
         self.suspended: list[_Suspended] = []
         self._nodes = program.traced_nodes() if context.is_traced else program.nodes
         self._opcodes = program.opcodes
@@ -128,6 +130,7 @@ class Machine:
 
     def run(self) -> None:
         """Run until every lane has finished, is suspended, or waits for a suspended lane."""
+        self._poll()
         version, earlier, self.suspended = self.version(), self.suspended, []
         for rest in earlier:
             if rest.version == version:
@@ -281,6 +284,7 @@ class Machine:
                 _Suspended(pc, frame.lanes, site, now if is_stuck else None, True)
             )
             return True
+        self._poll()
         if cycle not in self._monitors:
             buffers = (cycle,) * cycle.reads_memory
             loop = Loop(cycle.state, buffers, cycle.polls, cycle.gauges, cycle.only_counts)

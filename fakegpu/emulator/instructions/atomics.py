@@ -8,7 +8,6 @@ import numpy as np
 
 from accy.arithmetic import Lanes, flush, scalar_function
 from accy.sanitizer import Access, Memory, Window, merge, require_initialized
-from fakegpu.emulator.instructions.operations import Copy, Group, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.execution.spaces import Piece
@@ -30,6 +29,7 @@ from fakegpu.emulator.instructions.operands import (
     Row,
     format_of,
 )
+from fakegpu.emulator.instructions.operations import Copy, Group, Operation
 from fakegpu.emulator.parsing.syntax import Literal, Negated, Operand, Register
 
 _HALVES = ("f16", "bf16", "f16x2", "bf16x2")

@@ -12,12 +12,12 @@ import numpy as np
 
 from accy.ir import WARP, Array
 from accy.sanitizer import require_initialized
-from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.barrier_state import BARRIERS, tally
 from fakegpu.emulator.execution.frames import Frame
 from fakegpu.emulator.execution.warp_sync import warp_barrier
 from fakegpu.emulator.instructions.operands import Action, Modifiers, Operands, Row, SyncPoint
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.parsing.syntax import Literal
 
 # From the number of threads whose predicate holds, and the number of all.

@@ -77,9 +77,12 @@ def _truth_table(modifiers: Modifiers, operands: Operands) -> Step:
 
     inputs = [operands.source(each, type) for each in sources[:3]]
     if not logic:
-        return apply_many(operands, inputs, [operands.destination(to, type)], lambda *x: [function(*x)], table)
+        return apply_many(
+            operands, inputs, [operands.destination(to, type)], lambda *x: [function(*x)], table
+        )
     combine = operator.and_ if logic == "and" else operator.or_
-    return apply_many(operands, 
+    return apply_many(
+        operands,
         [*inputs, operands.source(sources[4], "pred")],
         operands.pair_of(to, type, "pred", is_required=True),
         lambda a, b, c, q: [word := function(a, b, c), combine(word != 0, q)],

@@ -9,11 +9,11 @@ import numpy as np
 
 from accy.ir import AccyError, Array, Source
 from accy.sanitizer import Access, require_initialized
-from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.errors import malformed, unmodelled
 from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.instructions.loads_stores import gather
 from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.parsing.syntax import Fault, Group, Name
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,4})(?:\.(\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)(.?)", re.S)

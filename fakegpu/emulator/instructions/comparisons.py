@@ -94,7 +94,9 @@ def _set_predicate(modifiers: Modifiers, operands: Operands) -> Step:
 
     inputs = [operands.source(*each) for each in zip(sources, types, strict=True)]
     operands.compared = tuple(inputs[:2])
-    return apply_many(operands, inputs, operands.pair_of(to, "pred", "pred", is_required=True), both)
+    return apply_many(
+        operands, inputs, operands.pair_of(to, "pred", "pred", is_required=True), both
+    )
 
 
 def _set(modifiers: Modifiers) -> Form:

@@ -12,7 +12,6 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array
 from accy.sanitizer import merge
-from fakegpu.emulator.instructions.operations import Compute, Move, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step, by_byte
 from fakegpu.emulator.instructions.operands import (
@@ -23,6 +22,7 @@ from fakegpu.emulator.instructions.operands import (
     extended,
     format_of,
 )
+from fakegpu.emulator.instructions.operations import Compute, Move, Operation
 from fakegpu.emulator.parsing.syntax import TYPE_BITS, Register
 
 Function: TypeAlias = Callable[..., Lanes]

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from accy.sanitizer import TRIGGERED, WAITED
-from fakegpu.emulator.instructions.operations import Operation
+from fakegpu.emulator.execution.frames import Step
 from fakegpu.emulator.instructions.forms import move_all
-from fakegpu.emulator.parsing.syntax import Literal
-from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.instructions.loads_stores import EVICTIONS
 from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row
+from fakegpu.emulator.instructions.operations import Operation
+from fakegpu.emulator.parsing.syntax import Literal
 
 _PRIORITIES = [f"L2::{each}" for each in EVICTIONS]
 

@@ -14,7 +14,6 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array
 from accy.sanitizer import Access, FenceScope, Memory
-from fakegpu.emulator.instructions.operations import Operation, Transfer
 from fakegpu.emulator.errors import malformed, unmodelled
 from fakegpu.emulator.execution.frames import Frame, Step, Supplied, by_byte
 from fakegpu.emulator.execution.spaces import Piece
@@ -30,6 +29,7 @@ from fakegpu.emulator.instructions.operands import (
     extended,
     format_of,
 )
+from fakegpu.emulator.instructions.operations import Operation, Transfer
 from fakegpu.emulator.parsing.syntax import Cell, Operand, Variable
 
 SCOPES: dict[str, FenceScope] = {

@@ -9,13 +9,13 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import WARP, Array
 from accy.sanitizer import Access, require_initialized
-from fakegpu.emulator.instructions.operations import Operation, Transfer
 from fakegpu.emulator.execution.frames import Frame
 from fakegpu.emulator.execution.warp_sync import whole_warps
 from fakegpu.emulator.instructions import mma
 from fakegpu.emulator.instructions.fragments import Layout, read_bytes, tiled, write_bytes
 from fakegpu.emulator.instructions.loads_stores import gather, scatter
 from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row, SyncPoint
+from fakegpu.emulator.instructions.operations import Operation, Transfer
 from fakegpu.emulator.parsing.syntax import Literal, Operand
 
 _ROW_BYTES = 16

@@ -11,13 +11,13 @@ import numpy as np
 from accy.arithmetic import add, fma, multiply_add
 from accy.ir import Array
 from accy.ir.targets import TensorCore
-from fakegpu.emulator.instructions.operations import Matmul, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame
 from fakegpu.emulator.execution.warp_sync import whole_warps
 from fakegpu.emulator.instructions.floats import MODES, canonical
 from fakegpu.emulator.instructions.fragments import Layout, quartered, tiled
 from fakegpu.emulator.instructions.operands import Modifiers, Operands, Row, SyncPoint, format_of
+from fakegpu.emulator.instructions.operations import Matmul, Operation
 
 _Product = Callable[[Array, Array, Array, TensorCore], Array]
 

@@ -7,7 +7,6 @@ import operator
 import numpy as np
 
 from accy.arithmetic import Lanes
-from fakegpu.emulator.instructions.operations import Compute, Operation
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step, by_byte
 from fakegpu.emulator.execution.spaces import WINDOWS, is_within
@@ -21,6 +20,7 @@ from fakegpu.emulator.instructions.operands import (
     Row,
     format_of,
 )
+from fakegpu.emulator.instructions.operations import Compute, Operation
 from fakegpu.emulator.parsing.syntax import TYPE_BITS, Group, Label
 
 
@@ -33,7 +33,9 @@ def _move(modifiers: Modifiers, operands: Operands) -> Step:
     if length := modifiers.take("v2", "v4"):
         type, count = modifiers.need(*MOVABLE), int(length[1])
         inputs = [operands.source(each, type) for each in operands.vector(source, count)]
-        return move_all(operands, inputs, [operands.destination(x, type) for x in operands.vector(to, count)])
+        return move_all(
+            operands, inputs, [operands.destination(x, type) for x in operands.vector(to, count)]
+        )
     vector = next((each for each in (to, source) if isinstance(each, Group)), None)
     if vector is None:
         return apply_form(_copy(modifiers.need("pred", *MOVABLE)), operands)

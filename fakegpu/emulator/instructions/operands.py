@@ -16,10 +16,10 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import FORMATS, WARP, Array, Format, Source, i1
 from accy.sanitizer import require_initialized
-from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.errors import malformed, unmodelled
 from fakegpu.emulator.execution.frames import Context, Frame, Key, Step, Supplied
 from fakegpu.emulator.execution.spaces import WINDOWS
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.linking.access_idioms import AccessIdioms
 from fakegpu.emulator.parsing.syntax import (
     TYPE_BITS,

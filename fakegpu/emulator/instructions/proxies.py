@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from accy.sanitizer import Access, Memory, Proxy, by_group, require_initialized
-from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator import tensor_maps
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.frames import Frame, Step
@@ -13,6 +12,7 @@ from fakegpu.emulator.execution.spaces import Piece
 from fakegpu.emulator.execution.warp_sync import whole_warps
 from fakegpu.emulator.instructions.loads_stores import SCOPES, each_piece, require_writable
 from fakegpu.emulator.instructions.operands import Action, Modifiers, Operands, Row, format_of
+from fakegpu.emulator.instructions.operations import Operation
 from fakegpu.emulator.tensor_maps import TensorMap
 
 _ASYNC = {
@@ -39,7 +39,9 @@ def _proxy_fence(modifiers: Modifiers, operands: Operands) -> Step:
     if kind == "async":
         proxies = _ASYNC[modifiers.take("global", "shared::cta", "shared::cluster")]
         operands.exactly(0)
-        operands.operation = Operation("proxy fence" if Proxy.ASYNC_SHARED in proxies else "nothing")
+        operands.operation = Operation(
+            "proxy fence" if Proxy.ASYNC_SHARED in proxies else "nothing"
+        )
         return _fence_of(proxies)
     is_release = modifiers.need("release", "acquire") == "release"
     if kind == "async::generic":

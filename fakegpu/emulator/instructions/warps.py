@@ -10,10 +10,10 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import WARP, Array
 from accy.sanitizer import merge
-from fakegpu.emulator.instructions.operations import Collective
 from fakegpu.emulator.execution.frames import Frame, Step, whole
 from fakegpu.emulator.execution.warp_sync import exchange, lowest_lane
 from fakegpu.emulator.instructions.operands import Action, Held, Modifiers, Operands, Row
+from fakegpu.emulator.instructions.operations import Collective
 
 _LANE_BITS = np.uint32(WARP - 1)
 _EACH_LANE = np.uint32(1) << np.arange(WARP, dtype=np.uint32)
@@ -98,7 +98,9 @@ def _shuffle(modifiers: Modifiers, operands: Operands) -> Action:
     inputs = [operands.source(each, type) for each in sources[:3]]
     results = operands.pair_of(to, type, "pred")
     native = Collective("shuffle", mode, partial(_source_lanes, mode))
-    return exchange("a shuffle", operands, inputs, results, compute, has_mask=has_mask, native=native)
+    return exchange(
+        "a shuffle", operands, inputs, results, compute, has_mask=has_mask, native=native
+    )
 
 
 def _match(modifiers: Modifiers, operands: Operands) -> Action:

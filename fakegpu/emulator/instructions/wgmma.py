@@ -11,14 +11,12 @@ import numpy as np
 from accy.arithmetic import Lanes, fp8_warpgroup_multiply_add
 from accy.ir import WARP, Array
 from accy.sanitizer import Access, Operation, require_initialized
-from fakegpu.emulator.instructions import operations
-from fakegpu.emulator.instructions.operations import Group, Matmul, SharedOperand
 from fakegpu.emulator.errors import malformed
 from fakegpu.emulator.execution.clusters import OFFSET_BITS
 from fakegpu.emulator.execution.frames import Frame, Step
 from fakegpu.emulator.execution.warp_sync import whole_warps
 from fakegpu.emulator.execution.warpgroups import WARPGROUP
-from fakegpu.emulator.instructions import mma
+from fakegpu.emulator.instructions import mma, operations
 from fakegpu.emulator.instructions.fragments import ELEMENT_BITS, element_dtype, tiled
 from fakegpu.emulator.instructions.operands import (
     Input,
@@ -28,6 +26,7 @@ from fakegpu.emulator.instructions.operands import (
     SyncPoint,
     is_group,
 )
+from fakegpu.emulator.instructions.operations import Group, Matmul, SharedOperand
 from fakegpu.emulator.parsing.syntax import Literal, Operand, Register
 from fakegpu.emulator.tensor_maps import swizzled
 
@@ -205,7 +204,9 @@ def _multiply(modifiers: Modifiers, operands: Operands) -> Step:
     ]
     if left in mma.BY_BLOCKS:
         matmul = Matmul(
-            tiled("a", left, 16, depth) if in_registers else SharedOperand(left, _ROWS, transposes[0]),
+            tiled("a", left, 16, depth)
+            if in_registers
+            else SharedOperand(left, _ROWS, transposes[0]),
             SharedOperand(right, width, transposes[1]),
             layout,
             is_negated,

@@ -136,8 +136,8 @@ class Program:
     wgmma_registers: Sequence[Register]
     code: Sequence[flow.Decoded]
     loops: Mapping[range, Sequence[Register]]
-    # What the native engine keeps of it, for each model of tensor core.
-    engines: dict[TensorCore, Any] = field(default_factory=dict)
+    # Its `Compilation` for each model of tensor core.
+    compilations: dict[TensorCore, Any] = field(default_factory=dict)
 
     def bytes_in(self, space: str) -> int:
         return sum(variable.nbytes for variable in self.variables if variable.space == space)

@@ -3,7 +3,3 @@
 Its checks are at least as strict as the reference engine's, and it reports nothing. At anything
 doubtful it undoes its writes, and leaves the launch and its findings to the reference engine.
 """
-
-from fakegpu.emulator.native.engine import Engine, chosen_engine
-
-__all__ = ["Engine", "chosen_engine"]

@@ -81,17 +81,23 @@ def locate(h: Handler, nbytes: int, is_scaled: bool, is_sized: bool) -> None:
             first += place.offset.astype(bases.dtype)
             address = first.astype(np.int64) + place.window
             with h.when(~_holds(latest.get(), address), is_rare=True):
-                latest.set(_region_at(h, address))
+                latest.set(_region_at(h, address, place.is_write))
             found.region = latest.get()
             region: Any = Fields(latest.get(), REGION)
             # A region whose addresses have 32 bits is smaller than that.
-            offsets = (bases - (region.base - place.window).astype(bases.dtype)).view(f"u{bases.itemsize}")
+            offsets = (bases - (region.base - place.window).astype(bases.dtype)).view(
+                f"u{bases.itemsize}"
+            )
             is_bad = offsets > (region.nbytes - nbytes).astype(offsets.dtype)
-            is_refused = (region.space & place.spaces == 0) | (np.minimum(region.alignment, region.nbytes) < nbytes)
+            is_refused = (region.space & place.spaces == 0) | (
+                np.minimum(region.alignment, region.nbytes) < nbytes
+            )
             h.stop_if((is_bad.packed() & lanes != 0) | is_refused, Status.OUT_OF_BOUNDS)
             found.offsets = offsets
             steps = h.constant(np.arange(WARP) * nbytes, bases.dtype)
-            is_same, is_adjacent = ((x == first).packed() & lanes == ALL_LANES for x in (bases, bases - steps))
+            is_same, is_adjacent = (
+                (x == first).packed() & lanes == ALL_LANES for x in (bases, bases - steps)
+            )
             found.step = np.where(is_same, 0, np.where(is_adjacent, nbytes, -1))
             with h.when(region.stride != 0, is_rare=True):
                 found.offsets += (warp.number * WARP + h.lane_ids()) * region.stride
@@ -106,12 +112,12 @@ def _holds(region: Lanes, address: Lanes) -> Lanes:
     return (address - fields.base).view(np.uint64) < fields.nbytes.view(np.uint64)
 
 
-def _region_at(h: Handler, address: Lanes) -> Lanes:
+def _region_at(h: Handler, address: Lanes, is_write: Lanes) -> Lanes:
     region = h.variable(h.worker.regions)
     end = h.worker.regions + h.worker.region_count * REGION.itemsize
     with h.repeat() as loop:
         with h.when(region.get() == end, is_rare=True):
-            h.worker.unmapped = address
+            h.worker.unmapped, h.worker.is_write = address, is_write
             h.stop(Status.UNMAPPED)
         loop.leave_unless(~_holds(region.get(), address))
         region.set(region.get() + REGION.itemsize)
@@ -330,5 +336,7 @@ def group_copies(h: Handler, group: Group) -> None:
             _set_taint(h, region.taint + offset + i, 0, 4)
         _set_cells(h, region, offset, nbytes, written_by(h, thread))
         with h.when(region.chunks != 0):
-            Fields(region.chunks + (offset >> CHUNK_BITS) * CHUNK.itemsize, CHUNK).written = worker.now
+            Fields(
+                region.chunks + (offset >> CHUNK_BITS) * CHUNK.itemsize, CHUNK
+            ).written = worker.now
         worker.first_copy += 1

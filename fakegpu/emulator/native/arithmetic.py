@@ -21,7 +21,9 @@ def compute(h: Handler, operation: Compute) -> None:
     with h.each_warp() as warp:
         values = [warp.read(i) for i in inputs]
         taint = _taint(operation.name, values, [warp.taint(i) for i in inputs])
-        for i, value in zip(range(len(h.signature.results)), operation.function(*values), strict=False):
+        for i, value in zip(
+            range(len(h.signature.results)), operation.function(*values), strict=False
+        ):
             warp.write(i, value, taint)
 
 
@@ -52,7 +54,9 @@ def block_id(h: Handler) -> None:
     """Its number is the axis."""
     block, x, y = h.worker.block, h.worker.grid_x, h.worker.grid_y
     (axis,) = h.numbers
-    place: Lanes = np.where(axis == 0, block % x, np.where(axis == 1, block // x % y, block // (x * y)))
+    place: Lanes = np.where(
+        axis == 0, block % x, np.where(axis == 1, block // x % y, block // (x * y))
+    )
     with h.each_warp() as warp:
         warp.write(0, place.astype(f"u{h.signature.results[0] // 8}"), 0)
 

@@ -64,7 +64,9 @@ class Builder:
     def intrinsic(self, name: str, first: Value, *others: Value) -> Value:
         """Its result has the type of its first argument."""
         arguments = first, *others
-        self._globals[f"declare {first.type} @{name}({', '.join(x.type for x in arguments)})"] = None
+        self._globals[f"declare {first.type} @{name}({', '.join(x.type for x in arguments)})"] = (
+            None
+        )
         call = f"call {first.type} @{name}({', '.join(x.typed for x in arguments)})"
         return self.emit(call, first.dtype, first.lanes)
 

@@ -15,7 +15,7 @@ from accy.sanitizer import UNINITIALIZED
 from fakegpu.emulator.native.builder import Builder, Fields
 from fakegpu.emulator.native.handlers import Handler
 from fakegpu.emulator.native.shadow import MOST_TIME
-from fakegpu.emulator.native.state import ALL_LANES, MOST_WARPS, NODE, SHARED, WORKER, Status
+from fakegpu.emulator.native.state import ALL_LANES, MOST_WARPS, NODE, SHARED, Status
 
 _EMPTY, _READY, _WAITING = range(3)
 # The reference engine judges whether a loop is endless by this trip, and so is given longer ones.

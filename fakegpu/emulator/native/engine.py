@@ -1,11 +1,8 @@
-"""When a program's launches go to the native engine."""
+"""One program's native code, and the runs of it."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
-
-import numpy as np
 
 from accy.ir import AccyError
 from accy.ir.targets import TensorCore
@@ -14,46 +11,59 @@ from fakegpu.emulator.execution.frames import Context
 from fakegpu.emulator.linking.decoder import Program
 from fakegpu.emulator.native.control import dispatcher_text
 from fakegpu.emulator.native.handlers import handler_text, load
-from fakegpu.emulator.native.lowering import is_supported, lower
+from fakegpu.emulator.native.lowering import lower
 from fakegpu.emulator.native.regions import GlobalMemory
+from fakegpu.emulator.native.shadow import MOST_BLOCKS
 from fakegpu.emulator.native.state import Status
 from fakegpu.emulator.native.values import Untraceable
 from fakegpu.emulator.native.workers import Dispatcher, Linked, Run
 
-def chosen_engine() -> str:
-    return os.environ.get("ACCY_EMULATOR_ENGINE", "").strip() or "auto"
-
 
 class Engine:
-    def __init__(self, program: Program, core: TensorCore) -> None:
-        self._program, self._core = program, core
-        self.is_possible = is_supported(program)
-        self.linked: Linked | None = None
+    def __init__(self, linked: Linked) -> None:
+        self._linked = linked
+        # The names of the buffers that earlier runs have written.
         self._written: set[str] = set()
-        self.status = None
 
-    def prepare(self) -> None:
-        try:
-            lowered = lower(self._program, self._core)
-            texts = {each: handler_text(each) for each in set(lowered.signatures)}
-        except Untraceable as error:
-            self.is_possible = False
-            self.status = error
-            return
-        addresses = {signature: load(text) for signature, text in texts.items()}
-        words = lowered.words.copy()
-        words[lowered.places] = [addresses[each] for each in lowered.signatures]
-        self.linked = Linked(self._program, lowered, words, Dispatcher(load(dispatcher_text())))
+    def run(self, context: Context, originals: Mapping[Storage, Storage] = {}) -> Run | None:
+        """The run, if the launch has no fault. Otherwise memory is as it was.
 
-    def run(self, context: Context, originals: Mapping[Storage, Storage]) -> bool:
-        while True:
-            memory = GlobalMemory(context, originals, self._written, self.linked.lowered.granules["global"])
-            run = Run(self.linked, context, memory)
-            self.status = run.run()
-            if self.status == Status.DONE:
-                run.publish_logs()
-                return True
-            memory.undo()
-            if self.status != Status.UNSHADOWED:
-                return False
+        `context` is that of the first block alone, and `originals` are as for `GlobalMemory`.
+        """
+        grid, granule = context.batch.grid, self._linked.lowered.granules["global"]
+        status = Status.UNSHADOWED
+        while (
+            status == Status.UNSHADOWED
+            and grid.cluster_size == 1
+            and grid.block_count <= MOST_BLOCKS
+        ):
+            run = Run(
+                self._linked, context, GlobalMemory(context, originals, self._written, granule)
+            )
+            if (status := run.run()) == Status.DONE:
+                return run
+            run.memory.undo()
             self._written |= run.written
+        return None
+
+
+def build(program: Program, core: TensorCore, is_wanted: Callable[[], bool]) -> Engine | None:
+    """None if the program or the host does not allow it, or as soon as it is not wanted."""
+    try:
+        lowered = lower(program, core)
+        texts = {
+            each: handler_text(each) for each in dict.fromkeys(lowered.signatures) if is_wanted()
+        }
+        addresses = {signature: load(text) for signature, text in texts.items() if is_wanted()}
+        if not is_wanted():
+            return None
+        dispatch = Dispatcher(load(dispatcher_text()))
+    except Untraceable:
+        return None
+    except AccyError as error:
+        if error.kind != "no_device":
+            raise
+        return None
+    words = lowered.words.copy()
+    words[lowered.places] = [addresses[each] for each in lowered.signatures]
+    return Engine(Linked(program, lowered, words, dispatch))

@@ -19,8 +19,8 @@ from accy.backends.cpu import toolchain
 from accy.ir import WARP
 from accy.runtime.cpu import compile_cached
 from fakegpu.emulator.native import ufuncs
-from fakegpu.emulator.native.builder import SYMBOL, Builder, Fields
-from fakegpu.emulator.native.state import ALL_LANES, WORKER, Status
+from fakegpu.emulator.native.builder import SYMBOL, Builder
+from fakegpu.emulator.native.state import ALL_LANES, Status
 from fakegpu.emulator.native.values import FUNCTIONS
 
 FUNCTIONS.update(ufuncs.FUNCTIONS)

@@ -68,11 +68,6 @@ class Lowered:
     has_copies: bool
 
 
-def is_supported(program: Program) -> bool:
-    """As far as can be told without tracing the functions of its instructions."""
-    return all(isinstance(each.action, Jump) or each.operands.operation for each in program.code)
-
-
 def lower(program: Program, core: TensorCore) -> Lowered:
     """Raises `Untraceable` for a program that the native engine cannot run."""
     return _Lowering(program, core).lowered()
@@ -93,7 +88,11 @@ def _stored_bytes(decoded: Decoded, space: str) -> int:
     kind, operands = _kind(decoded), decoded.operands
     if isinstance(kind, Copy):
         return kind.nbytes * (space == "shared")
-    if not isinstance(kind, Transfer) or kind.is_load or operands.pointers[0][1] not in (space, None):
+    if (
+        not isinstance(kind, Transfer)
+        or kind.is_load
+        or operands.pointers[0][1] not in (space, None)
+    ):
         return 0
     assert operands.operation
     return _nbytes(kind, operands.operation)
@@ -117,7 +116,8 @@ def _near_shared_stores(code: Sequence[Decoded]) -> list[bool]:
     found = [
         i
         for i, each in enumerate(code)
-        if _stored_bytes(each, "shared") or (isinstance(x := _kind(each), Group) and x.of == "copies")
+        if _stored_bytes(each, "shared")
+        or (isinstance(x := _kind(each), Group) and x.of == "copies")
     ]
     is_near = [False] * (len(code) + 1)
     for i in found:
@@ -204,7 +204,9 @@ class _Lowering:
         assert operands.operation
         kind, inputs, results = operands.operation
         if isinstance(action, SyncPoint) or isinstance(kind, Group):
-            if guard or (isinstance(kind, Group) and (kind.pending or 0) not in range(MOST_PENDING)):
+            if guard or (
+                isinstance(kind, Group) and (kind.pending or 0) not in range(MOST_PENDING)
+            ):
                 raise Untraceable(operands.opcode)
             self._await(i, operands.opcode, operands.operation)
         self._watch(decoded)
@@ -220,7 +222,9 @@ class _Lowering:
             case Copy():
                 self._copy(decoded, kind.nbytes, inputs[0])
             case Group():
-                self._add(accesses.group_copies if kind.of == "copies" else matmuls.group_matmuls, kind)
+                self._add(
+                    accesses.group_copies if kind.of == "copies" else matmuls.group_matmuls, kind
+                )
             case Matmul():
                 emit = matmuls.mma if isinstance(kind.b, Layout) else matmuls.wgmma
                 self._add(emit, kind, self._core, inputs=inputs, results=results)
@@ -246,7 +250,9 @@ class _Lowering:
         )
         if isinstance(kind, Matmul) and operands.opcode.startswith("wgmma"):
             assert operands.operation
-            held = operands.operation.inputs[: kind.a.registers] if isinstance(kind.a, Layout) else ()
+            held = (
+                operands.operation.inputs[: kind.a.registers] if isinstance(kind.a, Layout) else ()
+            )
             factors = [self._watched[x.key] for x in held if isinstance(x.key, Register)]
             shape = kind.c.shape[2] << 16 | (kind.b.type == "tf32")
             self._add(matmuls.start_wgmma, len(factors), numbers=[shape, *factors, *writes])

@@ -60,7 +60,10 @@ def _places(layout: Layout) -> Array:
 
 def _read_fragment(h: Handler, warp: Warp, layout: Layout, first: int) -> tuple[Lanes, Lanes]:
     """The matrix that the inputs from `first` on hold, by rows, and the taint of any of them."""
-    held, taint = h.scratch(layout.registers * _REGISTER_BYTES), h.variable(h.constant(0, np.uint32))
+    held, taint = (
+        h.scratch(layout.registers * _REGISTER_BYTES),
+        h.variable(h.constant(0, np.uint32)),
+    )
     with h.counting(layout.registers) as i:
         slot = h.slot(first + i)
         h.store(held + i * _REGISTER_BYTES, h.load(warp.frame + slot.values, np.uint32, WARP))
@@ -78,7 +81,9 @@ def _write_fragment(h: Handler, warp: Warp, layout: Layout, matrix: Lanes, taint
         h.store(warp.frame + slot.taint, np.where(taint != 0, np.uint32(ALL_LANES), 0))
 
 
-def _factors(h: Handler, matrix: Lanes, type: str, count: int, is_negated: bool = False) -> _Factors:
+def _factors(
+    h: Handler, matrix: Lanes, type: str, count: int, is_negated: bool = False
+) -> _Factors:
     dtype, found = element_dtype(type), _Factors(h.scratch(8 * count), h.scratch(2 * count))
     with h.counting(count, WARP) as i:
         values, exponents = factor(h.load(matrix + i * dtype.itemsize, dtype, WARP))
@@ -216,7 +221,10 @@ def wgmma_fence(h: Handler) -> None:
 
 def proxy_fence(h: Handler) -> None:
     """It counts only if all of the block makes it together."""
-    worker, lacking = h.worker, h.variable(h.worker.active_warps ^ (h.worker.existing != 0).packed())
+    worker, lacking = (
+        h.worker,
+        h.variable(h.worker.active_warps ^ (h.worker.existing != 0).packed()),
+    )
     with h.each_warp() as warp:
         lacking.set(lacking.get() | warp.lanes ^ warp.mask("existing"))
     with h.when(lacking.get() == 0):
@@ -253,7 +261,10 @@ def _require_before(h: Handler, time: Lanes, *events: Lanes) -> None:
 def start_wgmma(h: Handler, factor_count: int) -> None:
     """As `Warpgroups.multiply`. The numbers are the shape, the factors' registers and the sums'."""
     worker, shape = h.worker, h.numbers[0]
-    for is_factor, numbers in (True, range(factor_count)), (False, range(factor_count, len(h.numbers) - 1)):
+    for is_factor, numbers in (
+        (True, range(factor_count)),
+        (False, range(factor_count, len(h.numbers) - 1)),
+    ):
         with h.counting(len(numbers)) as i:
             register = _register(h, h.number(1 + numbers.start + i))
             if is_factor:

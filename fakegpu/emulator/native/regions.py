@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,11 @@ from fakegpu.emulator.execution.frames import Context
 from fakegpu.emulator.execution.spaces import WINDOWS, Region
 from fakegpu.emulator.execution.views import ViewedMemory
 from fakegpu.emulator.linking.decoder import Program
-from fakegpu.emulator.native.state import BLANK, SAVED, CHUNK, CHUNK_BITS, PAGE, PAGE_BITS, SPACES
+from fakegpu.emulator.native.state import BLANK, CHUNK, CHUNK_BITS, PAGE, PAGE_BITS, SAVED, SPACES
 
 Row = dict[str, int]
 
-_MOST_KEPT = 2**29
+_KEPT = range(2**16, 2**29)
 
 
 def address_of(array: Array | None) -> int:
@@ -41,10 +40,10 @@ def _row(region: Region, space: str, base: int) -> Row:
 
 def _room(nbytes: int) -> Array:
     """Bytes of any value, on pages that are already mapped if they are few enough to be kept."""
-    return aligned_empty(u8, nbytes) if nbytes < _MOST_KEPT else lazy_zeros(nbytes, np.uint8)
+    return aligned_empty(u8, nbytes) if nbytes in _KEPT else lazy_zeros(nbytes, np.uint8)
 
 
-class _Buffer:
+class Buffer:
     """A storage of global memory. Only one that has a `granule` may be written."""
 
     def __init__(self, storage: Storage, granule: int | None) -> None:
@@ -66,24 +65,30 @@ class _Buffer:
             self.fields.update({name: address_of(each) for name, each in self._arrays.items()})
             self.fields["shift"] = granule.bit_length() - 1
 
-    def undo(self) -> None:
-        if not self._arrays:
-            return
-        data, taint, saved = self.storage.data, self._taint, self._arrays
-        for state in SAVED, BLANK:
-            is_written = np.diff(saved["pages"]["state"] == state, prepend=False, append=False)
+    def written(self) -> Iterator[tuple[int, slice]]:
+        """The runs of pages that have been written, each with its state."""
+        for state in (SAVED, BLANK) if self._arrays else ():
+            is_written = np.diff(
+                self._arrays["pages"]["state"] == state, prepend=False, append=False
+            )
             edges = np.minimum(np.flatnonzero(is_written) << PAGE_BITS, self.storage.nbytes)
-            for run in itertools.starmap(slice, edges.reshape(-1, 2).tolist()):
-                data[run] = saved["saved_data"][run] if state == SAVED else 0
-                if taint is not None:
-                    taint[run] = saved["saved_taint"][run] if state == SAVED else self._blank
+            yield from ((state, slice(*ends)) for ends in edges.reshape(-1, 2).tolist())
+
+    def undo(self) -> None:
+        for state, run in self.written():
+            self.storage.data[run] = self._arrays["saved_data"][run] if state == SAVED else 0
+            if self._taint is not None:
+                self._taint[run] = (
+                    self._arrays["saved_taint"][run] if state == SAVED else self._blank
+                )
 
 
 class GlobalMemory:
     """What all workers share. A buffer is mapped when one of them first reaches it.
 
-    `originals` stand in for the storages that the reference engine has begun to write. Only the
-    buffers whose names are `written` have a shadow, and a store to another starts the run again.
+    `originals` stand in for the storages that the reference engine has begun to write. A buffer has
+    a shadow if its name is among `written`, or a store is first to reach it. A store to any other
+    starts the run again.
     """
 
     def __init__(
@@ -96,7 +101,7 @@ class GlobalMemory:
         self.space, self._originals = context.spaces.global_, originals
         self._granule, self._lock = granule, threading.Lock()
         self._written = {self._storage(x) for x in self.space.regions if x.memory.name in written}
-        self._buffers: dict[Storage, _Buffer] = {}
+        self.buffers: dict[Storage, Buffer] = {}
 
     def region_at(self, address: int) -> tuple[Region, int] | None:
         """With its base."""
@@ -106,22 +111,24 @@ class GlobalMemory:
         region, base = self.space.regions[slot], self.space.bases[slot]
         return (region, base) if address - base < region.memory.allocation.storage.nbytes else None
 
-    def row(self, region: Region, base: int) -> Row:
+    def row(self, region: Region, base: int, *, is_write: bool) -> Row:
         storage, memory = self._storage(region), region.memory
         with self._lock:
-            if storage not in self._buffers:
-                granule = self._granule if storage in self._written else None
-                self._buffers[storage] = _Buffer(storage, granule)
+            if storage not in self.buffers:
+                granule = self._granule if is_write or storage in self._written else None
+                self.buffers[storage] = Buffer(storage, granule)
         covered = address_of(memory.covered) if isinstance(memory, ViewedMemory) else 0
-        return {**_row(region, "global", base), **self._buffers[storage].fields, "covered": covered}
+        return {**_row(region, "global", base), **self.buffers[storage].fields, "covered": covered}
 
     def undo(self) -> None:
-        for buffer in self._buffers.values():
+        for buffer in self.buffers.values():
             buffer.undo()
 
     def _storage(self, region: Region) -> Storage:
         storage = region.memory.allocation.storage
-        return storage.whole if isinstance(storage, Window) else self._originals.get(storage, storage)
+        return (
+            storage.whole if isinstance(storage, Window) else self._originals.get(storage, storage)
+        )
 
 
 class OwnMemory:

@@ -22,16 +22,16 @@ from fakegpu.emulator.native.builder import Fields, Variable
 from fakegpu.emulator.native.handlers import Handler
 from fakegpu.emulator.native.state import (
     BLANK,
-    READ,
-    SAVED,
-    UNUSED,
     CHUNK,
     CHUNK_BITS,
     LOCATED,
     PAGE,
     PAGE_BITS,
+    READ,
     REGION,
+    SAVED,
     SPACES,
+    UNUSED,
     Status,
 )
 
@@ -162,13 +162,19 @@ def _hold(h: Handler, held: Variable, region: Any, number: Lanes, *, is_write: b
         nbytes = np.minimum(region.nbytes - start, 1 << PAGE_BITS)
         with h.when(page.state == UNUSED, is_rare=True):
             page.state = READ
-            h.fill(region.shadow + 8 * (start >> region.shift), 0, 8 * (nbytes - 1 >> region.shift) + 8)
+            h.fill(
+                region.shadow + 8 * (start >> region.shift), 0, 8 * (nbytes - 1 >> region.shift) + 8
+            )
         with h.when((page.state == READ) & is_write, is_rare=True):
             page.state = _save(h, region, start, nbytes)
 
 
 def _save(h: Handler, region: Any, start: Lanes, nbytes: Lanes) -> Lanes:
-    state, data, taint = h.variable(h.constant(SAVED, np.int32)), region.data + start, region.taint + start
+    state, data, taint = (
+        h.variable(h.constant(SAVED, np.int32)),
+        region.data + start,
+        region.taint + start,
+    )
 
     def is_filled(address: Lanes, byte: Lanes) -> Lanes:
         # A write comes first, or the system would map a page of zeros only to replace it.

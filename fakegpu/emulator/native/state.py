@@ -42,10 +42,12 @@ class Status(IntEnum):
     RACE = 8
     DIVERGENCE = 9
     LONG_LOOP = 10
+    NO_ROOM = 11
 
 
-def _words(names: str, *more: tuple[Any, ...]) -> np.dtype[Any]:
-    return np.dtype([*((name, np.int64) for name in names.split()), *more])
+def _words(names: str, *vectors: tuple[Any, ...]) -> np.dtype[Any]:
+    """The `vectors` come first, where they are aligned."""
+    return np.dtype([*vectors, *((name, np.int64) for name in names.split())])
 
 
 # `base` is a generic address, and the other addresses are the host's, or 0. Each thread's part of
@@ -67,15 +69,15 @@ COPY = _words("region offset nbytes thread group")
 LOGGED = _words("access region start end")
 # What `accesses.locate` has found for one warp. If all its lanes access one address, `step` is 0,
 # and if each follows the last, their bytes. Otherwise it is -1.
-LOCATED = _words("region lanes step", ("padding", np.int64, 5), ("offsets", np.int64, WARP))
+LOCATED = _words("region lanes step", ("offsets", np.int64, WARP), ("padding", np.int64, 5))
 # A place at which lanes can wait, and the record that follows it.
 NODE = _words("record", ("lanes", np.uint32, MOST_WARPS))
 # As `execution.warpgroups` keeps it for each warp. Here all of a block's warps run together.
 WGMMA_REGISTER = _words("accumulates multiplies written accessed shape")
 
 WORKER = _words(
-    # The record to go on from, and the address that no region has.
-    "record status unmapped budget externals "
+    # The record to go on from, and the address that no region has, with the kind of access.
+    "record status unmapped is_write budget externals "
     # `shared` is the address of a `SHARED`, and `block` the number of the current one.
     "shared block_count chunk block chunk_end grid_x grid_y is_structured trips "
     "frames frame_bytes warp_count "

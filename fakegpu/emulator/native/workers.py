@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,11 @@ from accy.backends.cpu.pool import thread_count
 from accy.host.float_mode import in_default_mode
 from accy.ir import WARP, Array, u8
 from accy.runtime.host_memory import aligned_empty
-from accy.sanitizer import AccessLog, Ranges, Use, by_group
+from accy.sanitizer import AccessLog, Findings, Ranges, Storage, Use, by_group
 from fakegpu.emulator.execution.frames import Context, Frame
 from fakegpu.emulator.execution.spaces import Region
 from fakegpu.emulator.linking.decoder import Program
-from fakegpu.emulator.native import externals, state
+from fakegpu.emulator.native import comparison, externals, state
 from fakegpu.emulator.native.lowering import Lowered
 from fakegpu.emulator.native.regions import GlobalMemory, OwnMemory, Row, address_of
 from fakegpu.emulator.native.state import MOST_WARPS, Status
@@ -77,13 +77,19 @@ class Run:
             raise self._errors[0]
         return self.status
 
-    def publish_logs(self) -> None:
+    def compare(
+        self, logs: Mapping[Storage, AccessLog] | None, reference: Callable[[Findings], None]
+    ) -> None:
+        comparison.compare(self, logs, reference)
+
+    def publish_logs(self, instead: Callable[[AccessLog], AccessLog] = lambda log: log) -> None:
+        """Add what was accessed to each allocation's log, or to another `instead`."""
         for worker in self._workers:
             for region, log in worker.logs.values():
                 to = region.memory.allocation.log
                 assert to is not None
                 for use, ranges in log.ranges().items():
-                    to.add_ranges(self.context.batch.grid, use, ranges)
+                    instead(to).add_ranges(self.context.batch.grid, use, ranges)
 
     @in_default_mode
     def _work(self, on_pause: Callable[[], None] = lambda: None) -> None:
@@ -96,6 +102,8 @@ class Run:
                 elif status is not None:
                     self.status = max(self.status, status)
                     return
+        except MemoryError:
+            self.status = Status.NO_ROOM
         except BaseException as error:
             self._errors.append(error)
 
@@ -118,7 +126,7 @@ class _Worker:
             "node_states": np.zeros(len(nodes), np.uint8),
             "loop_trips": np.zeros(len(nodes), np.int64),
             "regions": np.zeros(len(own.rows) + len(space.regions) + 1, state.REGION),
-            "located": np.empty(2 * MOST_WARPS, state.LOCATED),
+            "located": aligned_empty(u8, 2 * MOST_WARPS * state.LOCATED.itemsize),
             "copies": np.empty(copy_count, state.COPY),
             "wgmma_registers": np.zeros(len(linked.program.wgmma_registers), state.WGMMA_REGISTER),
             "own_taint": own.taint,
@@ -129,7 +137,8 @@ class _Worker:
         self._log = np.zeros(_LOG_ENTRIES * is_logged, state.LOGGED)
         self._regions: list[Region | None] = []
         self.logs: dict[int, tuple[Region, AccessLog]] = {}
-        self._state: Any = np.zeros((), state.WORKER)
+        self._state: Any = aligned_empty(u8, state.WORKER.itemsize).view(state.WORKER).reshape(())
+        self._state.fill(0)
         is_present = np.arange(MOST_WARPS * WARP) < grid.block_threads
         fields = {
             **{name: address_of(each) for name, each in self._arrays.items()},
@@ -169,7 +178,7 @@ class _Worker:
             if (found := memory.region_at(int(self._state["unmapped"]))) is None:
                 return Status.OUT_OF_BOUNDS
             if status == Status.UNMAPPED:
-                self._map(memory.row(*found), found[0])
+                self._map(memory.row(*found, is_write=bool(self._state["is_write"])), found[0])
             else:
                 self._run.written.add(found[0].memory.name)
         return None if status in (Status.UNMAPPED, Status.LOG_FULL) else status
