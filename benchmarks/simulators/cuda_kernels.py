@@ -58,3 +58,9 @@ __global__ void wait_for_flag(int *out, volatile int *flag) {
     out[threadIdx.x] = 1;
 }
 """
+
+COUNT_TRIES = """
+__global__ void count_tries(int *out, volatile int *flag) {
+    for (int tries = 1; *flag == 0; tries++) out[threadIdx.x] = tries;
+}
+"""

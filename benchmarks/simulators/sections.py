@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.simulators import probes
+from benchmarks.simulators.cuda_kernels import COUNT_TRIES, WAIT_FOR_FLAG
 from benchmarks.simulators.launches import Workload
 from benchmarks.simulators.processes import BASELINE, baseline_tree, empty_folder, measure
 from benchmarks.simulators.workloads import WORKLOADS, endless_wait, one_warp
@@ -19,7 +20,7 @@ from benchmarks.timing import table
 _BASELINE_REFUSES = {"matmul_sm90"}
 _TRITON = {"matmul", "matmul_sm90", "attention", "softmax"}
 # The scales at which the baseline takes about 10 ms and 300 ms, or the least that there is.
-_SMALLER = {"elementwise": (1 / 256, 1 / 6), "sgemm": (1 / 4096, 1 / 40), "softmax": (1 / 6,)}
+_SMALLER = {"elementwise": (1 / 256, 1 / 3), "sgemm": (1 / 4096, 1 / 50), "softmax": (1 / 32,)}
 _SHORT_RUNS = 3
 _NUMBA_SCALE = 2**-14
 _SPIN_SECONDS = 60
@@ -121,13 +122,14 @@ def memory(names: Sequence[str], scale: float) -> None:
 
 
 def spin(names: Sequence[str], scale: float) -> None:
-    try:
-        outcome = (
-            f"after {measure(probes.time_to_report, endless_wait(), timeout=_SPIN_SECONDS):.2f} s"
-        )
-    except subprocess.TimeoutExpired:
-        outcome = f"not within {_SPIN_SECONDS} s"
-    table(["hang", "reported"], [["256 threads spin on a flag", outcome]])
+    rows = []
+    for what, source in ("do nothing else", WAIT_FOR_FLAG), ("store their tries", COUNT_TRIES):
+        try:
+            seconds = measure(probes.time_to_report, endless_wait(source), timeout=_SPIN_SECONDS)
+            rows.append([what, f"after {_ms(seconds)}"])
+        except subprocess.TimeoutExpired:
+            rows.append([what, f"not reported within {_SPIN_SECONDS} s"])
+    table(["256 threads spin on a flag, and", "reported"], rows)
 
 
 def numba(names: Sequence[str], scale: float) -> None:

@@ -44,15 +44,15 @@ def _triton(
     args: tuple[Any, ...],
     expected: Array,
     bound: Array,
-    target: str = "sm_80",
+    **options: Any,
 ) -> Workload:
-    """With Triton's default warps and stages, and what its launcher assumes of the integers."""
+    """Compiled with what Triton's launcher would assume of these integers."""
     function = getattr(importlib.import_module("benchmarks.simulators.triton_kernels"), entry)
     named = dict(zip(function.arg_names, args, strict=False))
     signature = ["*" * bool(x.ndim) + _TRITON_TYPES[x.dtype.name] for x in args]
     multiples = [name for name, x in named.items() if isinstance(x, np.int32) and x % 16 == 0]
     kernel = fakegpu.from_triton(
-        function, signature, constants, target=target, multiples_of_16=multiples
+        function, signature, constants, multiples_of_16=multiples, **options
     )
     args += (np.uint64(0),) * kernel.hidden
     block, shared = kernel.block, kernel.shared_bytes
@@ -105,7 +105,7 @@ def matmul(scale: float, target: str) -> Workload:
     args, expected, bound = _product(n, np.float16)
     bound += _F16_ROUNDOFF * abs(expected)
     constants = {"BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 32}
-    return _triton("matmul", (n // 128, n // 128), constants, args, expected, bound, target)
+    return _triton("matmul", (n // 128, n // 128), constants, args, expected, bound, target=target)
 
 
 def _softmax(x: Array) -> Array:
@@ -129,19 +129,19 @@ def softmax(scale: float) -> Workload:
     rows, n = _size(32 * scale, 1), 128_000
     x = _random(0).standard_normal((rows, n), np.float32)
     args, expected = (np.zeros_like(x), x, np.int32(n)), _softmax(x)
-    return _triton("softmax", (rows,), {"BLOCK": 1024}, args, expected, 1e-5 * expected)
+    return _triton(
+        "softmax", (rows,), {"BLOCK": 4096}, args, expected, 1e-5 * expected, num_warps=8
+    )
 
 
 def one_warp() -> Workload:
     return elementwise(0)
 
 
-def endless_wait() -> Workload:
+def endless_wait(source: str) -> Workload:
     """Nothing sets the flag."""
     out = np.zeros(_THREADS, np.int32)
-    return _cuda(
-        cuda_kernels.WAIT_FOR_FLAG, (1,), (_THREADS,), (out, np.zeros(1, np.int32)), out + 1
-    )
+    return _cuda(source, (1,), (_THREADS,), (out, np.zeros(1, np.int32)), out + 1)
 
 
 WORKLOADS: dict[str, Callable[[float], Workload]] = {
