@@ -9,12 +9,13 @@ from functools import partial
 import numpy as np
 
 from accy.arithmetic.floats import format_of, widen
-from accy.arithmetic.rounding import Lanes, narrow
-from accy.ir import WARP, Array, Format, f32
+from accy.arithmetic.rounding import Lanes
+from accy.ir import WARP, Array, Format, f32, f64
 from accy.ir.targets import TensorCore
 
 _NO_EXPONENT = -1000
 _FP8_BITS = 13
+_F64_BIAS = 1023
 
 
 def mma(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
@@ -83,9 +84,9 @@ def add_products(
     sums, total = format_of(c), widen(c)
     floor = core.f32_floor if sums is f32 else core.f16_floor
     largest = np.maximum(np.maximum(largest, _exponent(total, sums)), floor)
-    scale = np.ldexp(1.0, core.alignment_bits - largest)
+    scale, unit = (_power_of_two(x) for x in (core.alignment_bits - largest, largest - core.alignment_bits))
     # The aligned terms are added as integers, so a sum of zero has no sign.
-    return _rounded((aligned_sum(scale) + np.trunc(total * scale)) / scale + 0.0, sums)
+    return _rounded((aligned_sum(scale) + np.trunc(total * scale)) * unit + 0.0, sums)
 
 
 def fp8_warpgroup_multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -> Array:
@@ -98,14 +99,21 @@ def fp8_warpgroup_multiply_add(a: Array, b: Array, c: Array, core: TensorCore) -
     return truncated
 
 
-def _rounded(total: Array, to: Format) -> Array:
+def _rounded(total: Lanes, to: Format) -> Lanes:
     """An f32 sum is truncated, but it overflows to infinity, unlike IEEE 754's truncation."""
-    if to is f32:
-        total = np.where(abs(total) >= 2.0**128, np.copysign(np.inf, total), total)
-    result: Array = narrow(total, to, "toward_zero" if to is f32 else "nearest_even")
-    return result
+    nearest = total.astype(to.dtype)
+    if to is not f32:
+        return nearest
+    is_too_far = (abs(widen(nearest)) > abs(total)) & (abs(total) < 2.0**128)
+    return (nearest.view(np.uint32) - is_too_far).view(np.float32)
 
 
-def _exponent(x: Array, format: Format) -> Array:
-    exponent = np.maximum(np.frexp(x)[1] - 1, format.min_exponent)
-    return np.where(x == 0, _NO_EXPONENT, exponent).astype(np.int16)
+def _power_of_two(exponent: Lanes) -> Lanes:
+    return (exponent.astype(np.int64) + _F64_BIAS << f64.fraction_bits).view(np.float64)
+
+
+def _exponent(x: Lanes, format: Format) -> Lanes:
+    """`x` is a value of `format`, as f64. One that is not finite decides the sum by itself."""
+    biased = (x.view(np.int64) >> f64.fraction_bits).astype(np.int16) & 2 * _F64_BIAS + 1
+    is_ordinary = (biased != 0) & (biased != 2 * _F64_BIAS + 1)
+    return np.where(is_ordinary, np.maximum(biased - _F64_BIAS, format.min_exponent), _NO_EXPONENT)

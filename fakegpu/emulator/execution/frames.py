@@ -95,6 +95,8 @@ class Supplied:
     """An operand that no instruction writes: a literal, an address or a special register."""
 
     value: Callable[[Context], Lanes]
+    # Whether it is sure to be the same for all threads of a launch that has no clusters.
+    is_uniform: bool = True
 
 
 Key: TypeAlias = Register | Supplied

@@ -406,12 +406,12 @@ _SPECIALS: dict[str, Callable[[Context], Lanes]] = {
 def _special(name: str) -> Supplied:
     if match := _ID.fullmatch(name):
         which = bool(match[1]), match[2] == "ctaid", "xyz".index(match[3])
-        return Supplied(lambda context: _id(context, *which))
+        return Supplied(lambda context: _id(context, *which), is_uniform=which[0])
     if match := _CLUSTER_ID.fullmatch(name):
         which = bool(match[1] or match[2]), match[2] is not None, "xyz".index(match[3])
-        return Supplied(lambda context: _cluster_id(context, *which))
+        return Supplied(lambda context: _cluster_id(context, *which), is_uniform=which[0])
     if name in _SPECIALS:
-        return Supplied(_SPECIALS[name])
+        return Supplied(_SPECIALS[name], is_uniform=False)
     if re.match(_UNMODELLED, name):
         raise unmodelled(f"the special register {name}")
     raise malformed(f"{name} is not declared")

@@ -18,8 +18,9 @@ from fakegpu.emulator.parsing.syntax import Register
 
 def compute(h: Handler, operation: Compute) -> None:
     inputs = range(len(h.signature.inputs))
+    scalars = [h.uniform(i) for i in inputs]
     with h.each_warp() as warp:
-        values = [warp.read(i) for i in inputs]
+        values = [warp.read(i) if x is None else x for i, x in enumerate(scalars)]
         taint = _taint(operation.name, values, [warp.taint(i) for i in inputs])
         for i, value in zip(
             range(len(h.signature.results)), operation.function(*values), strict=False

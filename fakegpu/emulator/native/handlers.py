@@ -33,6 +33,7 @@ class Read(NamedTuple):
     dtype: np.dtype[Any]
     bits: int
     is_negated: bool
+    is_uniform: bool
 
 
 class Signature(NamedTuple):
@@ -43,6 +44,7 @@ class Signature(NamedTuple):
     numbers: int = 0
     inputs: tuple[Read, ...] = ()
     results: tuple[int, ...] = ()
+    is_guarded: bool = False
 
 
 class Slot(NamedTuple):
@@ -70,6 +72,12 @@ class Handler(Builder):
     def slot(self, i: Lanes) -> Slot:
         """That of an input, or after those, of a result."""
         return _slot(self.word(HEAD_WORDS + self.signature.numbers + i))
+
+    def uniform(self, i: int) -> Lanes | None:
+        """An input as a scalar, if it is a number that all threads have."""
+        dtype, bits, _, is_uniform = self.signature.inputs[i]
+        address = self.worker.frames + self.slot(i).values
+        return self.load(address, dtype) if is_uniform and bits > 1 else None
 
     def lane_ids(self) -> Lanes:
         return self.constant(range(WARP), np.uint32)
@@ -115,9 +123,10 @@ class Warp:
         self, h: Handler, number: Lanes, frame: Lanes, slots: list[Slot], guard: Slot, flip: Lanes
     ) -> None:
         self._h, self._slots, self.number, self.frame = h, slots, number, frame
-        self.active = self.mask("active")
-        h.stop_if(h.load(frame + guard.taint, np.uint32) & self.active != 0, Status.UNINITIALIZED)
-        self.lanes = self.active & (h.load(frame + guard.values, np.uint32) ^ flip)
+        self.lanes = self.mask("active")
+        if h.signature.is_guarded:
+            h.stop_if(h.load(frame + guard.taint, np.uint32) & self.lanes != 0, Status.UNINITIALIZED)
+            self.lanes &= h.load(frame + guard.values, np.uint32) ^ flip
 
     def mask(self, name: str) -> Lanes:
         return self._h.load(self._h.worker.address(name) + 4 * self.number, np.uint32)
@@ -126,7 +135,7 @@ class Warp:
         return self.frame + self._slots[i].values
 
     def read(self, i: int) -> Lanes:
-        dtype, bits, is_negated = self._h.signature.inputs[i]
+        dtype, bits, is_negated, _ = self._h.signature.inputs[i]
         if bits == 1:
             flags: Lanes = self._h.load(self.address(i), np.uint32)
             return (~flags if is_negated else flags).unpacked()
@@ -134,7 +143,7 @@ class Warp:
         return value.astype(f"u{dtype.itemsize}").view(dtype)
 
     def taint(self, *inputs: int) -> Lanes:
-        masks = (self._h.load(self.frame + self._slots[i].taint, np.uint32) for i in inputs)
+        masks = (self._h.load(self.frame + self._slots[i].taint, np.uint32) for i in inputs if not self._h.signature.inputs[i].is_uniform)
         return functools.reduce(np.bitwise_or, masks, self._h.constant(0, np.uint32))
 
     def require_initialized(self, *inputs: int) -> None:
@@ -148,11 +157,8 @@ class Warp:
         if value.dtype == bool:
             self._merge(address, value.packed())
         else:
-            merged = h.variable(value)
-            with h.when(self.lanes != ALL_LANES):
-                old = h.load(address, value.dtype, WARP)
-                merged.set(np.where(self.lanes.unpacked(), value, old))
-            h.store(address, merged.get())
+            old = h.load(address, value.dtype, WARP)
+            h.store(address, np.where(self.lanes.unpacked(), value, old))
         self.write_taint(i, taint)
 
     def write_taint(self, i: int, taint: Lanes) -> None:

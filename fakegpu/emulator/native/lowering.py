@@ -38,7 +38,6 @@ from fakegpu.emulator.native.state import ALL_LANES, MOST_PENDING, SPACES
 from fakegpu.emulator.native.values import Untraceable
 from fakegpu.emulator.parsing.syntax import Register
 
-_ALWAYS = Input(Supplied(lambda context: np.True_), np.dtype(bool))
 _WIDEST = 16
 
 
@@ -77,6 +76,11 @@ def lower(program: Program, core: TensorCore) -> Lowered:
 def _undefined(bits: int) -> Input:
     value = undefined_bits(bits)
     return Input(Supplied(lambda context: value), value.dtype)
+
+
+def _read(operand: Input, may_be_scalar: bool) -> Read:
+    is_uniform = may_be_scalar and isinstance(operand.key, Supplied) and operand.key.is_uniform
+    return Read(operand.dtype, bits_of(operand), operand.is_negated, is_uniform)
 
 
 def _kind(decoded: Decoded) -> Kind | None:
@@ -183,12 +187,12 @@ class _Lowering:
         results: Sequence[Register | Input] = (),
         guard: Input | None = None,
     ) -> None:
-        slot, guard = self._slots.word, guard or _ALWAYS
-        reads = tuple(Read(each.dtype, bits_of(each), each.is_negated) for each in inputs)
-        signature = Signature(emit, details, len(numbers), reads, tuple(map(bits_of, results)))
+        slot, widths = self._slots.word, tuple(map(bits_of, results))
+        # Only arithmetic gains from knowing which inputs are uniform.
+        reads = tuple(_read(each, emit is arithmetic.compute) for each in inputs)
         self._places.append(len(self._words))
-        self._signatures.append(signature)
-        self._words += 0, slot(guard), ALL_LANES * guard.is_negated, *numbers
+        self._signatures.append(Signature(emit, details, len(numbers), reads, widths, bool(guard)))
+        self._words += 0, *((slot(guard), ALL_LANES * guard.is_negated) if guard else (0, 0)), *numbers
         self._words += map(slot, (*inputs, *results))
 
     def _jump(self, i: int, target: int | None, guard: Input | None) -> None:

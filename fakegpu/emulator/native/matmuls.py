@@ -31,6 +31,8 @@ from fakegpu.emulator.native.state import (
 )
 
 _REGISTER_BYTES = 4 * WARP
+# LLVM takes long over a shuffle of more elements.
+_MOST_SHUFFLED = 256
 
 
 class _Factors(NamedTuple):
@@ -42,7 +44,12 @@ class _Factors(NamedTuple):
 
 def _permuted(h: Handler, source: Lanes, order: Array, size: int) -> Lanes:
     """The address of the elements of `size` bytes that `order` picks from `source`."""
-    to, table = h.scratch(order.size * size), h.table(order)
+    to = h.scratch(order.size * size)
+    if order.size <= _MOST_SHUFFLED:
+        elements = h.load(source, f"u{size}", int(order.max()) + 1)
+        h.store(to, elements.shuffled(order.ravel().tolist()))
+        return to
+    table = h.table(order)
     with h.counting(order.size, 8) as first:
         for i in (first + step for step in range(8)):
             index = h.load(table + 4 * i, np.int32).astype(np.int64)
@@ -145,7 +152,7 @@ def mma(h: Handler, matmul: Matmul, core: TensorCore) -> None:
 
 def _uniform(h: Handler, first_warp: Lanes, i: int) -> Lanes:
     """An input that all threads of a warpgroup must agree on."""
-    (_, bits, is_negated), slot = h.signature.inputs[i], h.slot(i)
+    (_, bits, is_negated, _), slot = h.signature.inputs[i], h.slot(i)
     frames = [h.worker.frames + (first_warp + each) * h.worker.frame_bytes for each in range(4)]
     value: Lanes = h.load(frames[0] + slot.values, np.int32 if bits == 1 else np.uint64)
     for frame in frames:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from accy.arithmetic import Lanes, fused_multiply_add
+from accy.ir import WARP
 from fakegpu.emulator.native.externals import ELEMENTARY
 from fakegpu.emulator.native.values import Untraceable, Value, is_narrow
 
@@ -179,7 +180,7 @@ def _nextafter(x: Lanes, toward: Lanes) -> Lanes:
 def _elementary(ufunc: np.ufunc, x: Value) -> Value:
     if x.dtype != np.float64:
         raise Untraceable(f"{ufunc.__name__} of f32")
-    builder = x.builder
+    builder, x = x.builder, x.spread(WARP)
     operand, result, words = (builder.scratch(size) for size in (8 * x.lanes, 8 * x.lanes, 40))
     builder.store(operand, x)
     for i, word in enumerate([operand, result, x.lanes, 8, 8]):
