@@ -56,12 +56,10 @@ class Buffer:
         }
         self._arrays: dict[str, Array] = {}
         if granule:
-            self._arrays = {
-                "shadow": _room(8 * (storage.nbytes // granule + 1)),
-                "pages": lazy_zeros((storage.nbytes >> PAGE_BITS) + 1, PAGE),
-                "saved_data": _room(storage.nbytes),
-                "saved_taint": lazy_zeros(storage.nbytes, np.uint8),
-            }
+            size, cells = storage.nbytes, 8 * (storage.nbytes // granule + 1)
+            parts = np.split(_room(cells + 2 * size), [cells, cells + size])
+            self._arrays = dict(zip(("shadow", "saved_data", "saved_taint"), parts, strict=True))
+            self._arrays["pages"] = lazy_zeros((size >> PAGE_BITS) + 1, PAGE)
             self.fields.update({name: address_of(each) for name, each in self._arrays.items()})
             self.fields["shift"] = granule.bit_length() - 1
 
