@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from accy.ir import AccyError, Array, BufferType, Format, Type
+from accy.ir import AccyError, Array, BufferType, Format, Type, f32
 from accy.tensor.arrays import contiguous
 
 
@@ -57,7 +57,14 @@ def wrong_format(found: Format, wanted: Format) -> str:
     return f"it is {found}, but must be {wanted}. Convert it: x.astype(accy.{wanted}.dtype)."
 
 
+def rounded_if_f32(format: Format | None, arg: object) -> object:
+    """NumPy rounds a float as `Format.encode` does, which takes a tenth of a small launch."""
+    is_plain = format is f32 and type(arg) is float and abs(arg) <= f32.max
+    return np.float32(cast(float, arg)) if is_plain else arg
+
+
 def as_scalar(format: Format, arg: object) -> np.generic:
+    arg = rounded_if_f32(format, arg)
     if isinstance(arg, np.ndarray) and not arg.ndim:
         arg = arg[()]
     if isinstance(arg, np.generic) and arg.dtype == format.dtype:

@@ -38,6 +38,7 @@ from accy.runtime.arguments import (
     in_argument,
     memory_of,
     require_count,
+    rounded_if_f32,
     write_back,
     wrong_format,
 )
@@ -429,8 +430,10 @@ def _named(module: Module, kernel: PtxKernel) -> Module:
 def _completed(module: Module, args: Sequence[Any]) -> Sequence[Any]:
     """An argument for each parameter but the lengths, with those that foreign code hides."""
     _require_arity(module, args)
-    foreign = module.foreign
-    return [*foreign.typed(args), *[np.uint64(0)] * foreign.hidden] if foreign else args
+    if not (foreign := module.foreign):
+        return args
+    args = [rounded_if_f32(x.format, arg) for x, arg in zip(foreign.params, args, strict=True)]
+    return [*foreign.typed(args), *[np.uint64(0)] * foreign.hidden]
 
 
 def _require_arity(module: Module, args: Sequence[Any]) -> None:

@@ -8,7 +8,6 @@ loads that an earlier one found to be racy, and see whether their values are use
 
 from __future__ import annotations
 
-import copy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -82,7 +81,7 @@ class Checker:
         if isinstance(storage, Window):
             self._windows.add(storage)
         elif self._may_replay and storage not in self._originals:
-            self._originals[storage] = copy.deepcopy(storage)
+            self._originals[storage] = storage.copy()
 
     def is_known(self, key: FaultKey) -> bool:
         return key in self._errors

@@ -106,7 +106,22 @@ class AccessSet:
         if self._logged > _LOG_LIMIT:
             self._fold()
 
+    def supersede(self, write: Footprint) -> None:
+        """Forget the latest access if each of its lanes now writes the same element, alone."""
+        if not self._log or write.elements.shape != write.who.lanes.shape:
+            return
+        last, elements = self._log[-1], write.elements
+        if (
+            last.who.lanes is write.who.lanes
+            and (last.size, last.elements.shape) == (write.size, elements.shape)
+            and not np.count_nonzero(last.elements != elements)
+            and not np.count_nonzero(elements[1:] <= elements[:-1])
+        ):
+            self._logged -= self._log.pop().cost
+
     def check(self, cells: Array, lanes: Array, batch: Batch) -> None:
+        if not (self._log or self.extremes):
+            return
         self._fold()
         if not np.count_nonzero(self.extremes[0][cells]):
             return
@@ -242,6 +257,7 @@ class Shadow:
     def write(self, access: Footprint) -> None:
         if "tickets" in self._arrays:
             self._apply_tickets(access)
+        self._reads.supersede(access)
         self._check_access(access, *self._sets)
         cells, lanes = access.flat(self.granule)
         batch = access.who.batch

@@ -43,6 +43,13 @@ class Storage:
     def download(self, dtype: np.dtype[Any]) -> Array:
         return self.data[: self.nbytes].view(dtype).copy()
 
+    def copy(self) -> Storage:
+        """Its bytes and their taint, in plain storage of the same layout."""
+        other, taint = Storage.__new__(Storage), self.taint_of(slice(None))
+        other.nbytes, other.stride, other._cost_since_scan = self.nbytes, self.stride, 0
+        other.data, other.taint = self.data.copy(), None if taint is None else taint.copy()
+        return other
+
     def copy_from(self, source: Storage, at: int, start: int, nbytes: int) -> None:
         """Copy bytes with their taint."""
         to, taken = slice(at, at + nbytes), slice(start, start + nbytes)

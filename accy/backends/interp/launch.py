@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +55,7 @@ def _run_to_fixed_point(attempt: _Attempt) -> None:
     nondeterminism, launch = attempt.nondeterminism, attempt.launch
     assert nondeterminism
     written = [attempt.storages[var] for var in attempt.written & attempt.storages.keys()]
-    saved = copy.deepcopy(written) if launch.routine.updates else []
+    saved = [each.copy() for each in written] if launch.routine.updates else []
     while True:
         known = nondeterminism.count
         attempt.run()

@@ -6,6 +6,7 @@ nearest. Global addresses are generic ones, and the other spaces have a window e
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -52,10 +53,11 @@ class Piece(NamedTuple):
         return who if self.at is None else who._replace(lanes=who.lanes[self.at])
 
 
-def _bases(count: int, bits: int, room: int) -> list[int]:
+@functools.lru_cache(maxsize=256)
+def _bases(count: int, bits: int, room: int) -> Sequence[int]:
     spacing = 1 << (bits - (room + 1).bit_length())
     skew = min(_SKEW, spacing // (8 * room + 1) // 1024 * 1024)
-    return [(i + 1) * spacing + i * skew for i in range(count)]
+    return tuple((i + 1) * spacing + i * skew for i in range(count))
 
 
 class Space:
@@ -73,7 +75,7 @@ class Space:
         self._require_regions(who)
         first = min(max(self._slot(int(addresses.flat[0])), 0), len(self.regions) - 1)
         region, offsets = self.regions[first], addresses - self.bases[first]
-        if not offsets.ndim or offsets.view(np.uint64).max() < 1 << (self._shift - 2):
+        if not (offsets.ndim and np.count_nonzero(offsets >> (self._shift - 2))):
             yield Piece(self.name, region, None, offsets)
             return
         yield from self._split(addresses, np.clip(self._slot(addresses), 0, len(self.regions) - 1))
@@ -93,6 +95,9 @@ class Space:
         return (((address + (1 << (self._shift - 1))) & self._mask) >> self._shift) - 1
 
 
+_EMPTY = {name: Space(name, (), _WINDOW_BITS, 0) for name in ("shared", "local", "param")}
+
+
 def _window(addresses: Lanes) -> Lanes:
     return (addresses + (1 << _GLOBAL_BITS)) >> 61 << 61
 
@@ -102,7 +107,7 @@ def is_within(space: str, addresses: Lanes) -> Lanes:
     return _window(addresses) == WINDOWS[space]
 
 
-def global_addresses(count: int) -> list[int]:
+def global_addresses(count: int) -> Sequence[int]:
     """Those of the first regions of the global space."""
     return _bases(count, _GLOBAL_BITS, limits.REGIONS)
 
@@ -139,6 +144,9 @@ class Spaces:
         dynamic: Memory | None = None
         for name in ("shared", "local", "param"):
             declared = [variable for variable in variables if variable.space == name]
+            if not declared:
+                self._spaces[name] = _EMPTY[name]
+                continue
             regions = []
             for variable in declared:
                 label = user_name(variable.name)

@@ -155,3 +155,12 @@ def test_an_asynchronous_copy_is_readable_only_after_its_wait(device, steps, rea
         assert fault(device, body).kind == "race"
     else:
         assert run(device, body)[0].tolist() == [3, 0] * 32
+
+
+@pytest.mark.parametrize("reads_own_last", [False, True])
+def test_an_update_in_place_does_not_hide_a_read_by_a_neighbour(device, reads_own_last):
+    def body(out, x):
+        value = out[tid() ^ 1]
+        out[tid()] = value + (out[tid()] if reads_own_last else 1)
+
+    assert fault(device, body).kind == "race"
