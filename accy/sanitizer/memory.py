@@ -6,7 +6,6 @@ An index, a value or a taint is a NumPy scalar or an array whose last axis is th
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +25,7 @@ from accy.sanitizer.sparse import SparseStorage, Window
 from accy.sanitizer.storage import Storage
 from accy.sanitizer.taint import UNINITIALIZED, merge
 from accy.sanitizer.threads import Access, Batch
+from accy.sanitizer.waits import Bytes
 
 # Where the elements of a vector lie, from its first.
 _STEPS = np.arange(256)[:, None]
@@ -101,7 +101,8 @@ class Memory:
         return Memory(name, Allocation(Storage(nbytes, batch.size), None, batch.lanes), dtype)
 
     def renamed(self, name: str) -> Memory:
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
         other.name, other._views = name, {self.dtype: other}
         return other
 
@@ -266,6 +267,18 @@ class Memory:
     def peek(self, who: Access, index: Lanes) -> Lanes:
         """Read values without recording an access."""
         return self._data.take(self._locate(who, index, 0, "reads"))
+
+    def bytes_at(self, who: Access, offsets: Lanes, nbytes: int) -> Bytes:
+        """What an access of `nbytes` at byte offsets would touch. It is not made, or checked."""
+        offsets, storage = offsets + self.start, self.allocation.storage
+        is_inside = (offsets >= self.start) & (offsets <= storage.nbytes - nbytes)
+        if self.owners is not None:
+            offsets = offsets + who.pick(self.owners) * storage.stride
+        offsets, is_inside = np.broadcast_arrays(offsets, is_inside)
+        # A misaligned access would be a fault, so these runs do not overlap.
+        at = np.add.outer(np.unique(offsets[is_inside] & -nbytes), np.arange(nbytes)).ravel()
+        at = np.sort(self._window.place(at, 1)) if self._window else at
+        return Bytes(self.allocation, at)
 
     def add_taint(self, who: Access, index: Lanes, taint: Lanes | None) -> None:
         """Raise the taint of elements without recording an access."""

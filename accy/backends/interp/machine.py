@@ -18,7 +18,7 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.backends.interp.nondeterminism import Nondeterminism
 from accy.ir import WARP, AccyError, Array, Op, Target, Var
-from accy.sanitizer import Access, Batch, Copies, Loop, LoopMonitor
+from accy.sanitizer import Access, Batch, Copies, Loop, LoopMonitor, Wait
 
 Step: TypeAlias = Callable[["Machine"], None]
 # Gives the next block for the lanes that are still active, or None if none is.
@@ -57,6 +57,7 @@ class Machine:
         self.taint: list[Lanes | None] = [None] * len(values)
         self.copies = Copies(batch)
         self.monitors: dict[Op, LoopMonitor] = {}
+        self.idle_trips = 0
         self.is_out_of_order = False
         # False while nothing is tainted or needs a mask, so that ops can take a fast path.
         self.is_slow = self.nondeterminism is not None
@@ -99,6 +100,9 @@ class Machine:
 
     def is_stuck(self) -> bool:
         return all(rest.version == self.version(rest.loop) for rest in self.suspended)
+
+    def waits(self) -> list[Wait | None]:
+        return [None] * len(self.suspended)
 
     def deadlock(self, reason: str) -> AccyError:
         first = self.suspended[0]

@@ -18,6 +18,7 @@ _STRETCH = 1 << 18
 _COUNTING_STRETCH = 1 << 14
 _HORIZON = 1 << 30
 _LOOK_EVERY = 64
+_LOOKS = 4
 _YIELD_EVERY = 256
 
 
@@ -53,8 +54,29 @@ class View(Protocol):
     def version(self, loop: Loop) -> int: ...
 
 
+class Repeats:
+    """Finds a cycle in a sequence of states, by Brent's method."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[object, list[bytes]] | None = None
+        self._age = self._patience = 1
+
+    def sees(self, version: object, state: list[bytes]) -> bool:
+        """Whether `state` has come round again since `version` last changed."""
+        now = version, state
+        if now == self._seen:
+            return True
+        if self._seen is None or self._seen[0] != version:
+            self._seen, self._age, self._patience = now, 0, 1
+        elif (age := self._age + 1) >= self._patience:
+            self._seen, self._age, self._patience = now, 0, 2 * self._patience
+        else:
+            self._age = age
+        return False
+
+
 class LoopMonitor:
-    """Follows one batch through one loop. Cycles are found by Brent's method."""
+    """Follows one batch through one loop."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
@@ -62,8 +84,7 @@ class LoopMonitor:
         self._stretch = _COUNTING_STRETCH if loop.only_counts else _STRETCH
         self._mask = b""
         self._since = 0
-        self._seen: tuple[int, list[bytes]] | None = None
-        self._age = self._patience = 1
+        self._repeats = Repeats()
         self._gaps: list[float] | None = None
 
     def trip(self, view: View) -> Verdict:
@@ -71,8 +92,9 @@ class LoopMonitor:
         if self.trips % _LOOK_EVERY and not self.loop.polls:
             return Verdict.GO_ON
         if (mask := view.mask.tobytes()) != self._mask:
-            self._mask, self._since, self._seen, self._gaps = mask, self.trips, None, None
-        if self._repeats(view):
+            self._mask, self._since, self._repeats, self._gaps = mask, self.trips, Repeats(), None
+        state = [view.active(var).tobytes() for var in self.loop.state]
+        if self._repeats.sees(view.version(self.loop), state):
             return Verdict.STUCK
         if self.trips - self._since >= self._stretch:
             self._since = self.trips
@@ -81,17 +103,10 @@ class LoopMonitor:
         should_yield = self.loop.polls and self.trips % _YIELD_EVERY == 0
         return Verdict.YIELD if should_yield else Verdict.GO_ON
 
-    def _repeats(self, view: View) -> bool:
-        now = view.version(self.loop), [view.active(var).tobytes() for var in self.loop.state]
-        if now == self._seen:
-            return True
-        if self._seen is None or self._seen[0] != now[0]:
-            self._seen, self._age, self._patience = now, 0, 1
-        elif (age := self._age + 1) >= self._patience:
-            self._seen, self._age, self._patience = now, 0, 2 * self._patience
-        else:
-            self._age = age
-        return False
+    @property
+    def is_worth_a_look(self) -> bool:
+        """Whether to look closer at this trip. Such trips come a few in a row."""
+        return self.loop.polls or (self.trips >= _LOOK_EVERY and self.trips % _LOOK_EVERY < _LOOKS)
 
     def _converges(self, view: View) -> bool:
         gaps = [_gap(*map(view.active, sides)) for sides in self.loop.gauges]

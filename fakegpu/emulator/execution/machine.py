@@ -15,8 +15,9 @@ import numpy as np
 
 from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array, Source
-from accy.sanitizer import Access, Loop, LoopMonitor, Verdict, at
+from accy.sanitizer import Access, Loop, LoopMonitor, Verdict, Wait, at
 from fakegpu.emulator.execution.frames import Context, Frame
+from fakegpu.emulator.execution.spins import Spin
 from fakegpu.emulator.execution.warp_sync import join
 from fakegpu.emulator.instructions.operands import Exchange, Input, Jump, SyncPoint
 from fakegpu.emulator.linking.decoder import Control, Program, Straight, read_guard
@@ -33,13 +34,17 @@ _UNDEFINED_BITS = 0xCDCD_CDCD_CDCD_CDCD
 
 
 class _Suspended(NamedTuple):
-    """Lanes that yield. With a `version`, they wait until the memory's version changes."""
+    """Lanes that yield. With a `version`, they wait until the memory's version changes.
+
+    With a `wait`, only a change to the bytes that it awaits can let them leave their loop.
+    """
 
     pc: int
     lanes: Array
     site: Source
     version: int | None
     awaits_mbarrier: bool = False
+    wait: Wait | None = None
 
 
 class _View:
@@ -68,6 +73,7 @@ class Machine:
     def __init__(self, program: Program, context: Context) -> None:
         self.batch = context.batch
         self.suspended: list[_Suspended] = []
+        self.idle_trips = 0
         self._nodes = program.traced_nodes() if context.is_traced else program.nodes
         self._opcodes = program.opcodes
         self._context = context
@@ -76,6 +82,9 @@ class Machine:
         self._ready: dict[int, list[Array]] = {0: [root.lanes]}
         self._waiting: dict[int, Array] = {}
         self._monitors: dict[Cycle, LoopMonitor] = {}
+        self._spins: dict[Cycle, Spin] = {}
+        # How often lanes have been suspended, and the trips of idle loops since the last time.
+        self._turn = self._idled = 0
         self._steps = 0
         self._allocations = context.spaces.allocations()
         for allocation in self._allocations:
@@ -103,6 +112,9 @@ class Machine:
         version = self.version()
         return all(rest.version == version for rest in self.suspended)
 
+    def waits(self) -> list[Wait | None]:
+        return [rest.wait for rest in self.suspended]
+
     def deadlock(self, reason: str) -> AccyError:
         blocked = [rest for rest in self.suspended if rest.awaits_mbarrier]
         _, lanes, site, *_ = (blocked or self.suspended)[0]
@@ -126,7 +138,7 @@ class Machine:
         """Run until every lane has finished, is suspended, or waits for a suspended lane."""
         version, earlier, self.suspended = self.version(), self.suspended, []
         for rest in earlier:
-            if rest.version == version:
+            if rest.version == version or (not self.idle_trips and rest.wait and rest.wait.holds()):
                 self.suspended.append(rest)
             else:
                 self._queue(rest.pc, rest.lanes)
@@ -238,6 +250,7 @@ class Machine:
     def _leave(self, cycles: Sequence[Cycle]) -> None:
         for cycle in cycles:
             self._monitors.pop(cycle, None)
+            self._spins.pop(cycle, None)
 
     def _send(self, lanes: Array, pc: int | None) -> None:
         """Queue lanes at `pc`. With None they exit, which may complete a barrier."""
@@ -273,24 +286,38 @@ class Machine:
         if cycle.tests_mbarrier and self._context.mbarriers.are_blocked(frame.lanes):
             trips = self._context.mbarriers.idle_trips(frame.lanes, now := self.version())
             is_stuck = trips > (_IDLE_TRIPS if cycle.state else 1)
-            self.suspended.append(
-                _Suspended(pc, frame.lanes, site, now if is_stuck else None, True)
-            )
+            self._suspend(_Suspended(pc, frame.lanes, site, now if is_stuck else None, True))
             return True
         if cycle not in self._monitors:
             buffers = (cycle,) * cycle.reads_memory
             loop = Loop(cycle.state, buffers, cycle.polls, cycle.gauges, cycle.only_counts)
             self._monitors[cycle] = LoopMonitor(loop)
-        verdict = self._monitors[cycle].trip(_View(self, frame))
+        monitor = self._monitors[cycle]
+        verdict = monitor.trip(_View(self, frame))
         self._steps += 1
         if verdict is Verdict.ENDLESS or self._steps > _STEP_BUDGET:
             raise frame.access(site).timeout("no end is in sight")
+        wait = self._wait(frame, cycle, verdict) if monitor.is_worth_a_look else None
         if verdict is Verdict.GO_ON:
-            return False
+            self._idled += wait is not None
+            if wait is None or self._idled <= self.idle_trips:
+                return False
         version = self.version() if verdict is Verdict.STUCK else None
-        self.suspended.append(_Suspended(pc, frame.lanes, site, version))
+        self._suspend(_Suspended(pc, frame.lanes, site, version, wait=wait))
         self._is_converged &= frame is self._root
         return True
+
+    def _suspend(self, rest: _Suspended) -> None:
+        self.suspended.append(rest)
+        self._turn, self._idled = self._turn + 1, 0
+
+    def _wait(self, frame: Frame, cycle: Cycle, verdict: Verdict) -> Wait | None:
+        """What these lanes wait for, if that is known, and they are stuck or idle."""
+        spin = self._spins.get(cycle)
+        if spin is None or spin.lanes.tobytes() != frame.lanes.tobytes():
+            spin = self._spins[cycle] = Spin(cycle.slicer, frame.lanes)
+        is_idle = spin.is_idle(frame, self._turn)
+        return spin.wait if is_idle or verdict is Verdict.STUCK else None
 
     def _divergence(self, pc: int, frame: Frame) -> AccyError:
         node = cast(Control, self._nodes[pc])

@@ -6,8 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from accy.limits import check
 from fakegpu.emulator import limits
@@ -20,6 +21,13 @@ _LOADING_COPY = re.compile(r"cp\.(?!.*\.bulk_group)")
 _STRONG = ("atom.", ".relaxed", ".acquire", ".volatile", "mbarrier.")
 _MBARRIER_TEST = re.compile(r"mbarrier\.(test|try)_wait")
 _COUNTING = re.compile(r"(add|sub|setp|mov|st)\..*(32|64)$|.*\.pred$|bra")
+_ARITHMETIC = re.compile(r"(mov|cvta?|add|sub|mul|mad|sh[lr]|and|x?or|setp|selp|ld\.param)\.")
+_MOVES_POINTER = re.compile(r"(mov|add|sub|mad|selp|and|or)\.|cvta.*\.global")
+_MAKES_OFFSET = re.compile(r"(cvt|mul|shl)\.")
+_ASYNCHRONOUS = re.compile(r"\b(async|mbarrier|wgmma|cluster)")
+_BLOCK_BARRIER = re.compile(r"bar(rier)?\.(?!warp)")
+# The most instructions that are followed back from an address.
+_ADDRESS_STEPS = 256
 
 
 class Decoded(NamedTuple):
@@ -39,6 +47,14 @@ class Cycle:
     polls: bool
     only_counts: bool
     tests_mbarrier: bool
+    slicer: Slicer
+
+
+class Slice(NamedTuple):
+    """The registers that some of a loop's instructions carry between trips, and their accesses."""
+
+    state: tuple[Register, ...]
+    accesses: frozenset[Operands]
 
 
 class _Fork(NamedTuple):
@@ -111,38 +127,129 @@ def loops(code: Sequence[Decoded]) -> list[range]:
     return [range(*each) for each in ends.items()]
 
 
-def cycle(code: Sequence[Decoded], body: range, live: Sequence[Register]) -> Cycle:
-    inside = [each.operands for each in code[body.start : body.stop]]
-    exits, forks = _jumps(code, body)
+class Slicer:
+    """Finds what parts of one loop depend on."""
 
-    def decided_by(roots: list[Operands]) -> list[Operands]:
+    def __init__(self, code: Sequence[Decoded], body: range, live: Sequence[Register]) -> None:
+        self._code = code[body.start : body.stop]
+        self.inside = [each.operands for each in self._code]
+        self.exits, self._forks = _jumps(code, body)
+        self.carried = {x for each in self.inside for x in each.writes}.intersection(live)
+        self.writes = [*filter(_is_write, self.inside)]
+
+    def decided_by(self, roots: list[Operands]) -> list[Operands]:
         """What `roots` depend on, with the jumps that decide whether any of it runs."""
         while True:
-            found = _sources(roots, inside)
+            found = _sources(roots, self.inside)
             reached = set(found)
-            more = [x for jumps, reach in forks if not reach.isdisjoint(reached) for x in jumps]
-            if reached.issuperset(more):
+            forks = (jumps for jumps, reach in self._forks if not reach.isdisjoint(reached))
+            more = [each for jumps in forks for each in jumps if each not in reached]
+            if not more:
                 return found
-            roots = [*roots, *(each for each in more if each not in reached)]
+            roots = [*roots, *more]
 
-    deciding = decided_by(exits)
-    loads = [each for each in deciding if _touches_memory(each)]
+    def state(self, deciding: Iterable[Operands]) -> tuple[Register, ...]:
+        return tuple(self.carried & {x for each in deciding for x in each.reads})
+
+    def slice(self, writes: Sequence[Operands]) -> Slice:
+        """What decides `writes`, and whether a lane leaves the loop, traps or calls out."""
+        calls = [each for each in self.inside if each.opcode.startswith(("trap", "call"))]
+        deciding = self.decided_by([*self.exits, *calls, *writes])
+        return Slice(self.state(deciding), frozenset(filter(_touches_memory, deciding)))
+
+    @cached_property
+    def exit(self) -> Slice:
+        return self.slice(())
+
+    @cached_property
+    def is_asynchronous(self) -> bool:
+        return any(_ASYNCHRONOUS.search(each.opcode) for each in self.inside)
+
+    @cached_property
+    def meets(self) -> Literal["block", "warp"] | None:
+        """The largest group of threads that it synchronises with."""
+        if any(_BLOCK_BARRIER.match(each.opcode) for each in self.inside):
+            return "block"
+        return "warp" if any(isinstance(each.action, SyncPoint) for each in self._code) else None
+
+    @cached_property
+    def _makers(self) -> Mapping[Register, list[Decoded]]:
+        makers = defaultdict(list)
+        for each in self._code:
+            for register in each.operands.writes:
+                makers[register].append(each)
+        return makers
+
+    def invariant(self, base: Register) -> list[Action] | None:
+        """Steps that compute a register, if it is the same on every trip."""
+        steps: list[Action] = []
+        wanted = [base]
+        for register in wanted:
+            if not (makers := self._makers.get(register)):
+                continue
+            (action, guard, operands), *others = makers
+            varies = register in self.carried or others or guard or _touches_memory(operands)
+            if varies or not _ARITHMETIC.match(operands.opcode) or len(steps) > _ADDRESS_STEPS:
+                return None
+            steps.append(action)
+            wanted += operands.reads
+        return steps[::-1]
+
+    def pointers(self, base: Register) -> list[Register] | None:
+        """The invariant or carried registers of which a 64-bit address is one plus an offset."""
+        found, wanted = [], [base]
+        for register in wanted:
+            is_invariant = self.invariant(register) is not None
+            if is_invariant or register in self.carried:
+                found.append(register)
+            for *_, operands in () if is_invariant else self._makers[register]:
+                if _MAKES_OFFSET.match(operands.opcode):
+                    continue
+                is_known = _MOVES_POINTER.match(operands.opcode) and not operands.variables
+                if not is_known or len(wanted) > _ADDRESS_STEPS:
+                    return None
+                wanted += [x for x in operands.reads if x.bits == 64 and x not in wanted]
+        return found
+
+
+def cycle(code: Sequence[Decoded], body: range, live: Sequence[Register]) -> Cycle:
+    slicer = Slicer(code, body, live)
+    inside, carried = slicer.inside, slicer.carried
+    deciding = slicer.decided_by(slicer.exits)
+    loads = polled = [each for each in deciding if _touches_memory(each)]
     if loads:
         # What the loop writes may be what ends it.
-        deciding = decided_by([*exits, *filter(_is_write, inside)])
-    carried = {x for each in inside for x in each.writes}.intersection(live)
-    polls = any(mark in each.opcode for each in loads for mark in _STRONG)
+        deciding = slicer.decided_by([*slicer.exits, *slicer.writes])
+    if slicer.meets and any(".shared" in each.opcode for each in loads):
+        # One thread may poll, and pass on what it finds through shared memory.
+        stores = [each for each in slicer.writes if each.opcode.startswith("st.shared")]
+        polled = [*loads, *filter(_touches_memory, _sources(stores, inside))]
+    if loads and (inner := _inner_ends(code, body)):
+        # A flag may be read under a lock.
+        polled = [*polled, *filter(_touches_memory, _sources(inner, inside))]
+    polls = any(mark in each.opcode for each in polled for mark in _STRONG)
     mixed = _sources([each for each in deciding if not _COUNTING.match(each.opcode)], inside)
     changing = {x for each in filter(_touches_memory, deciding) for x in each.writes} | carried
     return Cycle(
         body,
-        tuple(carried & {x for each in deciding for x in each.reads}),
+        slicer.state(deciding),
         tuple(each.compared for each in deciding if each.compared),
         reads_memory=bool(loads),
         polls=polls,
         only_counts=not polls and all(changing.isdisjoint(each.reads) for each in mixed),
         tests_mbarrier=any(map(_MBARRIER_TEST.match, (each.opcode for each in loads))),
+        slicer=slicer,
     )
+
+
+def _inner_ends(code: Sequence[Decoded], body: range) -> list[Operands]:
+    """The backward jumps of the loops inside a loop."""
+    jumps = ((i, code[i].action) for i in body)
+    return [
+        code[i].operands
+        for i, jump in jumps
+        if isinstance(jump, Jump) and jump.target is not None and body.start < jump.target <= i
+    ]
 
 
 def _jumps(code: Sequence[Decoded], body: range) -> tuple[list[Operands], list[_Fork]]:
