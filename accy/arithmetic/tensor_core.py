@@ -84,7 +84,9 @@ def add_products(
     sums, total = format_of(c), widen(c)
     floor = core.f32_floor if sums is f32 else core.f16_floor
     largest = np.maximum(np.maximum(largest, _exponent(total, sums)), floor)
-    scale, unit = (_power_of_two(x) for x in (core.alignment_bits - largest, largest - core.alignment_bits))
+    scale, unit = (
+        _power_of_two(x) for x in (core.alignment_bits - largest, largest - core.alignment_bits)
+    )
     # The aligned terms are added as integers, so a sum of zero has no sign.
     return _rounded((aligned_sum(scale) + np.trunc(total * scale)) * unit + 0.0, sums)
 

@@ -44,9 +44,9 @@ class Checker:
         self.printed: list[str] = []
         self.benign: dict[str, None] = {}
         self._found = found
-        # Whether `originals` gains a copy of each storage before it is first written.
+        # Whether each storage is copied before it is first written.
         self.keeps_originals = allows_benign or found is not None
-        self.originals: dict[Storage, Storage] = {}
+        self._originals: dict[Storage, Storage] = {}
         self._windows: set[Window] = set()
         self._first: SanitizerError | None = None
         self._errors: dict[FaultKey, SanitizerError] = {}
@@ -81,8 +81,8 @@ class Checker:
     def before_write(self, storage: Storage) -> None:
         if isinstance(storage, Window):
             self._windows.add(storage)
-        elif self.keeps_originals and storage not in self.originals:
-            self.originals[storage] = storage.copy()
+        elif self.keeps_originals and storage not in self._originals:
+            self._originals[storage] = storage.copy()
 
     def is_known(self, key: FaultKey) -> bool:
         return key in self._errors
@@ -165,8 +165,8 @@ class Checker:
         self.benign.update((description, None) for _, description in unproven)
 
     def restore(self) -> None:
-        """Give memory the contents of `originals`."""
-        for storage, original in self.originals.items():
+        """Undo the run so far."""
+        for storage, original in self._originals.items():
             storage.copy_from(original, 0, 0, storage.nbytes)
         self._windows.clear()
         self.printed.clear()

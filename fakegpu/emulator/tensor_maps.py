@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array
 from fakegpu.emulator.errors import unmodelled
 
@@ -42,7 +43,7 @@ def driver_type(code: int) -> int:
     return _FROM_DRIVER.get(code, -1)
 
 
-def swizzled(addresses: Array, span: int, first_row: int = 0) -> Array:
+def swizzled(addresses: Array, span: Lanes, first_row: Lanes = 0) -> Array:
     """Permute the 16-byte chunks of each `span` bytes by the number of their row of 128 bytes."""
     permuted: Array = addresses ^ ((addresses >> 7) - first_row & span // 16 - 1) << 4
     return permuted

@@ -108,8 +108,12 @@ class LoopMonitor:
         """Whether to look closer at this trip. Such trips come a few in a row."""
         return self.loop.polls or (self.trips >= _LOOK_EVERY and self.trips % _LOOK_EVERY < _LOOKS)
 
+    def gaps(self, view: View) -> list[float]:
+        """How far apart the two sides of each comparison are."""
+        return [_gap(*map(view.active, sides)) for sides in self.loop.gauges]
+
     def _converges(self, view: View) -> bool:
-        gaps = [_gap(*map(view.active, sides)) for sides in self.loop.gauges]
+        gaps = self.gaps(view)
         before, self._gaps = self._gaps, gaps
         return before is None or any(
             new < old and new / (old - new) < _HORIZON / self._stretch

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from accy.ir import WARP, AccyError, Dim3, GpuTarget, require
 from accy.runtime.handles import Buffer, Dispatch
 from accy.sanitizer import AccessLog, Checker, Findings, Grid, Memory, Storage, Window, schedule
 from fakegpu.emulator.execution.counters import Counts
-from fakegpu.emulator.execution.engines import Compilation, Takeover, engine_setting
+from fakegpu.emulator.execution.engines import Compilation, Forecast, engine_setting
 from fakegpu.emulator.execution.frames import Context
 from fakegpu.emulator.execution.machine import Machine
 from fakegpu.emulator.execution.spaces import (
@@ -32,9 +31,6 @@ from fakegpu.emulator.instructions.calls import TrapError
 from fakegpu.emulator.linking.decoder import Program
 from fakegpu.emulator.parsing.syntax import WORKSPACE, Function, Unit, Variable
 from fakegpu.emulator.tensor_maps import TensorMap, driver_type
-
-if TYPE_CHECKING:
-    from fakegpu.emulator.native.engine import Engine
 
 # Few enough lanes for a register to stay in cache, yet enough to hide Python's cost.
 _BATCH_LANES = 1 << 15
@@ -89,16 +85,19 @@ def run(
     if counts or loaded.sample or setting == "reference":
         _interpret(dispatch, target, counts, _checker(loaded, found))
         return
-    if not compilation.is_settled and (setting != "auto" or compilation.spent > compilation.cost):
-        compilation.finish()
-    if not compilation.is_settled:
-        _interpret_until_compiled(dispatch, target, found, compilation)
-    elif not (engine := compilation.engine) or not (native := engine.run(_first(dispatch, target))):
+    compilation.advance(compilation.interpreted if setting == "auto" else math.inf)
+    if not compilation.is_over and _interpret_until_compiled(dispatch, target, found, compilation):
+        return
+
+    def interpret(found: Findings | None) -> None:
         _interpret(dispatch, target, None, _checker(loaded, found))
+
+    engine = compilation.engine
+    native = engine and engine.run(next(_contexts(dispatch, target, None, Checker(), most=1)))
+    if not native:
+        interpret(found)
     elif setting == "both":
-        native.compare(
-            loaded.logs, lambda x: _interpret(dispatch, target, None, _checker(loaded, x))
-        )
+        native.compare(loaded.logs, interpret)
     else:
         native.publish_logs()
 
@@ -107,30 +106,30 @@ def _checker(loaded: Loaded, found: Findings | None) -> Checker:
     return Checker(found, allows_benign=loaded.program.policy.allows_benign_races)
 
 
-def _first(dispatch: Dispatch, target: GpuTarget) -> Context:
-    return next(_contexts(dispatch, target, None, Checker(), most=1))
-
-
-class _TakenOver(Exception):
-    """The native engine has run the whole launch."""
+class _Compiled(Exception):
+    """There is native code now, and the launch has been undone."""
 
 
 def _interpret_until_compiled(
     dispatch: Dispatch, target: GpuTarget, found: Findings | None, compilation: Compilation
-) -> None:
+) -> bool:
+    """Whether the launch ended first."""
     checker = _checker(dispatch.module.loaded, found)
     checker.keeps_originals = True
 
-    def switch(engine: Engine) -> None:
-        if not checker.is_replay and (
-            native := engine.run(_first(dispatch, target), checker.originals)
-        ):
+    def stop() -> None:
+        # A replay follows a fault, at which the native engine would give up.
+        if not checker.is_replay:
             checker.restore()
-            native.publish_logs()
-            raise _TakenOver
+            raise _Compiled
 
-    with Takeover(compilation, switch) as takeover, contextlib.suppress(_TakenOver):
-        _interpret(dispatch, target, None, checker, takeover.poll)
+    forecast = Forecast(compilation, stop)
+    try:
+        _interpret(dispatch, target, None, checker, forecast)
+    except _Compiled:
+        return False
+    forecast.tally()
+    return True
 
 
 def _interpret(
@@ -138,9 +137,9 @@ def _interpret(
     target: GpuTarget,
     counts: Counts | None,
     checker: Checker,
-    poll: Callable[[float], None] = lambda done: None,
+    forecast: Forecast | None = None,
 ) -> None:
-    """Run on the reference engine, which often tells `poll` what share of the blocks is done."""
+    """Run on the reference engine."""
     program: Program = dispatch.module.loaded.program
     room = _resident_blocks(dispatch, target)
 
@@ -151,7 +150,7 @@ def _interpret(
         if counts:
             counts.clear()
         contexts = _contexts(dispatch, target, counts, checker)
-        for machine in schedule((Machine(program, x, poll) for x in contexts), has_room_beside):
+        for machine in schedule((Machine(program, x, forecast) for x in contexts), has_room_beside):
             machine.run()
 
     try:

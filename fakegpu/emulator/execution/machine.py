@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,6 +16,7 @@ import numpy as np
 from accy.arithmetic import Lanes
 from accy.ir import AccyError, Array, Source
 from accy.sanitizer import Access, Loop, LoopMonitor, Verdict, Wait, at
+from fakegpu.emulator.execution.engines import Forecast
 from fakegpu.emulator.execution.frames import Context, Frame
 from fakegpu.emulator.execution.spins import Spin
 from fakegpu.emulator.execution.warp_sync import join
@@ -30,6 +30,7 @@ _STEP_BUDGET = 1 << 26
 # A loop that waits for an mbarrier may also count its tries, or read a clock. It is taken to be
 # stuck after this many trips in which no memory has changed.
 _IDLE_TRIPS = 1 << 11
+_FORECAST_EVERY = 64
 _MOST_WAITS_LISTED = 4
 _UNDEFINED_BITS = 0xCDCD_CDCD_CDCD_CDCD
 
@@ -76,9 +77,11 @@ class Machine:
     every thread of the block must arrive, and on the same trip of each loop. Otherwise it is PTX's
     rule, which excuses the threads that have exited."""
 
-    def __init__(self, program: Program, context: Context, poll: Callable[[float], None]) -> None:
+    def __init__(self, program: Program, context: Context, forecast: Forecast | None) -> None:
         self.batch = context.batch
-        self._poll = partial(poll, self.batch.first_block / self.batch.grid.block_count)
+        self._forecast, self._loops = forecast, program.loops
+        if forecast:
+            forecast.start_batch(self.batch)
         self.suspended: list[_Suspended] = []
         self.idle_trips = 0
         self._nodes = program.traced_nodes() if context.is_traced else program.nodes
@@ -142,7 +145,6 @@ class Machine:
 
     def run(self) -> None:
         """Run until every lane has finished, is suspended, or waits for a suspended lane."""
-        self._poll()
         version, earlier, self.suspended = self.version(), self.suspended, []
         for rest in earlier:
             if rest.version == version or (not self.idle_trips and rest.wait and rest.wait.holds()):
@@ -295,13 +297,17 @@ class Machine:
             is_stuck = trips > (_IDLE_TRIPS if cycle.state else 1)
             self._suspend(_Suspended(pc, frame.lanes, site, now if is_stuck else None, True))
             return True
-        self._poll()
         if cycle not in self._monitors:
             buffers = (cycle,) * cycle.reads_memory
             loop = Loop(cycle.state, buffers, cycle.polls, cycle.gauges, cycle.only_counts)
             self._monitors[cycle] = LoopMonitor(loop)
         monitor = self._monitors[cycle]
-        verdict = monitor.trip(_View(self, frame))
+        verdict = monitor.trip(view := _View(self, frame))
+        if self._forecast and (
+            monitor.trips.bit_count() == 1 or self._steps % _FORECAST_EVERY == 0
+        ):
+            is_inner = any(cycle.body.start in body[1:] for body in self._loops)
+            self._forecast.trip(cycle, None if is_inner else lambda: monitor.gaps(view))
         self._steps += 1
         if verdict is Verdict.ENDLESS or self._steps > _STEP_BUDGET:
             raise frame.access(site).timeout("no end is in sight")

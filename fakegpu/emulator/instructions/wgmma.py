@@ -76,7 +76,7 @@ def _uniform(frame: Frame, who: Access, source: Input) -> Array:
 
 
 def chunk_address(descriptor: Lanes, number: Lanes, is_transposed: bool) -> Lanes:
-    """That of a matrix's chunk of 16 bytes. They go by row and k, or if transposed by 8 rows and k."""
+    """A matrix's chunks of 16 bytes are numbered by row and k, or if transposed by 8 rows and k."""
 
     def field(at: int, bits: int) -> Lanes:
         return (descriptor >> at & (1 << bits) - 1).astype(np.int32)

@@ -53,7 +53,7 @@ class Place(NamedTuple):
 
 
 def locate(h: Handler, nbytes: int, is_scaled: bool, is_sized: bool) -> None:
-    """The inputs are the base, an index if it `is_scaled`, and what a copy reads if it `is_sized`."""
+    """The inputs are the base, an index if it `is_scaled`, and a copy's size if it `is_sized`."""
     worker, place = h.worker, Place(*h.numbers)
     h.stop_if(worker.log_end > worker.log_limit, Status.LOG_FULL)
     warps, latest = h.variable(h.constant(0, np.uint32)), h.variable(worker.regions)

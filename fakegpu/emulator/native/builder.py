@@ -45,7 +45,7 @@ class Builder:
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
 
-    def constant(self, value: Any, dtype: DTypeLike, lanes: int = 0) -> Value:
+    def constant(self, value: Any, dtype: DTypeLike, lanes: int = 0) -> Lanes:
         """`value` is a number, or has one for each lane."""
         array = np.asarray(value, dtype)
         bits = np.dtype(bool if array.dtype == bool else f"u{array.itemsize}")
@@ -56,7 +56,7 @@ class Builder:
         name = f"splat ({numbers[0]})" if lanes else numbers[0].partition(" ")[2]
         return Value(self, name, bits, lanes).view(array.dtype)
 
-    def cast(self, x: Any, dtype: DTypeLike, lanes: int = 0) -> Value:
+    def cast(self, x: Any, dtype: DTypeLike, lanes: int = 0) -> Lanes:
         if not isinstance(x, Value):
             return self.constant(x, dtype, lanes)
         return x.astype(dtype).spread(lanes)
@@ -94,7 +94,7 @@ class Builder:
         type = llvm_type(np.dtype(dtype), lanes)
         return self.emit(f"load {type}, {self.pointer(address)}, align 1", dtype, lanes)
 
-    def store(self, address: Value, value: Value) -> None:
+    def store(self, address: Value, value: Lanes) -> None:
         self.do(f"store {value.typed}, {self.pointer(address)}, align 1")
 
     def atomic(self, operation: str, address: Value, value: Value) -> Value:
@@ -136,7 +136,7 @@ class Builder:
             yield i
 
     @contextmanager
-    def each_bit(self, mask: Value) -> Iterator[Value]:
+    def each_bit(self, mask: Lanes) -> Iterator[Value]:
         left = self.variable(mask)
         with self.repeat() as loop:
             loop.leave_unless((bits := left.get()) != 0)

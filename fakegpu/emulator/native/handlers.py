@@ -20,7 +20,7 @@ from accy.ir import WARP
 from accy.runtime.cpu import compile_cached
 from fakegpu.emulator.native import ufuncs
 from fakegpu.emulator.native.builder import SYMBOL, Builder
-from fakegpu.emulator.native.state import ALL_LANES, Status
+from fakegpu.emulator.native.state import Status
 from fakegpu.emulator.native.values import FUNCTIONS
 
 FUNCTIONS.update(ufuncs.FUNCTIONS)
@@ -125,7 +125,9 @@ class Warp:
         self._h, self._slots, self.number, self.frame = h, slots, number, frame
         self.lanes = self.mask("active")
         if h.signature.is_guarded:
-            h.stop_if(h.load(frame + guard.taint, np.uint32) & self.lanes != 0, Status.UNINITIALIZED)
+            h.stop_if(
+                h.load(frame + guard.taint, np.uint32) & self.lanes != 0, Status.UNINITIALIZED
+            )
             self.lanes &= h.load(frame + guard.values, np.uint32) ^ flip
 
     def mask(self, name: str) -> Lanes:
@@ -143,7 +145,11 @@ class Warp:
         return value.astype(f"u{dtype.itemsize}").view(dtype)
 
     def taint(self, *inputs: int) -> Lanes:
-        masks = (self._h.load(self.frame + self._slots[i].taint, np.uint32) for i in inputs if not self._h.signature.inputs[i].is_uniform)
+        masks = (
+            self._h.load(self.frame + self._slots[i].taint, np.uint32)
+            for i in inputs
+            if not self._h.signature.inputs[i].is_uniform
+        )
         return functools.reduce(np.bitwise_or, masks, self._h.constant(0, np.uint32))
 
     def require_initialized(self, *inputs: int) -> None:
@@ -169,7 +175,6 @@ class Warp:
         self._h.store(address, old & ~self.lanes | bits & self.lanes)
 
 
-@functools.cache
 def handler_text(signature: Signature) -> str:
     """Raises `Untraceable` for an instruction whose function cannot be compiled."""
     handler = Handler(signature)

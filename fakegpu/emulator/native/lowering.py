@@ -42,7 +42,7 @@ _WIDEST = 16
 
 
 class Logged(NamedTuple):
-    """An access as a log names it. Its elements have at most `size` bytes, or if untyped `untyped`."""
+    """An access in a log. Its elements have at most `size` bytes, and `untyped` in raw memory."""
 
     site: Source
     verbs: tuple[str, ...]
@@ -192,7 +192,11 @@ class _Lowering:
         reads = tuple(_read(each, emit is arithmetic.compute) for each in inputs)
         self._places.append(len(self._words))
         self._signatures.append(Signature(emit, details, len(numbers), reads, widths, bool(guard)))
-        self._words += 0, *((slot(guard), ALL_LANES * guard.is_negated) if guard else (0, 0)), *numbers
+        self._words += (
+            0,
+            *((slot(guard), ALL_LANES * guard.is_negated) if guard else (0, 0)),
+            *numbers,
+        )
         self._words += map(slot, (*inputs, *results))
 
     def _jump(self, i: int, target: int | None, guard: Input | None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,11 @@ def _row(region: Region, space: str, base: int) -> Row:
         "space": SPACES[space],
         "alignment": min(allocation.alignment, base & -base),
     }
+
+
+def _storage(region: Region) -> Storage:
+    storage = region.memory.allocation.storage
+    return storage.whole if isinstance(storage, Window) else storage
 
 
 def _room(nbytes: int) -> Array:
@@ -84,21 +89,14 @@ class Buffer:
 class GlobalMemory:
     """What all workers share. A buffer is mapped when one of them first reaches it.
 
-    `originals` stand in for the storages that the reference engine has begun to write. A buffer has
-    a shadow if its name is among `written`, or a store is first to reach it. A store to any other
-    starts the run again.
+    A buffer has a shadow if its name is among `written`, or a store is first to reach it. A store
+    to any other starts the run again.
     """
 
-    def __init__(
-        self,
-        context: Context,
-        originals: Mapping[Storage, Storage],
-        written: Collection[str],
-        granule: int,
-    ) -> None:
-        self.space, self._originals = context.spaces.global_, originals
+    def __init__(self, context: Context, written: Collection[str], granule: int) -> None:
+        self.space = context.spaces.global_
         self._granule, self._lock = granule, threading.Lock()
-        self._written = {self._storage(x) for x in self.space.regions if x.memory.name in written}
+        self._written = {_storage(x) for x in self.space.regions if x.memory.name in written}
         self.buffers: dict[Storage, Buffer] = {}
 
     def region_at(self, address: int) -> tuple[Region, int] | None:
@@ -110,7 +108,7 @@ class GlobalMemory:
         return (region, base) if address - base < region.memory.allocation.storage.nbytes else None
 
     def row(self, region: Region, base: int, *, is_write: bool) -> Row:
-        storage, memory = self._storage(region), region.memory
+        storage, memory = _storage(region), region.memory
         with self._lock:
             if storage not in self.buffers:
                 granule = self._granule if is_write or storage in self._written else None
@@ -121,12 +119,6 @@ class GlobalMemory:
     def undo(self) -> None:
         for buffer in self.buffers.values():
             buffer.undo()
-
-    def _storage(self, region: Region) -> Storage:
-        storage = region.memory.allocation.storage
-        return (
-            storage.whole if isinstance(storage, Window) else self._originals.get(storage, storage)
-        )
 
 
 class OwnMemory:

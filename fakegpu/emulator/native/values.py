@@ -80,7 +80,7 @@ class Value(NDArrayOperatorsMixin):
         dtype = np.dtype(dtype)
         return self._converted("bitcast", dtype, self.lanes * self.itemsize // dtype.itemsize)
 
-    def astype(self, dtype: DTypeLike) -> Value:
+    def astype(self, dtype: DTypeLike) -> Any:
         to, own = np.dtype(dtype), self.dtype
         if to == own:
             return self
@@ -89,8 +89,7 @@ class Value(NDArrayOperatorsMixin):
         if is_narrow(to):
             return self._narrowed(_NARROW[to]).view(to)
         if to.kind == "b":
-            flags: Value = self != 0
-            return flags
+            return self != 0
         is_wider, sign = to.itemsize > own.itemsize or own.kind == "b", "su"[own.kind != "i"]
         if to.kind == "f":
             resize = "fpext" if is_wider else "fptrunc"
