@@ -134,7 +134,7 @@ class Value(NDArrayOperatorsMixin):
     def unpacked(self) -> Value:
         return self._converted("bitcast", np.dtype(bool), 8 * self.itemsize)
 
-    def lowest_bit(self) -> Value:
+    def lowest_bit(self) -> Any:
         return self.intrinsic("cttz", self.builder.constant(True, bool)).astype(np.int64)
 
     def _converted(self, how: str, dtype: np.dtype[Any], lanes: int) -> Value:
