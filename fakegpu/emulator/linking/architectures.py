@@ -99,11 +99,18 @@ def require_target(instructions: Iterable[Instruction], unit: Unit) -> None:
             raise at_line(line, malformed(f"{what} needs .version {needed} or later, not {given}"))
 
     require_version(f".target sm_{unit.sm}", _VERSION_OF_SM.get(unit.sm, (1, 0)), unit.target_line)
+    # Compiling all the patterns would take longer than loading a small kernel.
+    newer = [pattern for sm, pattern in _FIRST_SM if sm > unit.sm]
+    newer += [pattern for version, pattern in _FIRST_VERSION if version > unit.version]
+    lines: dict[str, int] = {}
     for instruction in instructions:
-        opcode, line = instruction.opcode, instruction.line
-        if (first := first_sm(opcode)) > unit.sm:
+        lines.setdefault(instruction.opcode, instruction.line)
+    for opcode, line in lines.items():
+        may_be_newer = unit.sm == 89 or any(re.match(each, _ordered(opcode)) for each in newer)
+        if may_be_newer and (first := first_sm(opcode)) > unit.sm:
             problem = f"{opcode} needs .target sm_{first} or later, not sm_{unit.sm}"
             raise at_line(line, malformed(problem))
         if opcode.startswith(_ONLY_SPECIFIC) and not unit.is_specific:
             raise at_line(line, malformed(f"{opcode} needs .target sm_90a, not sm_{unit.sm}"))
-        require_version(opcode, first_version(opcode, unit.sm), line)
+        if may_be_newer:
+            require_version(opcode, first_version(opcode, unit.sm), line)
