@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-extras test-install test-lowest lint bench
+.PHONY: run test test-all test-engines test-extras test-install test-lowest lint bench
 
 run: .venv/core
 	$(BIN)/accy check examples
@@ -10,7 +10,11 @@ run: .venv/core
 test: .venv/test
 	$(BIN)/pytest -n auto
 
-test-all: test test-extras
+test-all: test test-engines test-extras
+
+test-engines: .venv/test
+	ACCY_EMULATOR_ENGINE=both $(BIN)/pytest -n auto tests/accy/sanitizer tests/fakegpu/emulator \
+		tests/fakegpu/compilers tests/test_suites.py
 
 test-extras: .venv/test-all
 	$(BIN)/pytest -n auto -m "extras and not slow"

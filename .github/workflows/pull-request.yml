@@ -38,6 +38,7 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: make test
+      - run: make test-engines
 
   extras:
     runs-on: ubuntu-latest

@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from accy.ir import require
+from accy.ir import AccyError
 from accy.ir.targets import TensorCore
 from accy.sanitizer import Batch
 from fakegpu.emulator.instructions.operands import Jump
@@ -39,8 +39,9 @@ class Estimate(NamedTuple):
 
 def engine_setting() -> str:
     setting = os.environ.get("ACCY_EMULATOR_ENGINE", "").strip() or "auto"
-    problem = f"ACCY_EMULATOR_ENGINE is {setting!r}; it must be one of {', '.join(_SETTINGS)}"
-    require(setting in _SETTINGS, "bad_setting", problem)
+    if setting not in _SETTINGS:
+        problem = f"ACCY_EMULATOR_ENGINE is {setting!r}; it must be one of {', '.join(_SETTINGS)}"
+        raise AccyError("bad_setting", problem)
     return setting
 
 

@@ -121,6 +121,7 @@ def _interpret_until_compiled(
         # A replay follows a fault, at which the native engine would give up.
         if not checker.is_replay:
             checker.restore()
+            checker.benign.clear()
             raise _Compiled
 
     forecast = Forecast(compilation, stop)
