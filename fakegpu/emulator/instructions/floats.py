@@ -1,7 +1,7 @@
 """Float arithmetic, on single values and on pairs of halves.
 
-Where the ISA does not promise to keep a NaN's bits, and code might be tempted to think that it
-does, the result is the GPU's canonical NaN. An approximation is the true value, rounded.
+Where the ISA does not promise to keep a NaN's bits, the result is the GPU's canonical NaN. An
+approximation is the true value, rounded.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ TYPES = (*FLOATS, "f16x2", "bf16x2")
 _ESTIMATES = {"ex2": "exp2", "lg2": "log2", **{x: x for x in ("rsqrt", "sin", "cos", "tanh")}}
 _ARITIES = {"add": 2, "sub": 2, "mul": 2, "div": 2, "fma": 3, "mad": 3, "sqrt": 1, "rcp": 1}
 _UPPER_WORD = np.uint64(0xFFFFFFFF << 32)
+_QUIET_F64, _INVALID_F64 = np.uint64(1 << 51), np.uint64(0xFFF8 << 48)
 _CLASSES: dict[str, Function] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
@@ -35,10 +36,21 @@ _CLASSES: dict[str, Function] = {
 
 def canonical(x: Lanes) -> Lanes:
     is_nan = x != x
-    if not is_nan.any():
+    if not np.count_nonzero(is_nan):
         return x
     nan = np.array(2 ** (8 * x.itemsize - 1) - 1, f"u{x.itemsize}").view(x.dtype)
     return np.where(is_nan, nan, x)
+
+
+def _with_first_nan(function: Function, *operands: Lanes) -> Lanes:
+    """f64 arithmetic passes on a NaN operand. The host may choose any, so take the first."""
+    result = function(*operands)
+    if not np.count_nonzero(is_nan := result != result):
+        return result
+    bits = _INVALID_F64
+    for x in reversed(operands):
+        bits = np.where(x != x, x.view(np.uint64) | _QUIET_F64, bits)
+    return np.where(is_nan, bits.view(np.float64), result)
 
 
 def flushing(modifiers: Modifiers, type: str, function: Function, op: str = "") -> Function:
@@ -119,7 +131,7 @@ def _arithmetic(modifiers: Modifiers, type: str) -> tuple[int, Function]:
         function = partial(function, format.dtype.type(1))
     return _ARITIES[name], clamping(
         modifiers,
-        function,
+        partial(_with_first_nan, function) if type == "f64" else lambda *x: canonical(function(*x)),
         can_saturate=type in ("f32", "f16") and not is_root_or_quotient,
         can_rectify=name == "fma" and format.is_narrow,
     )
