@@ -93,6 +93,10 @@ class Machine:
         self._waiting: dict[int, Array] = {}
         self._monitors: dict[Cycle, LoopMonitor] = {}
         self._spins: dict[Cycle, Spin] = {}
+        # The lanes of each stuck loop that has a barrier or a warp op, and the loops of those
+        # that are still needed: other lanes have passed one since their last trip.
+        self._stuck: dict[Cycle, Array] = {}
+        self._needed: set[Cycle] = set()
         # How often lanes have been suspended, and the trips of idle loops since the last time.
         self._turn = self._idled = 0
         self._steps = 0
@@ -260,6 +264,7 @@ class Machine:
         for cycle in cycles:
             self._monitors.pop(cycle, None)
             self._spins.pop(cycle, None)
+            self._stuck.pop(cycle, None)
 
     def _send(self, lanes: Array, pc: int | None) -> None:
         """Queue lanes at `pc`. With None they exit, which may complete a barrier."""
@@ -288,6 +293,11 @@ class Machine:
 
     def _complete(self, sync: SyncPoint, frame: Frame, pc: int) -> None:
         sync.step(frame)
+        if self._stuck and not np.isin(frame.lanes, np.concatenate([*self._stuck.values()])).all():
+            self._needed.update(self._stuck)
+            for i, rest in enumerate(self.suspended):
+                if any(rest.lanes is lanes for lanes in self._stuck.values()):
+                    self.suspended[i] = rest._replace(version=None)
         if counts := self._context.counts:
             counts.issue(self._opcodes[pc], frame.warp_count)
 
@@ -311,6 +321,11 @@ class Machine:
         self._steps += 1
         if verdict is Verdict.ENDLESS or self._steps > _STEP_BUDGET:
             raise frame.access(site).timeout("no end is in sight")
+        if verdict is Verdict.STUCK and cycle.slicer.meets and frame is not self._root:
+            if cycle in self._needed or cycle not in self._stuck:
+                verdict = Verdict.YIELD
+            self._stuck[cycle] = frame.lanes
+            self._needed.discard(cycle)
         wait = self._wait(frame, cycle, verdict) if monitor.is_worth_a_look else None
         if verdict is Verdict.GO_ON:
             self._idled += wait is not None

@@ -212,3 +212,28 @@ def test_a_loop_goes_on_meeting_the_warp_that_will_end_it():
         @%p1 st.volatile.global.u32 [%rd7], 1; barrier.sync 1, 64; barrier.sync 2, 64;
         @!%p1 bra other;"""
     assert launch(body, block=64)[0] == 40
+
+
+MEET = "barrier.sync 1, 64;"
+PARTNERS = {
+    "in a loop": f"work: {MEET} add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 50; @%p1 bra work;",
+    "in a row": MEET * 50,
+}
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("partner", PARTNERS.values(), ids=PARTNERS)
+def test_a_spinning_warp_keeps_meeting_the_warp_that_will_set_its_flag(partner, is_first):
+    warps = [
+        f"first: {partner} st.volatile.global.u32 [%rd7], 1; ret;",
+        f"second: {spin(MEET)} st.global.u32 [%rd2], %r2; ret;",
+    ]
+    choice = "setp.lt.u32 %p1, %r0, 32; @%p1 bra first; bra second;"
+    out = launch(choice + "".join(warps if is_first else warps[::-1]), block=64)
+    assert out[:64].tolist() == [0] * 32 + [1] * 32
+
+
+def test_two_warps_that_meet_while_both_spin_are_found_in_few_trips(allow_trips):
+    allow_trips(100)
+    other = spin(MEET).replace("spin", "other")
+    assert hangs(f"setp.lt.u32 %p1, %r0, 32; @%p1 bra other; {spin(MEET)} ret; {other}", block=64)
