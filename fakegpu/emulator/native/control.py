@@ -14,7 +14,6 @@ from accy.arithmetic import Lanes
 from accy.sanitizer import UNINITIALIZED
 from fakegpu.emulator.native.builder import Builder, Fields
 from fakegpu.emulator.native.handlers import Handler
-from fakegpu.emulator.native.shadow import MOST_TIME
 from fakegpu.emulator.native.state import ALL_LANES, MOST_WARPS, NODE, SHARED, Status
 
 _EMPTY, _READY, _WAITING = range(3)
@@ -38,6 +37,9 @@ def begin_block(h: Handler) -> None:
     """It is at node 0. Its number is about how many records a block runs."""
     worker = h.worker
     _spend(h, h.numbers[0])
+    # The log has taken each copy to finish.
+    has_copies = worker.first_copy != worker.end_copy
+    h.stop_if(has_copies & (worker.log != 0), Status.FAULT)
     worker.block += 1
     with h.when(worker.block >= worker.chunk_end):
         counter = Fields(worker.shared, SHARED).address("next_block")
@@ -45,12 +47,11 @@ def begin_block(h: Handler) -> None:
         worker.chunk_end = worker.block + worker.chunk
     h.stop_if(worker.block >= worker.block_count, Status.DONE)
     now = h.tick()
-    h.stop_if(now >= MOST_TIME, Status.LONG_LOOP)
     worker.start_time = worker.block_time = worker.proxy_time = now
     worker.finished_time = worker.reusable_time = now
     worker.trips = worker.wgmma_groups = 0
     h.fill(worker.loop_trips, 0, 8 * worker.node_count)
-    with h.when(worker.first_copy != worker.end_copy):
+    with h.when(has_copies):
         h.fill(worker.own_shadow, 0, worker.own_shadow_bytes)
     worker.first_copy = worker.end_copy = worker.copy_groups = 0
     h.fill(worker.own_taint, UNINITIALIZED, worker.own_taint_bytes)
@@ -157,42 +158,52 @@ def fault(h: Handler) -> None:
     h.stop_if(_is_any(_taken(h)), Status.FAULT)
 
 
-def _wait_if(h: Handler, is_early: Lanes) -> None:
-    """The handler's number is its node, which it must start."""
-    with h.when(is_early, is_rare=True):
-        h.stop_if(h.worker.is_structured != 0, Status.DIVERGENCE)
-        _queue(h, h.numbers[0], h.worker.active, _WAITING)
+def nothing(h: Handler) -> None:
+    """Even so, its guard must be initialised."""
+    _taken(h)
+
+
+def _wait(h: Handler, early: Lanes) -> None:
+    """These lanes wait at the node of the handler's number, and the rest go on without them."""
+    h.stop_if(h.worker.is_structured != 0, Status.DIVERGENCE)
+    _queue(h, h.numbers[0], early, _WAITING)
+    _activate(h, h.worker.active & ~early)
+    with h.when(h.worker.active_warps == 0):
         _run_lowest(h)
 
 
 def await_all(h: Handler, scope: Literal["warps", "block", "warpgroups"]) -> None:
     """Whole warps, all of the block that has not exited, or all of it in whole warpgroups."""
-    worker = h.worker
+    worker, active = h.worker, h.worker.active
+    short = np.where(active == ALL_LANES, 0, active)
     if scope == "warps":
-        _wait_if(h, ((worker.active != 0) & (worker.active != ALL_LANES)).is_any())
+        with h.when(_is_any(short), is_rare=True):
+            _wait(h, short)
         return
-    _wait_if(h, _is_any(worker.active ^ (worker.awaited if scope == "block" else worker.existing)))
+    expected = worker.awaited if scope == "block" else worker.existing
+    with h.when(_is_any(active ^ expected), is_rare=True):
+        _wait(h, active)
     if scope == "warpgroups":
-        is_short = ((worker.active != 0) & (worker.active != ALL_LANES)).is_any()
-        h.stop_if(is_short | (worker.warp_count & 3 != 0), Status.DIVERGENCE)
+        h.stop_if(_is_any(short) | (worker.warp_count & 3 != 0), Status.DIVERGENCE)
 
 
 def await_members(h: Handler) -> None:
     """Those in each lane's member mask, which is the input."""
-    is_early = h.variable(h.constant(False, bool))
+    is_early, early = h.variable(h.constant(False, bool)), h.scratch(4 * MOST_WARPS)
     with h.each_warp() as warp:
         warp.require_initialized(0)
         named = warp.read(0)
         is_left_out = (named >> h.lane_ids() & 1 == 0).packed() & warp.lanes != 0
         h.stop_if(is_left_out, Status.DIVERGENCE)
         missing = named & (warp.mask("awaited") & ~warp.lanes)
-        is_early.set(is_early.get() | ((missing != 0).packed() & warp.lanes != 0))
-    _wait_if(h, is_early.get())
+        h.store(early + 4 * warp.number, lanes := (missing != 0).packed() & warp.lanes)
+        is_early.set(is_early.get() | (lanes != 0))
+    with h.when(is_early.get(), is_rare=True):
+        _wait(h, h.load(early, np.uint32, MOST_WARPS).instruction("freeze") & h.worker.active)
 
 
 def barrier(h: Handler) -> None:
     worker = h.worker
-    worker.block_time = now = h.tick()
-    h.stop_if(now >= MOST_TIME, Status.LONG_LOOP)
+    worker.block_time = h.tick()
     worker.proxy_time = np.maximum(worker.proxy_time, worker.proxy_fence)
     worker.reusable_time = worker.finished_time

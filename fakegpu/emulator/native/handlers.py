@@ -20,7 +20,7 @@ from accy.ir import WARP
 from accy.runtime.cpu import compile_cached
 from fakegpu.emulator.native import ufuncs
 from fakegpu.emulator.native.builder import SYMBOL, Builder
-from fakegpu.emulator.native.state import Status
+from fakegpu.emulator.native.state import TIME_BITS, Status
 from fakegpu.emulator.native.values import FUNCTIONS
 
 FUNCTIONS.update(ufuncs.FUNCTIONS)
@@ -93,6 +93,7 @@ class Handler(Builder):
     def tick(self) -> Lanes:
         """A time that is above every access so far, and not above any later one."""
         self.worker.now = now = self.worker.now + 1
+        self.stop_if(now >= (1 << TIME_BITS) - 1, Status.LONG_LOOP)
         return now
 
     def fill(self, address: Lanes, byte: int, nbytes: Lanes) -> None:

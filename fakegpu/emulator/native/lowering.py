@@ -42,7 +42,10 @@ _WIDEST = 16
 
 
 class Logged(NamedTuple):
-    """An access in a log. Its elements have at most `size` bytes, and `untyped` in raw memory."""
+    """An access in a log. Its elements have at most `size` bytes, and `untyped` in raw memory.
+
+    A verb after the first is logged only for memory that the launch may write.
+    """
 
     site: Source
     verbs: tuple[str, ...]
@@ -238,6 +241,8 @@ class _Lowering:
                 self._add(emit, kind, self._core, inputs=inputs, results=results)
             case "fault" | "barrier" | "proxy fence" | "wgmma fence":
                 self._add(_MARKERS[kind], guard=guard)
+            case "nothing" if guard:
+                self._add(control.nothing, guard=guard)
 
     def _await(self, i: int, opcode: str, operation: Operation) -> None:
         node = [self._node_at[i]]

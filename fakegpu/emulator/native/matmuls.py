@@ -106,6 +106,7 @@ def _multiply_add(
     (_, m, n), k, dtype = matmul.c.shape, _depth(matmul), element_dtype(matmul.c.type)
     block = min(block_size(as_format(element_dtype(matmul.a.type)), core), k)
     width = math.gcd(n, WARP)
+    h.worker.budget -= m * n * k // WARP
     with h.counting(n, width) as column, h.counting(m) as row:
         address = c + (row * n + column) * dtype.itemsize
         with h.counting(k, block) as start:

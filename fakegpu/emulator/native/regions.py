@@ -53,7 +53,7 @@ class Buffer:
 
     def __init__(self, storage: Storage, granule: int | None) -> None:
         self.storage, (self._taint, clean) = storage, storage.raw_taint()
-        self._blank = clean ^ UNINITIALIZED
+        self._data, self._blank = storage.data[: storage.nbytes], clean ^ UNINITIALIZED
         self.fields = {
             "data": address_of(storage.data),
             "taint": address_of(self._taint),
@@ -68,6 +68,9 @@ class Buffer:
             self.fields.update({name: address_of(each) for name, each in self._arrays.items()})
             self.fields["shift"] = granule.bit_length() - 1
 
+    def conflicts_with(self, other: Buffer) -> bool:
+        return bool(self._arrays or other._arrays) and np.may_share_memory(self._data, other._data)
+
     def written(self) -> Iterator[tuple[int, slice]]:
         """The runs of pages that have been written, each with its state."""
         for state in (SAVED, BLANK) if self._arrays else ():
@@ -79,7 +82,7 @@ class Buffer:
 
     def undo(self) -> None:
         for state, run in self.written():
-            self.storage.data[run] = self._arrays["saved_data"][run] if state == SAVED else 0
+            self._data[run] = self._arrays["saved_data"][run] if state == SAVED else 0
             if self._taint is not None:
                 self._taint[run] = (
                     self._arrays["saved_taint"][run] if state == SAVED else self._blank
@@ -107,12 +110,16 @@ class GlobalMemory:
         region, base = self.space.regions[slot], self.space.bases[slot]
         return (region, base) if address - base < region.memory.allocation.storage.nbytes else None
 
-    def row(self, region: Region, base: int, *, is_write: bool) -> Row:
+    def row(self, region: Region, base: int, *, is_write: bool) -> Row | None:
+        """None if its bytes are also another buffer's, since each has its own shadow and undo."""
         storage, memory = _storage(region), region.memory
         with self._lock:
             if storage not in self.buffers:
                 granule = self._granule if is_write or storage in self._written else None
-                self.buffers[storage] = Buffer(storage, granule)
+                new = Buffer(storage, granule)
+                if any(map(new.conflicts_with, self.buffers.values())):
+                    return None
+                self.buffers[storage] = new
         covered = address_of(memory.covered) if isinstance(memory, ViewedMemory) else 0
         return {**_row(region, "global", base), **self.buffers[storage].fields, "covered": covered}
 

@@ -31,14 +31,13 @@ from fakegpu.emulator.native.state import (
     REGION,
     SAVED,
     SPACES,
+    TIME_BITS,
     UNUSED,
     Status,
 )
 
-_REACH, _LANE, _WARP, _BLOCK, _TIME = 2, 4, 9, 14, 36
+_REACH, _LANE, _WARP, _BLOCK, _TIME = 2, 4, 9, 14, 63 - TIME_BITS
 MOST_BLOCKS = 1 << _TIME - _BLOCK
-# Loops end before the time has passed this by enough to overflow.
-MOST_TIME = 1 << 26
 _VECTOR = 16
 _WRITTEN = 3 << _REACH
 # No access is ordered after this.

@@ -23,6 +23,8 @@ PAGE_BITS = 12
 # The taint of the bytes that an unfinished copy writes.
 UNFINISHED = 0x80
 MOST_PENDING = 64
+# What a shadow cell has room for. The highest such time is that of an unfinished copy.
+TIME_BITS = 27
 SPACES = {"global": 1, "const": 1, "shared": 2, "local": 4, "param": 8, None: 15}
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from accy.backends.cpu.pool import thread_count
 from accy.host.float_mode import in_default_mode
-from accy.ir import WARP, Array, u8
+from accy.ir import WARP, AccyError, Array, u8
 from accy.runtime.host_memory import aligned_empty
 from accy.sanitizer import AccessLog, Findings, Ranges, Storage, Use, by_group
 from fakegpu.emulator.execution.frames import Context, Frame
@@ -50,7 +50,7 @@ class Run:
         self.frames = linked.lowered.slots.frames(Frame(context))
         self.shared = np.zeros((), state.SHARED)
         self.threads = min(thread_count(), context.batch.grid.block_count)
-        # What first stopped a worker early, and the buffers that were found to be written.
+        # What stopped some worker early, and the buffers that were found to be written.
         self.status = Status.DONE
         self.written: set[str] = set()
         self._workers: list[_Worker] = []
@@ -64,7 +64,10 @@ class Run:
         def get_help() -> None:
             while helpers and self.shared["next_block"] < self.context.batch.grid.block_count:
                 started.append(helpers.pop())
-                started[-1].start()
+                try:
+                    started[-1].start()
+                except RuntimeError:  # The system has no more threads, or Python is shutting down.
+                    helpers.clear()
 
         self._work(get_help)
         for helper in started:
@@ -99,13 +102,17 @@ class Run:
                 status = worker.resume()
                 if status == Status.PAUSED:
                     on_pause()
-                elif status is not None:
-                    self.status = max(self.status, status)
+                elif status == Status.DONE:
                     return
+                elif status is not None:
+                    self.status = status
         except MemoryError:
             self.status = Status.NO_ROOM
         except BaseException as error:
-            self._errors.append(error)
+            if isinstance(error, AccyError) and error.kind == "out_of_memory":
+                self.status = Status.NO_ROOM
+            else:
+                self._errors.append(error)
 
 
 class _Worker:
@@ -177,10 +184,12 @@ class _Worker:
         elif status in (Status.UNMAPPED, Status.UNSHADOWED):
             if (found := memory.region_at(int(self._state["unmapped"]))) is None:
                 return Status.OUT_OF_BOUNDS
-            if status == Status.UNMAPPED:
-                self._map(memory.row(*found, is_write=bool(self._state["is_write"])), found[0])
-            else:
+            if status == Status.UNSHADOWED:
                 self._run.written.add(found[0].memory.name)
+            elif row := memory.row(*found, is_write=bool(self._state["is_write"])):
+                self._map(row, found[0])
+            else:
+                return Status.RACE
         return None if status in (Status.UNMAPPED, Status.LOG_FULL) else status
 
     def _map(self, row: Row, region: Region | None) -> None:
@@ -202,6 +211,6 @@ class _Worker:
             assert region
             _, log = self.logs.setdefault(row, (region, AccessLog()))
             size = min(logged.size, region.itemsize or logged.untyped)
-            for verb in logged.verbs:
+            for verb in logged.verbs if region.memory.allocation.shadow else logged.verbs[:1]:
                 use = Use(logged.site, verb, region.memory.name, size, region.memory.origin)
                 log.add_ranges(grid, use, Ranges(entries["start"][at], entries["end"][at]))
