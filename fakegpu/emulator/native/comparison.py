@@ -20,6 +20,10 @@ def compare(
 ) -> None:
     """Memory is left as `reference` leaves it. Any difference is a bug in the emulator."""
     spans, name = list(_spans(run)), run.context.batch.grid.kernel
+    # Only logs would show that the reference engine alone has used a buffer.
+    if logs is None:
+        storages = {each.memory.allocation.storage for each in run.memory.space.regions}
+        spans += [(x, 0, x.nbytes) for x in storages - {*run.memory.buffers} if _is_small(x)]
     ours, found = [*map(_contents, spans)], Findings()
     run.memory.undo()
     try:
@@ -40,18 +44,21 @@ def _spans(run: Run) -> Iterator[_Span]:
     """All of each buffer, or the pages that were written of one that may not fit in memory."""
     for buffer in run.memory.buffers.values():
         storage = buffer.storage
-        if storage.nbytes < LAZY_BYTES:
+        if _is_small(storage):
             yield storage, 0, storage.nbytes
         else:
             yield from ((storage, each.start, each.stop) for _, each in buffer.written())
 
 
+def _is_small(storage: Storage) -> bool:
+    return storage.nbytes < LAZY_BYTES
+
+
 def _contents(span: _Span) -> tuple[bytes, bytes]:
     storage, start, stop = span
     taint = storage.taint_of(slice(start, stop))
-    return storage.data[start:stop].tobytes(), bytes(
-        stop - start
-    ) if taint is None else taint.tobytes()
+    flags = bytes(stop - start) if taint is None else taint.tobytes()
+    return storage.data[start:stop].tobytes(), flags
 
 
 def _ranges(log: AccessLog) -> object:
