@@ -115,9 +115,15 @@ class LoopMonitor:
     def _converges(self, view: View) -> bool:
         gaps = self.gaps(view)
         before, self._gaps = self._gaps, gaps
-        return before is None or any(
-            new < old and new / (old - new) < _HORIZON / self._stretch
-            for old, new in zip(before, gaps, strict=True)
+        if before is None:
+            return True
+        # A counter may also reach its bound from the other side, by wrapping round.
+        spans = (2.0 ** (8 * view.active(sides[0]).itemsize) for sides in self.loop.gauges)
+        stretches_left = (2 * _STRETCH - self.trips) / self._stretch
+        return any(
+            (new < old and new / (old - new) < _HORIZON / self._stretch)
+            or (new > old and (span - new) / (new - old) < stretches_left)
+            for old, new, span in zip(before, gaps, spans, strict=True)
         )
 
 

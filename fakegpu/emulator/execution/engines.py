@@ -28,6 +28,7 @@ _SETTINGS = "auto", "reference", "native", "both"
 _SPECULATION = 0.05
 # Less than this says little of how long the rest of a launch will take.
 _SAMPLE_SECONDS = 0.02
+_FEW_THREADS, _FEW_INSTRUCTIONS = 256, 40
 
 
 class Estimate(NamedTuple):
@@ -62,6 +63,7 @@ class Compilation:
     def __init__(self, program: Program, core: TensorCore) -> None:
         self.engine: Engine | None = None
         self.is_over = False
+        self._is_short = len(program.code) <= _FEW_INSTRUCTIONS and not program.loops
         # The seconds of its launches on the reference engine, and those spent on compiling.
         self.interpreted = self._paid = 0.0
         self._start = partial(_steps, program, core)
@@ -74,6 +76,10 @@ class Compilation:
             program.compilations[core] = Compilation(program, core)
         compilation: Compilation = program.compilations[core]
         return compilation
+
+    def is_quicker_without(self, threads: int) -> bool:
+        """Whether the reference engine would end a launch before the native one had started."""
+        return self._is_short and threads <= _FEW_THREADS
 
     def advance(self, allowance: float, saving: float = 0) -> None:
         """Go on until `allowance` seconds are spent in all, or to the end if that saves more."""

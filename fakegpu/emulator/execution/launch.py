@@ -82,7 +82,9 @@ def run(
     _check_block(dispatch)
     loaded: Loaded = dispatch.module.loaded
     setting, compilation = engine_setting(), Compilation.of(loaded.program, target.tensor_core)
-    if counts or loaded.sample or setting == "reference":
+    threads = math.prod(dispatch.grid) * math.prod(dispatch.block)
+    is_tiny = setting == "auto" and compilation.is_quicker_without(threads)
+    if counts or loaded.sample or is_tiny or setting == "reference":
         _interpret(dispatch, target, counts, _checker(loaded, found))
         return
     compilation.advance(compilation.interpreted if setting == "auto" else math.inf)

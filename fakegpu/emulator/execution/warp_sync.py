@@ -127,12 +127,12 @@ def _joined(
 def warp_barrier(operands: Operands) -> SyncPoint | Step:
     def order(frame: Frame, members: Array) -> list[Held]:
         batch = frame.context.batch
-        if (_awaited_in_warp(frame) & ~members).any():
-            batch.partial_barrier(
-                frame.lanes, frame.pick(batch.warp_of) << WARP | members.astype(np.int64)
-            )
-        else:
-            batch.warp_barrier(frame.lanes)
+        is_partial = _awaited_in_warp(frame) & ~members != 0
+        if is_partial.any():
+            groups = frame.pick(batch.warp_of) << WARP | members.astype(np.int64)
+            batch.partial_barrier(frame.lanes[is_partial], groups[is_partial])
+        if not is_partial.all():
+            batch.warp_barrier(frame.lanes[~is_partial])
         return []
 
     operands.exactly(1)

@@ -142,15 +142,15 @@ def _estimate(modifiers: Modifiers, type: str) -> tuple[int, Function]:
     modifiers.need("approx")
     if type == "f32":
         flushes = name != "tanh" and modifiers.flag("ftz")
-        return 1, partial(arithmetic.estimate, _ESTIMATES[name], ftz=flushes)
+        return 1, lambda x: canonical(arithmetic.estimate(_ESTIMATES[name], x, ftz=flushes))
     true = arithmetic.ESTIMATES[_ESTIMATES[name]]
     if (name, type) == ("rsqrt", "f64"):
-        return 1, partial(_on_upper_word, true) if modifiers.flag("ftz") else true
+        return 1, partial(_on_upper_word if modifiers.flag("ftz") else _with_first_nan, true)
     if not format.is_narrow or name not in ("ex2", "tanh"):
         raise unmodelled(modifiers.opcode)
 
     def function(x: Lanes) -> Lanes:
-        return narrow(true(arithmetic.widen(x)), format, "nearest_even")
+        return canonical(narrow(true(arithmetic.widen(x)), format, "nearest_even"))
 
     if (name, type) == ("ex2", "bf16"):
         modifiers.need("ftz")

@@ -24,8 +24,6 @@ class Builder:
 
     def __init__(self, arity: int) -> None:
         self.arguments = [Value(self, f"%a{i}", np.dtype(np.int64)) for i in range(arity)]
-        # Whether a NaN operand of float arithmetic must be its result, as it is in NumPy.
-        self.keeps_payloads = True
         self._numbers = itertools.count()
         self._globals: dict[str, None] = {}
         self._entry: list[str] = []

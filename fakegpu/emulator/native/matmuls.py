@@ -137,7 +137,6 @@ def _depth(matmul: Matmul) -> int:
 
 
 def mma(h: Handler, matmul: Matmul, core: TensorCore) -> None:
-    h.keeps_payloads = False
     assert isinstance(matmul.a, Layout)
     assert isinstance(matmul.b, Layout)
     with h.each_warp(has_slots=False) as warp:
@@ -198,7 +197,6 @@ def _read_shared(h: Handler, operand: SharedOperand, descriptor: Lanes, is_left:
 
 def wgmma(h: Handler, matmul: Matmul, core: TensorCore) -> None:
     """It computes at once. All of the block is here, in whole warpgroups."""
-    h.keeps_payloads = False
     a, b, k = matmul.a, matmul.b, _depth(matmul)
     assert isinstance(b, SharedOperand)
     at = a.registers if isinstance(a, Layout) else 1

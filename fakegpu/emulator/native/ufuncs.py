@@ -71,39 +71,17 @@ def _bits(x: Value) -> Lanes:
     return x.view(f"u{x.itemsize}")
 
 
-def _with_nans(result: Lanes, exactly: Callable[[], Lanes]) -> Value:
-    """`result`, but where that is a NaN, the one that `exactly` gives. LLVM may give any."""
-    builder = result.builder
-    if not builder.keeps_payloads:
-        return result  # type: ignore[no-any-return]
-    chosen, is_nan = builder.variable(result), result != result
-    with builder.when(is_nan.is_any(), is_rare=True):
-        chosen.set(np.where(is_nan, exactly(), result))
-    value: Value = chosen.get()
-    return value
-
-
-def _arithmetic(name: str, *operands: Value) -> Value:
-    a = operands[0]
-    if a.dtype.kind != "f":
-        return a.instruction("and" if (name, a.dtype.kind) == ("mul", "b") else name, operands[1])
-
-    def first_nan() -> Lanes:
-        with np.errstate(invalid="ignore"):
-            nan = a.dtype.type(np.inf) * a.dtype.type(0)
-        for x in reversed(operands):
-            quiet = _bits(x) | 1 << np.finfo(a.dtype).nmant - 1
-            nan = np.where(x != x, quiet.view(a.dtype), nan)
-        return nan
-
-    result = a.intrinsic(name) if name == "sqrt" else a.instruction(f"f{name}", operands[1])
-    return _with_nans(result, first_nan)
+def _arithmetic(name: str, a: Value, b: Value) -> Value:
+    """Which NaN it gives is open here, as it is in NumPy."""
+    if a.dtype.kind == "b":
+        return a.instruction("and" if name == "mul" else "or", b)
+    return a.instruction(f"f{name}" if a.dtype.kind == "f" else name, b)
 
 
 @fused_multiply_add.register
 def _fma(a: Value, b: Any, c: Any) -> Value:
     x, y, z = _cast((a, b, c), [a.dtype] * 3)
-    return _with_nans(x.intrinsic("fma", y, z), lambda: x * y + z)
+    return x.intrinsic("fma", y, z)
 
 
 def _quotient(a: Lanes, b: Lanes) -> Lanes:
@@ -217,7 +195,7 @@ _UFUNCS: dict[np.ufunc, Callable[..., Lanes]] = {
     np.subtract: functools.partial(_arithmetic, "sub"),
     np.multiply: functools.partial(_arithmetic, "mul"),
     np.divide: functools.partial(_arithmetic, "div"),
-    np.sqrt: functools.partial(_arithmetic, "sqrt"),
+    np.sqrt: _intrinsic("sqrt"),
     np.reciprocal: lambda x: 1 / x,
     np.floor_divide: _floor_divide,
     np.fmod: _fmod,

@@ -237,3 +237,10 @@ def test_two_warps_that_meet_while_both_spin_are_found_in_few_trips(allow_trips)
     allow_trips(100)
     other = spin(MEET).replace("spin", "other")
     assert hangs(f"setp.lt.u32 %p1, %r0, 32; @%p1 bra other; {spin(MEET)} ret; {other}", block=64)
+
+
+def test_a_counter_that_wraps_round_to_its_bound_is_not_endless(monkeypatch):
+    monkeypatch.setenv("ACCY_EMULATOR_ENGINE", "reference")
+    loop = f"""again: add.u32 %r1, %r1, 65536; setp.ne.u32 %p0, %r1, 0; @%p0 bra again;
+        add.u32 %r1, %r1, 7; {STORE}"""
+    assert launch(loop)[0] == 7

@@ -223,3 +223,12 @@ def test_both_notices_what_the_native_engine_leaves_out(body, words, monkeypatch
     monkeypatch.setattr(workers.Run, "run", lambda self: Status.DONE)
     with using("both"), pytest.raises(AssertionError, match=words):
         run(body)
+
+
+def test_a_whole_warps_barrier_orders_its_exited_lanes_whatever_another_warp_does():
+    body = """.shared .b32 s; setp.eq.u32 %p0, %r0, 31; @%p0 st.shared.u32 [s], 7; @%p0 ret;
+        setp.lt.u32 %p1, %r0, 48; selp.b32 %r1, 0xffff, 0xffff0000, %p1;
+        setp.lt.u32 %p1, %r0, 32; selp.b32 %r1, -1, %r1, %p1; bar.warp.sync %r1;
+        setp.eq.u32 %p0, %r0, 0; @%p0 ld.shared.u32 %r2, [s]; @%p0 st.global.u32 [%rd6], %r2;"""
+    args = [np.zeros(1, np.uint32), np.zeros(1, np.uint32)]
+    assert agreed(module(body), args, grid=1, block=64) == ([], True)
