@@ -64,6 +64,8 @@ def results():
     yield "cuda", CudaDevice
     yield "executable", executable
     yield "launch", executable.kernels[0]
+    yield "profile", (profile := executable.profile(x, repeats=1))
+    yield "kernel_time", profile.kernels[0]
     yield "invocation", executable.prepare(x)
     yield "enclosure", oracle.reference(program, x)[0]
     yield "error", accy.AccyError("kind", "message")

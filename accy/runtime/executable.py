@@ -27,6 +27,7 @@ from accy.tensor.dlpack import GpuArray
 
 if TYPE_CHECKING:
     from accy.runtime.host import HostPlan
+    from accy.runtime.profiling import Profile
 
 POISON = 0xCD
 
@@ -182,6 +183,21 @@ class Executable:
     def prepare(self, *args: Any) -> Invocation:
         """Put the arguments on the device, for any number of launches."""
         return Invocation(self, self._arguments(args))
+
+    def profile(self, *args: Any, repeats: int | None = None) -> Profile:
+        """Time each kernel, over `repeats` calls or as many as fit in about a second."""
+        from accy.runtime.profiling import measure
+
+        device, arrays = self.device, self._arguments(args)
+        if host := self._host:
+            stepper = host.stepper([*map(contiguous, arrays), *host.outputs()])
+            return measure(self.plan, device, stepper, repeats)
+        with (
+            _owned(place(device, array) for array in arrays) as inputs,
+            _owned(self._allocate(self.plan.outputs)) as outputs,
+            self._bound(inputs, outputs) as run,
+        ):
+            return measure(self.plan, device, run, repeats)
 
     def capture(self, inputs: Sequence[Array]) -> Capture:
         """Run on flat inputs, keeping what each launch read and wrote. Outputs start poisoned."""

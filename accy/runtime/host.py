@@ -58,16 +58,20 @@ class HostPlan:
     def outputs(self) -> list[Array]:
         return [make() for make in self._makers]
 
+    def stepper(self, ports: Sequence[Array]) -> _Run:
+        """The plan on these inputs and outputs, with temporaries of its own."""
+        inner = [
+            self._constants[s] if s.contents else aligned_empty(s.format, s.count)
+            for s in self._inner
+        ]
+        return _Run(self._places, self._launches, [*ports, *inner])
+
     def run(self, ports: Sequence[Array]) -> None:
         """`ports` are the inputs and then the outputs: C-contiguous, aligned and the right size."""
         try:
             run = self._idle.pop()
         except IndexError:
-            inner = [
-                self._constants[s] if s.contents else aligned_empty(s.format, s.count)
-                for s in self._inner
-            ]
-            run = _Run(self._places, self._launches, inner)
+            run = self.stepper(())
         run.arrays[:0] = ports
         try:
             if self._chain:

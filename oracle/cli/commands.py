@@ -246,6 +246,29 @@ def show(
 
 
 @app.command()
+def profile(
+    path: Annotated[
+        str, Argument(metavar="PATH", help="A .py, .accy or .mlir file, or FILE::NAME.")
+    ],
+    on: Annotated[str, Option(metavar="NAME", help="The device.")] = "cpu",
+    inputs: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Your own inputs, by parameter name.")
+    ] = None,
+    top: Annotated[
+        int | None, Option(min=1, metavar="N", help="List only the N slowest kernels.")
+    ] = None,
+    freedoms: MathOption = None,
+    target: TargetOption = None,
+) -> None:
+    """Time each kernel of a program."""
+    from oracle.cli.console import write_listing
+    from oracle.cli.profile import tables
+
+    for table in tables(path, on, freedoms, target, inputs, top):
+        write_listing(table)
+
+
+@app.command()
 def sweep(
     op: Annotated[str, Argument(metavar="OP", help="A scalar op, such as exp.")],
     dtype: Annotated[str, Option(metavar="FORMAT", help="Its operands' format.")] = "f32",

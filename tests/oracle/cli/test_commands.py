@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import accy
@@ -28,7 +29,7 @@ print(*sys.modules, file=sys.stderr)
 def test_no_help_loads_anything_heavy():
     command = [sys.executable, "-c", EVERY_HELP]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert result.stdout.count("Usage: accy") == 11
+    assert result.stdout.count("Usage: accy") == 12
     imported = set(result.stderr.split())
     assert "typer" in imported
     heavy = {"accy", "reports", "numpy", "hypothesis", "llvmlite", "jinja2", "rich", "pytest"}
@@ -52,6 +53,22 @@ def test_show_prints_a_stage(run, options, words):
     assert words in result.out
 
 
+def test_profile_lists_each_program_s_kernels(run):
+    Path("two.py").write_text(TWO)
+    result = run("profile", "two.py", "--on", "interp")
+    assert result.status == 0
+    rows = [line.split()[2:] for line in result.lines if line.startswith("100.0%")]
+    assert rows == [["1", "0", "flat", "9", "add", f"two.py:{line}"] for line in (4, 5)]
+
+
+def test_profile_takes_inputs_by_name(run):
+    x = np.ones(101, np.float32)
+    np.savez("both.npz", a=x, b=x)
+    np.savez("one.npz", a=x)
+    assert "on cpu" in run("profile", "add.py", "--inputs", "both.npz").out
+    assert "is given only a" in run("profile", "add.py", "--inputs", "one.npz").err
+
+
 def test_a_shown_graph_can_be_read_back(run):
     program = accy.trace(lambda a, b: a + b, *[accy.spec(accy.f32, n=101)] * 2)
     assert accy.parse(run("show", "add.py", "--stage", "graph").out) == program
@@ -70,6 +87,8 @@ def test_shown_ptx_is_one_module_with_an_entry_for_each_kernel(run):
     [
         "show add.py --stage ptx --target avx2",
         "show missing.py",
+        "profile add.py --on gpu",
+        "profile add.py --top 0",
         "sweep exp --dtype i32",
         "sweep expo",
         "sweep exp --on gpu",

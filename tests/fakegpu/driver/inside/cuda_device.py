@@ -207,3 +207,12 @@ def test_it_says_what_it_is_and_times_work_by_events(install, monkeypatch):
     monkeypatch.setattr("fakegpu.driver.streams.perf_counter", lambda: clock[-1])
     assert device.time(lambda: clock.append(10.25)) == 0.25
     assert not driver.resources
+
+
+def test_a_profile_is_timed_by_events(install, monkeypatch):
+    install()
+    device = accy.device("cuda")
+    monkeypatch.setattr(type(device), "time", lambda _, work: work() or 0.5)
+    program = accy.trace(lambda x: x + 1, accy.spec(accy.f32, n=4))
+    profile = accy.compile(program, device).profile(np.ones(4, np.float32), repeats=2)
+    assert [(each.ops, each.seconds) for each in profile.kernels] == [({"add": 1}, 0.5)]
