@@ -20,12 +20,11 @@ from typing import Any
 import accy
 from benchmarks import peaks
 from benchmarks.peers import on_numpy
-from benchmarks.timing import best_of_few, rounds, table
+from benchmarks.timing import best_of_few, rounds, table, use_cores
 from benchmarks.workloads import Workload, named, workloads
 
 OURS = ("strict", "fast")
 PEERS = ("NumPy", "JAX", "PyTorch", "torch.compile")
-_THREADS = ("ACCY_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 _calls: list[Callable[[], Any]] = []  # in a contender's process, the one that is being timed
 
@@ -97,11 +96,7 @@ def _rows(results: list[Result], peak: peaks.Peaks) -> Iterator[list[str]]:
 
 
 def main(*words: str) -> None:
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
-    os.environ.update(dict.fromkeys(_THREADS, "2"))
-    if hasattr(os, "sched_setaffinity"):  # XLA has no setting for its threads
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    use_cores(2)
     context, everything = multiprocessing.get_context("spawn"), []
     with ExitStack() as stack:
         os.environ["ACCY_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())

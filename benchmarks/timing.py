@@ -1,5 +1,6 @@
 """Timing several contenders fairly on a machine whose speed drifts, and printing the figures."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +9,16 @@ from functools import partial
 _ROUNDS, _CALLS = 5, 5
 _SETTLE_SECONDS = 0.15
 _ROUND_SECONDS, _ENOUGH_SECONDS = 0.03, 1
+_THREADS = ("ACCY_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def use_cores(count: int) -> None:
+    """Give this many threads to every library, in the processes that start after this."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    os.environ.update(dict.fromkeys(_THREADS, str(count)))
+    if hasattr(os, "sched_setaffinity"):  # XLA has no setting for its threads
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
 def race(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:

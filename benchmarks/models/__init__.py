@@ -1,0 +1,1 @@
+"""Whole models in f32 with random weights, forward and as a training step."""

@@ -1,0 +1,5 @@
+"""python -m benchmarks.models --help lists the options."""
+
+from benchmarks.models.run import main
+
+main()
