@@ -1,12 +1,12 @@
-"""The workloads on `cuda`, timed by CUDA events, beside eager PyTorch and `torch.compile`.
+"""The workloads and models on `cuda`, timed by CUDA events, beside eager PyTorch and Inductor.
 
-python -m benchmarks.gpu [WORD...] runs the workloads whose names have any of the words. Under
+python -m benchmarks.gpu [WORD...] runs those whose names have any of the words. Under
 `accy emulate -m benchmarks.gpu` they are cut down, and the times say nothing of any GPU.
 """
 
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import accy
-from accy import kernel as k
+from accy.runtime.profiling import Timer, timer_for
+from benchmarks.models.cases import Case, cases, cut_down
 from benchmarks.peers import on_numpy
 from benchmarks.timing import table
 from benchmarks.workloads import Workload, attentions, named, products, workloads
@@ -24,24 +25,14 @@ _CALLS, _ROUNDS = 10, 7
 _DELAY_TRIPS = 2**22  # some milliseconds
 
 
-@k.define(k.buffer(accy.f32, 1), k.scalar(accy.i32), grid=1, block=1)
-def _delay(cell: k.Buffer, trips: k.Value) -> None:
-    cell[0] = k.for_loop(0, trips, 1, k.constant(accy.f32, 2), lambda _, x: accy.fma(x, x, -1))
-
-
 class _Timer:
-    """Python takes longer to launch most kernels than they run, so it queues behind a delay."""
-
-    def __init__(self, device: Any) -> None:
-        self.device = device
+    def __init__(self, device: Any, timer: Timer) -> None:
+        self.device, self._timer = device, timer
         self.calls, self.rounds = (_CALLS, _ROUNDS) if device.gpu.is_real else (1, 1)
-        args = [device.alloc(accy.f32, 1), _DELAY_TRIPS if device.gpu.is_real else 1]
-        self.delay = partial(device.launch, device.load(_delay), args=args)
 
     def __call__(self, call: Callable[[], object]) -> float:
         def once() -> float:
-            self.delay()
-            return self.device.time(lambda: [call() for _ in range(self.calls)]) / self.calls
+            return self._timer(lambda: [call() for _ in range(self.calls)]) / self.calls
 
         return statistics.median(once() for _ in range(self.rounds))
 
@@ -71,6 +62,26 @@ def _measure(workload: Workload, timer: _Timer) -> dict[str, float]:
     return seconds
 
 
+def _measure_model(case: Case, timer: _Timer) -> dict[str, float]:
+    """A model's launches outlast the delay, so the time that Python takes over them counts."""
+    import torch
+
+    from benchmarks.models import on_torch
+
+    seconds, check, (program, args) = {}, on_torch.checker(case), on_torch.program(case)
+    for math in OURS:
+        with accy.compile(program, timer.device, math=math).prepare(*args) as invocation:
+            invocation.launch()
+            check(math, invocation.result())
+            seconds[math] = timer(partial(invocation.launch, wait=False))
+    for name in PEERS if _peers_have_gpu(timer.device) else ():
+        torch.backends.cudnn.allow_tf32 = False  # as under strict
+        call = on_torch.prepare(case, "inductor" if name == "torch.compile" else None, "cuda")
+        check(name, on_torch.to_numpy(call()))
+        seconds[name] = timer(call)
+    return seconds
+
+
 def _copy_rate(timer: _Timer, count: int) -> float:
     """Bytes a second, read and written, for as many elements as the workloads have."""
     with ExitStack() as stack:
@@ -96,30 +107,43 @@ def _cut_down(workload: Workload) -> Workload:
     return replace(workload, arguments=arguments, size=f"{workload.size}, cut down")
 
 
-def _row(workload: Workload, timer: _Timer, copy_rate: float) -> list[str]:
-    seconds = _measure(workload, timer)
+def _figures(seconds: dict[str, float]) -> list[str]:
     times = [f"{1e6 * seconds[name]:,.1f}" if name in seconds else "" for name in OURS + PEERS]
     peers = [seconds[name] for name in PEERS if name in seconds]
-    ratio = f"{min(peers) / seconds['strict']:.2f}" if peers else ""
+    return [*times, f"{min(peers) / seconds['strict']:.2f}" if peers else ""]
+
+
+def _row(workload: Workload, timer: _Timer, copy_rate: float) -> list[str]:
+    seconds = _measure(workload, timer)
     share = (
         "" if workload.flops else f"{workload.bytes_moved() / seconds['strict'] / copy_rate:.0%}"
     )
-    return [str(workload), *times, ratio, share]
+    return [str(workload), *_figures(seconds), share]
 
 
-def main(*words: str) -> None:
-    try:
-        timer = _Timer(accy.device("cuda"))
-    except accy.AccyError as error:
-        sys.exit(str(error))
-    gpu, chosen = timer.device.gpu, named(_workloads(), words)
+def _run(timer: _Timer, words: Sequence[str]) -> None:
+    gpu, chosen, models = timer.device.gpu, named(_workloads(), words), named(cases(), words)
     copy_rate = _copy_rate(timer, 2**22 if gpu.is_real else 8192)
     print(f"{gpu}\na copy reads and writes {copy_rate / 1e9:,.0f} GB/s\n")
     if not gpu.is_real:
         print("No real GPU: these times are the emulator's.\n")
-        chosen = list(map(_cut_down, chosen))
-    heads = "µs", *OURS, *PEERS, "× strict", "of copy"
-    table(heads, (_row(workload, timer, copy_rate) for workload in chosen))
+        chosen, models = list(map(_cut_down, chosen)), list(map(cut_down, models))
+    heads = "µs", *OURS, *PEERS, "× strict"
+    if chosen:
+        table([*heads, "of copy"], (_row(workload, timer, copy_rate) for workload in chosen))
+    if models and not find_spec("torch"):
+        print("The models are left out, because they need PyTorch.")
+    elif models:
+        table(heads, ([str(case), *_figures(_measure_model(case, timer))] for case in models))
+
+
+def main(*words: str) -> None:
+    try:
+        device = accy.device("cuda")
+    except accy.AccyError as error:
+        sys.exit(str(error))
+    with timer_for(device, _DELAY_TRIPS) as timer:
+        _run(_Timer(device, timer), words)
 
 
 if __name__ == "__main__":

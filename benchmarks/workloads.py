@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from accy.ir import Array, Format, Program
 
 STEPS, GROWTH, EPSILON = 32, 2.8, 1e-5
 
+T = TypeVar("T")
 Axes = dict[str, int]
 
 
@@ -133,7 +134,7 @@ def attentions(format: Format, is_odd: bool) -> Workload:
     return Workload(attention, f"{heads}×{length}×{d}", arguments, format, flops)
 
 
-def named(every: Iterable[Workload], words: Sequence[str]) -> list[Workload]:
+def named(every: Iterable[T], words: Sequence[str]) -> list[T]:
     """Those whose names have any of `words`; with no words, all."""
     return [each for each in every if not words or any(word in str(each) for word in words)]
 

@@ -190,7 +190,7 @@ def _statistics(module: Any) -> dict[str, Any]:
 
 
 def prepare(
-    case: Case, backend: str | None = None, device: str = "cpu", dtype: Any = torch.float32
+    case: Case, backend: Any = None, device: str = "cpu", dtype: Any = torch.float32
 ) -> Callable[[], dict[str, Any]]:
     """Eager, or under `torch.compile`. Inductor may treat the weights as constants if accy does."""
     module, args = build(case)
@@ -221,9 +221,13 @@ def program(case: Case) -> tuple[Program, list[Any]]:
     """The accy program and its arguments. The weights are constants, except in training."""
     module, args = build(case)
     arrays = [x.numpy() for x in args]
-    if not case.is_training:
+
+    def forward(*args: Any) -> dict[str, Any]:
         with torch.no_grad():
-            return accy.from_torch(lambda *args: _numbered(module(*args)), *args), arrays
+            return _numbered(module(*args))
+
+    if not case.is_training:
+        return accy.from_torch(forward, *args), arrays
 
     def step(weights: Any, statistics: Any, x: Any, target: Any) -> dict[str, Any]:
         loss = _loss(torch.func.functional_call(module, (weights, statistics), x), target)

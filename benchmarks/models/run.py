@@ -17,7 +17,6 @@ from benchmarks.timing import best_of_few, rounds, table, use_cores
 
 # "backend" is `torch.compile` with accy as its back end.
 OURS, PEERS = ("strict", "fast", "backend"), ("JAX", "PyTorch", "torch.compile")
-_BACKENDS = {"PyTorch": None, "torch.compile": "inductor", "backend": "accy"}
 
 _calls: list[Callable[[], Any]] = []  # in a contender's process, the one that is being timed
 
@@ -25,14 +24,15 @@ _calls: list[Callable[[], Any]] = []  # in a contender's process, the one that i
 def _start(name: str, case: Case) -> dict[str, Any]:
     """In a contender's process: compile, and give the answer of the first call."""
     import accy
+    from accy.interop.pytorch.backend import backend
     from benchmarks.models import on_torch
 
     if name == "JAX":
         from benchmarks.models import on_jax
 
         call, to_numpy = on_jax.prepare(case), partial(on_jax.in_torch_layout, case)
-    elif name in _BACKENDS:
-        call, to_numpy = on_torch.prepare(case, _BACKENDS[name]), on_torch.to_numpy
+    elif name in (backends := {"PyTorch": None, "torch.compile": "inductor", "backend": backend}):
+        call, to_numpy = on_torch.prepare(case, backends[name]), on_torch.to_numpy
     else:
         program, args = on_torch.program(case)
         call, to_numpy = partial(accy.compile(program, math=name), *args), dict

@@ -274,6 +274,41 @@ def _rrelu(x: Any, noise: Any, low: float = 1 / 8, high: float = 1 / 3, train: b
     return aten.leaky_relu(x, (low + high) / 2)
 
 
+def _multi_head_attention(*args: Any) -> Any:
+    """The fused op of `torch.nn`'s attention in evaluation. A mask hides where it is not zero."""
+    query, key, value, _, heads, weight, bias, out_weight, out_bias, *options = args
+    mask, _, averages, mask_type = *options, *(None, True, True, None)[len(options) :]
+    q, k, v = (
+        aten.linear(x, w, b).unflatten(2, (heads, -1)).transpose(1, 2)
+        for x, w, b in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+    )
+    scores = (q * q.shape[3] ** -0.5) @ k.mT
+    if mask is not None:
+        is_padding = mask_type == 1 and mask.ndim == 2
+        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -math.inf)
+    weights = scores.softmax(3)
+    y = aten.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return y, weights.mean(1) if averages else weights
+
+
+def _encoder_layer(x: Any, *args: Any) -> Any:
+    attention, (uses_gelu, norms_first, eps), norms = args[:6], args[6:9], args[9:13]
+    up, down, (mask, mask_type) = args[13:15], args[15:17], (*args[17:], None, None)[:2]
+
+    def attend(x: Any) -> Any:
+        return _multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: Any) -> Any:
+        return aten.linear((aten.gelu if uses_gelu else aten.relu)(aten.linear(x, *up)), *down)
+
+    for layer, affine in (attend, norms[:2]), (feed_forward, norms[2:]):
+        if norms_first:
+            x = x + layer(aten.layer_norm(x, x.shape[-1:], *affine, eps))
+        else:
+            x = aten.layer_norm(x + layer(x), x.shape[-1:], *affine, eps)
+    return x
+
+
 def _nested_encoder(*_: Any) -> Any:
     raise unsupported(
         "with a padding mask, TransformerEncoder may use nested tensors, which changes its padded "
@@ -307,8 +342,10 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_embedding_bag": _embedding_bag,
     "_embedding_bag_forward_only": _embedding_bag,
     "_embedding_bag_per_sample_weights_backward": _bag_scales_backward,
+    "_native_multi_head_attention": _multi_head_attention,
     "_pdist_backward": _pdist_backward,
     "_pdist_forward": _pdist,
+    "_transformer_encoder_layer_fwd": _encoder_layer,
     "_weight_norm_interface_backward": _weight_norm_backward,
     "_embedding_bag_backward": _embedding_bag_backward,
     "as_strided_scatter": _scatter_into(aten.as_strided),

@@ -46,6 +46,11 @@ def _name(func: Any) -> str:
     return str(func.overloadpacket.__name__) if func.namespace == "aten" else str(func)
 
 
+def is_random(func: Any) -> bool:
+    """Attention is tagged as random for its dropout, which its rule refuses."""
+    return torch.Tag.nondeterministic_seeded in func.tags and _name(func) not in RULES
+
+
 class Importer(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
@@ -99,8 +104,7 @@ class Importer(TorchDispatchMode):  # type: ignore[misc]
                 return func._op_dk(_Key.CompositeImplicitAutograd, *given, **keywords)
         if result is not NotImplemented:
             return result
-        is_known = name in RULES or name in _SOMETIMES_RANDOM
-        if torch.Tag.nondeterministic_seeded in func.tags and not is_known:
+        if is_random(func) and name not in _SOMETIMES_RANDOM:
             raise unsupported(RANDOM)
         is_strided = name.startswith("as_strided") and len(self._running) == 1
         if is_strided and self._tensors.is_partial(args[0]):
