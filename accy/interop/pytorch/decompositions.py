@@ -277,7 +277,7 @@ def _rrelu(x: Any, noise: Any, low: float = 1 / 8, high: float = 1 / 3, train: b
 def _multi_head_attention(*args: Any) -> Any:
     """The fused op of `torch.nn`'s attention in evaluation. A mask hides where it is not zero."""
     query, key, value, _, heads, weight, bias, out_weight, out_bias, *options = args
-    mask, _, averages, mask_type = *options, *(None, True, True, None)[len(options) :]
+    mask, _, averages, mask_type = options + [None, True, True, None][len(options) :]
     q, k, v = (
         aten.linear(x, w, b).unflatten(2, (heads, -1)).transpose(1, 2)
         for x, w, b in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)

@@ -24,7 +24,7 @@ from accy.ir import AccyError, Freedoms
 # Each segment keeps its programs, and their temporaries, for this many sets of sizes.
 _KEPT_SIZES = 64
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_ASSERTIONS = (torch.ops.aten._assert_async, torch.ops.aten._assert_scalar)
+_NEED_DATA = ("_assert_async", "_assert_scalar", "_local_scalar_dense")
 _CHECKPOINTED_RANDOM = ("run_and_save_rng_state", "run_with_rng_state")
 _WARNED: dict[Any, Any] = {}
 
@@ -106,7 +106,7 @@ class _Segment:
         self._for_sizes = functools.lru_cache(_KEPT_SIZES)(self._compile)
 
     def run(self, values: _Values) -> list[_Step]:
-        args = [values[node] for node in self._inputs]
+        args = [_in_memory(values[node]) for node in self._inputs]
         found = self._for_sizes(tuple(map(_signature, args)))
         if isinstance(found, list):
             return found
@@ -150,12 +150,11 @@ def _steps(nodes: Sequence[Any], context: _Context) -> Iterator[_Step]:
 
 
 def _is_left_to_pytorch(node: Any) -> bool:
-    """Random ops use its generator, `as_strided` needs real storage, and assertions need data."""
+    """Ops that need its generator, a real storage or real data. They do not count as a fallback."""
     op = node.target
     if not isinstance(op, torch._ops.OpOverload):
         return getattr(op, "__name__", "") in _CHECKPOINTED_RANDOM
-    is_exact = op.__name__.startswith("as_strided") or op.overloadpacket in _ASSERTIONS
-    return is_exact or is_random(op)
+    return op.__name__.startswith(("as_strided", *_NEED_DATA)) or is_random(op)
 
 
 def _is_item(node: Any) -> bool:
@@ -169,16 +168,25 @@ def _with_items(node: Any) -> Iterator[Any]:
         yield from _with_items(user)
 
 
-def _signature(value: Any) -> Hashable:
+def _in_memory(value: Any) -> Any:
+    """PyTorch may keep a negation, or a tensor of zeros, as only a flag."""
     if not isinstance(value, torch.Tensor):
-        return value, repr(value)  # 1 equals True, and 0.0 equals -0.0
+        return value
     if not value.is_cpu or value.layout is not torch.strided:
         kind = f"on {value.device}" if not value.is_cpu else f"of the layout {value.layout}"
         raise AccyError("unsupported", f"accy's back end takes dense CPU tensors, not one {kind}")
-    return Spec(value.dtype, value.shape, value.stride())
+    return value.clone() if value.is_neg() or not value.data_ptr() else value
+
+
+def _signature(value: Any) -> Hashable:
+    if isinstance(value, torch.Tensor):
+        return Spec(value.dtype, value.shape, value.stride())
+    return value, repr(value)  # 1 equals True, and 0.0 equals -0.0
 
 
 def _report(node: Any, reason: str, options: Options) -> None:
+    name = str(getattr(node.target, "overloadpacket", ""))
+    reason = reason if reason.startswith(name) else f"{name}: {reason}"
     frames = _FRAME.findall(node.stack_trace or "")
     source = Source(frames[-1][0], int(frames[-1][1])) if frames else None
     if not options.fallback:

@@ -6,20 +6,22 @@ result that is a view is made as one, so nothing is copied and PyTorch finds the
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from accy.host.float_mode import in_default_mode
 from accy.interop.pytorch.dispatch import Importer
-from accy.interop.pytorch.dtypes import to_array, type_of
+from accy.interop.pytorch.dtypes import type_of
 from accy.interop.pytorch.isolation import Snapshot
 from accy.interop.pytorch.storage import Layout
 from accy.interop.pytorch.tensors import Tensors
-from accy.ir import AccyError, Freedoms, Op, Program, Type, i1, i32, verify
+from accy.ir import AccyError, Array, Freedoms, Op, Port, Program, Type, i1, i32, verify
 from accy.runtime.executable import Executable, compile
 from accy.tensor.positional import Node, full, vars_of
 from accy.tensor.reductions import total
@@ -50,15 +52,16 @@ class _Result:
 
 @dataclass(frozen=True)
 class Compiled:
-    """`reads` has an argument's position and its storage's layout for each input of the program."""
+    """`reads` has the position of an argument for each input of the program."""
 
     executable: Executable
-    reads: Sequence[tuple[int, Layout]]
+    reads: Sequence[int]
     results: Sequence[Any]
 
     def __call__(self, args: Sequence[Any]) -> list[Any] | None:
         """The results, or None if an index was out of range."""
-        arrays = [to_array(args[at].as_strided(*layout[:2])) for at, layout in self.reads]
+        ports = zip(self.reads, self.executable.program.inputs, strict=True)
+        arrays = [_over(args[at], port) for at, port in ports]
         *outputs, has_stray_index = self.executable(*arrays)
         if has_stray_index:
             return None
@@ -78,6 +81,16 @@ class Compiled:
             return _on_storage(base, result.dtype, Layout(shape, strides, offset))
 
         return [tensor(each) if isinstance(each, _Result) else each for each in self.results]
+
+
+def _over(tensor: Any, port: Port) -> Array:
+    """An array that is valid while `tensor` lives. DLPack would take ten times as long."""
+    if 0 in port.shape:
+        return np.empty(port.shape, port.format.dtype)
+    memory = (ctypes.c_char * (math.prod(port.shape) * port.format.nbytes)).from_address(
+        tensor.data_ptr()
+    )
+    return np.ndarray(port.shape, port.format.dtype, memoryview(memory))
 
 
 def _on_storage(base: Any, dtype: Any, layout: Layout) -> Any:
@@ -113,7 +126,7 @@ def _blaming(node: Any, action: Callable[[Any], Any]) -> Any:
         raise RefusedError(node, error.message) from None
     except (RuntimeError, IndexError, ValueError) as error:
         # A symbolic size was wrong for this op, which PyTorch will say when it runs it.
-        raise RefusedError(node, f"{node.target}: {error}") from None
+        raise RefusedError(node, str(error)) from None
 
 
 def _stored(layout: Layout) -> Layout:
@@ -137,7 +150,7 @@ class _Segment:
         self._values: dict[Any, Any] = {}
         self._arguments: dict[Any, int] = {}
         self._made_as: dict[Any, Any] = {}
-        self.reads: list[tuple[int, Layout]] = []
+        self.reads: list[int] = []
         self.outputs: dict[Any, Node] = {}
         self.has_stray_index = full(i1, False)
 
@@ -173,7 +186,7 @@ class _Segment:
         format = type_of(torch.empty(0, dtype=spec.dtype, device="meta")).format
         parameter = Node(self._trace, self._trace.parameter(Type(format, stored.shape)))
         fake = self._tensors.holding(parameter)
-        self.reads.append((self._positions[node], stored))
+        self.reads.append(self._positions[node])
         self._arguments[fake.untyped_storage()] = self._positions[node]
         with self._tensors.fake_mode:
             return fake.as_strided(spec.shape, spec.strides)

@@ -128,6 +128,22 @@ def test_views_go_in_and_out_with_eager_s_strides_and_no_copy(name, calls):
         assert results[1].untyped_storage().data_ptr() == results[0].data_ptr()
 
 
+def test_gradients_that_pytorch_keeps_as_flags():
+    x = randn(4, grad=True)
+    function, negated = compiled(lambda x: x * 2), torch._neg_view(torch.ones(4))
+    assert torch.autograd.grad(function(x), x, negated)[0].tolist() == [-2] * 4
+    assert torch.autograd.grad(function(x).sgn().sum(), x)[0].tolist() == [0] * 4
+
+
+def test_as_strided_sees_the_whole_storage():
+    def fn(x):
+        return (x * 2)[4:].as_strided((2, 2), (1, 3), 1) + x[1:].as_strided((2, 2), (1, 1))
+
+    x = randn(9, grad=True)
+    ours, theirs = ((y, torch.autograd.grad(y.sum(), x)) for y in (compiled(fn)(x), fn(x)))
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_writes_reach_arguments_and_their_aliases():
     def fn(x, part):
         part.mul_(2)
