@@ -32,7 +32,7 @@ class Gpt2Block(nn.Module):
         q, k, v = (_heads(each, self.heads) for each in self.qkv(self.norm1(x)).chunk(3, 2))
         if cache:
             k, v = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=not cache)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=cache is None)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         x = x + self.down(functional.gelu(self.up(self.norm2(x)), approximate="tanh"))
         return (x, k, v) if cache else x
