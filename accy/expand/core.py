@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from accy.ir import SCALAR_OPS, Op
 
-# Ops that stand for one instruction of one kind of processor, and for several elsewhere.
-COMPOSITE = frozenset({"fma_pairs", "load_matrix"})
+# Ops that stand for one instruction of one kind of processor, and for several or none elsewhere.
+COMPOSITE = frozenset({"fma_pairs", "load_matrix", "prefetch"})
 
 _ON_FLOATS = frozenset(
     {"add", "sub", "mul", "div", "sqrt", "fma", "floor", "ceil", "trunc", "round_even"}

@@ -50,7 +50,7 @@ class _Expander(Trace):
                 op = Op(op.name, operands, op.results, op.attrs, regions, op.source)
             if self.keeps(op):
                 self._append(op, self.scopes[-1])
-            else:
+            elif op.name != "prefetch":
                 with self.at(op.source):
                     self._replacements[op.result] = expansion(self, op, self._target).var
         return Region(region.params, tuple(self.scopes[-1].ops), self._replaced(region.yields))

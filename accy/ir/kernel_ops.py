@@ -126,6 +126,13 @@ def _store(
     return ()
 
 
+@define("prefetch", "kernel", pure=False)
+def _prefetch(buffer: BufferType, index: Type) -> Types:
+    """A hint that an element will be read later. It has no effect, and the index may be any."""
+    _access(index, (), None, aligned=False)
+    return ()
+
+
 def _atomic_cell(buffer: BufferType, index: Type) -> Type:
     _access(index, (), None, aligned=False)
     require(buffer.space != "scratch", "bad_type", "atomics are for global and shared memory")

@@ -18,7 +18,7 @@ def fold(program: Program, target: Target) -> Program:
     """Fold ops on constants. Sums and matmuls are kept, since their bits depend on the schedule."""
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
-        if op.name not in ELEMENTWISE and op.name not in _MOVES:
+        if op.name not in ELEMENTWISE and op.name not in MOVES:
             return None
         constants = list(filter(None, map(trace.constant, op.operands)))
         value = _folded(op, constants, target) if len(constants) == len(op.operands) else None
@@ -40,7 +40,7 @@ def _folded(op: Op, constants: Sequence[Constant], target: Target) -> Constant |
     arrays = [constant.array for constant in constants]
     if op.name in ELEMENTWISE:
         return Constant.of(evaluate(op.name, arrays, op.attrs, target))
-    return Constant.of(_MOVES[op.name](op, *arrays))
+    return Constant.of(MOVES[op.name](op, *arrays))
 
 
 def _broadcast(op: Op, x: Array) -> Array:
@@ -61,7 +61,7 @@ def _pad(op: Op, x: Array, fill: Array) -> Array:
     return result
 
 
-_MOVES: dict[str, Callable[..., Array]] = {
+MOVES: dict[str, Callable[..., Array]] = {
     "broadcast": _broadcast,
     "reshape": lambda op, x: x.reshape(op.result.shape),
     "transpose": lambda op, x: x.transpose(op.attrs["order"]),

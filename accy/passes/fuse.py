@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
-from accy.ir import ELEMENTWISE, Freedoms, Op, Program, Region, Target, Var
+from accy.ir import ELEMENTWISE, CpuTarget, Freedoms, Op, Program, Region, Target, Var
 from accy.passes.fold import FOLD_LIMIT
 from accy.passes.fuse_attention import merge_attention
 from accy.passes.fusion_candidates import Candidate
@@ -25,6 +25,7 @@ _MOST_OPS = 600
 _MOST_BUFFERS = 96  # each is a parameter of the kernel
 _MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
 _MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
+_MANY_PANELS = 512  # in columns
 # Each pass over a row computes the cheap values of those before it again.
 _MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
@@ -140,6 +141,8 @@ class _Fuser:
         """Whether fusing `op` into `group` is both legal and profitable."""
         if op in self.totals and group.shape != op.result.shape:
             return False  # a reduction here would keep the matmul out
+        if isinstance(self.target, CpuTarget) and _is_reread_by_panels(group, op):
+            return False
         return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
 
     def _is_free(self, op: Op) -> bool:
@@ -285,6 +288,14 @@ def _is_repeated(group: Candidate, op: Op) -> bool:
     atoms = {atom for index in group.points(op)[0] for atom in index.atoms()}
     repeats = size([axis for axis in group.rows or group.domain if axis not in atoms])
     return repeats >= _MANY_REPEATS and not atoms.isdisjoint(group.domain[-1:] + group.columns[-1:])
+
+
+def _is_reread_by_panels(group: Candidate, op: Op) -> bool:
+    """Whether `op` is a factor of a matmul so wide that a CPU would pack it many times."""
+    if op.name != "mul" or not group.has_terms(point := group.points(op)[0]):
+        return False
+    atoms = {atom for index in point for atom in index.atoms()}
+    return size([axis for axis in group.domain if axis not in atoms]) >= _MANY_PANELS
 
 
 def _fits_rows(group: Candidate, op: Op, layout: Axes) -> bool:

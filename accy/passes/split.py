@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from accy.ir import Constant, GpuTarget, Op, Program, Shape, Target, Type, Var, other_axes
 from accy.ir.graph_ops import identity
 from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Unfused, fuse
+from accy.passes.pack import pack
 from accy.passes.simplify import simplify
 from accy.schedules.codegen.loops import ceil_div, round_up
 from accy.tracing import Trace, Value, rewrite
@@ -20,6 +21,7 @@ _PIECE = 8192
 _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 65_536, 512
 # A CPU block does best to read whole pages, which leaves few blocks for a large matrix.
 _BAND, _ENOUGH_BANDS, _LARGE = 4096, 32, 2**20
+_LARGE_SIDE = 256
 
 
 def split(program: Program, target: Target) -> Program:
@@ -29,7 +31,10 @@ def split(program: Program, target: Target) -> Program:
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
         operands = [Value(trace, var) for var in op.operands]
         if op.name == "dot" and 1 in (*op.result.shape[-2:], op.operands[0].shape[-1]):
-            return [_matvec(operands[0], operands[1], op, target).var]
+            if isinstance(target, GpuTarget) or not _has_large_matrix(op):
+                return [_matvec(operands[0], operands[1], op, target).var]
+            if op.result.shape[-1] == 1:
+                return [_as_row(operands[0], operands[1], op).var]
         if op.name == "reduce":
             (x, init), axes = operands, op.attrs["axes"]
             if _pieces(x.shape, axes, target) > 1 and op.result not in in_attention():
@@ -38,7 +43,7 @@ def split(program: Program, target: Target) -> Program:
             return [_concatenate(operands, op.attrs["axis"]).var]
         return None
 
-    return rewrite(program, rule)
+    return pack(rewrite(program, rule), target)
 
 
 def _swap_matmul_operands(program: Program) -> Program:
@@ -73,6 +78,20 @@ def _in_attention(fused: Fused) -> Iterator[Var]:
 
 def _constant(like: Value, number: float) -> Value:
     return like.emit("constant", value=Constant.full(Type(like.format), number))
+
+
+def _has_large_matrix(op: Op) -> bool:
+    """Whether a matmul with a vector is one for a CPU's matrix schedule, like a decoder's."""
+    length, terms = max(op.result.shape[-2:]), op.operands[0].shape[-1]
+    return min(length, terms) >= _LARGE_SIDE
+
+
+def _as_row(a: Value, b: Value, op: Op) -> Value:
+    """A matrix times a column, as a row times the matrix's transpose."""
+    *batch, row, column = range(a.type.rank)
+    a, b = (x.emit("transpose", x, order=(*batch, column, row)) for x in (a, b))
+    product = a.emit("dot", b, a, **op.attrs)
+    return product.emit("reshape", product, shape=op.result.shape)
 
 
 def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:

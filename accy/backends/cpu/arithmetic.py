@@ -16,6 +16,8 @@ _Rule = Callable[..., Value]
 def is_native(op: Op, target: Target) -> bool:
     """Whether an op outside the core is emitted as it is, with the contract's bits."""
     format = op.operands[0].format
+    if op.name == "prefetch":
+        return True
     if op.name == "fma_pairs":
         return isinstance(target, CpuTarget) and target.has_fma_pairs and op.result.shape == (16,)
     if op.name == "atomic":

@@ -76,9 +76,14 @@ def load(
 def prefetch(b: Builder, buffer: Value, index: Value, lanes: int, ahead: Value) -> None:
     """Fetch what lies `ahead` bytes past these lanes. No address can make that fault."""
     far = b.offset(address(b, buffer, index), ahead)
-    to_read, to_keep, data = (constant(i32, number) for number in (0, 3, 1))
     for line in range(0, lanes * buffer.format.nbytes, CACHE_LINE):
-        b.perform(b.call_text("void", "prefetch.p0", (b.offset(far, line), to_read, to_keep, data)))
+        fetch_line(b, b.offset(far, line), level=1)
+
+
+def fetch_line(b: Builder, pointer: Value, level: int) -> None:
+    """Start to bring a line into the cache of this level."""
+    to_read, locality, data = (constant(i32, number) for number in (0, 4 - level, 1))
+    b.perform(b.call_text("void", "prefetch.p0", (pointer, to_read, locality, data)))
 
 
 def _opaque(b: Builder, mask: Value) -> Value:

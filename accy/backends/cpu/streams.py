@@ -45,7 +45,7 @@ def _from_data(ops: Iterable[Op]) -> set[Var]:
 
 def _streams(loop: Op, numbers: Mapping[Var, int]) -> Iterator[Op]:
     (body,), (lower, upper, step, *_) = loop.regions, loop.operands
-    if step not in numbers:
+    if step not in numbers or any(op.name == "prefetch" for op in body.ops):
         return
     length = numbers.get(upper, PAGE) - numbers.get(lower, 0)
     # How much each value grows in a trip, if it does so evenly.

@@ -223,6 +223,10 @@ def _active_mask(thread: Thread, op: Op) -> Values:
     return [memory.load(b, masks, b.binary("udiv", thread.rank, WARP))]
 
 
+def _prefetch(thread: Thread, op: Op, buffer: Value, index: Value) -> None:
+    memory.fetch_line(thread.b, memory.address(thread.b, buffer, index), level=2)
+
+
 def _fence(thread: Thread, op: Op) -> None:
     # All the threads of a block share one processor thread.
     if op.attrs["scope"] != "block":
@@ -236,6 +240,7 @@ STATEMENTS: dict[str, Callable[..., Values | None]] = {
     "for": _for,
     "load": lambda thread, op, *xs: [memory.load(thread.b, *xs, shape=op.attrs["shape"])],
     "store": lambda thread, op, *xs: memory.store(thread.b, *xs),
+    "prefetch": _prefetch,
     "atomic": lambda thread, op, *xs: [memory.atomic(thread.b, *xs, **op.attrs)],
     "atomic_load": lambda thread, op, *xs: [memory.atomic_load(thread.b, *xs, **op.attrs)],
     "fence": _fence,

@@ -32,9 +32,10 @@ _MOST_LINES, _MOST_PACKED = 256, 2**21
 
 def can_schedule(group: Group) -> bool:
     scores, mix = group.ops("dot")
-    _, columns = group.orient(mix, *mix.result.shape[-2:])
+    rows, columns = group.orient(mix, *mix.result.shape[-2:])
     depth, terms = scores.operands[0].shape[-1], mix.operands[0].shape[-1]
-    return max(depth, columns) <= _MOST_LINES and terms * (depth + columns) <= _MOST_PACKED
+    fits = max(depth, columns) <= _MOST_LINES and terms * (depth + columns) <= _MOST_PACKED
+    return fits and rows > 1
 
 
 class _PackedMatmul:

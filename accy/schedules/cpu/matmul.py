@@ -6,29 +6,34 @@ operand's rows past it, a slab at a time. A slab's outputs are written as soon a
 
 from __future__ import annotations
 
-import math
+import math, os
 from dataclasses import dataclass
 
 from accy import kernel as k
 from accy.schedules.codegen.loops import ceil_div, pieces, repeat, round_up, where
 from accy.schedules.codegen.writer import Scheduled, Writer
-from accy.schedules.cpu.panels import Tile, is_read_in_place, pack_right, read_left, slab_rows
-from accy.schedules.cpu.slabs import Slab, Step, blocks_wanted
+from accy.schedules.cpu import dots
+from accy.schedules.cpu.panels import UnpackedRight, lies_in_strips, Tile, is_read_in_place, pack_right, read_left, slab_rows
+from accy.schedules.cpu.slabs import ROWS_PER_READ, Slab, Step, blocks_wanted
 from accy.schedules.indexing.index import Index, unravel
 from accy.schedules.portable.matmul import Operand, operands_of
 from accy.tracing.elementwise import minimum
 
 _PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
+_STRIP_VECTORS, _MOST_ROWS = int(os.environ.get("SV",4096)), 512
+_SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = int(os.environ.get("ST",8)), 2048, int(os.environ.get("FS",2))
 
 
 @dataclass(frozen=True)
 class _Blocking:
-    """A block computes `rows` of `strips` tiles' widths, in `steps` of `depth` words."""
+    """A block computes `rows` of `panels` in turn, each `strips` tiles wide and in `steps` of
+    `depth` words."""
 
     rows: int
     strips: int
     steps: int
     depth: int
+    panels: int = 1
 
 
 def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
@@ -37,10 +42,13 @@ def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     fewest_strips = min(2 if in_place else 4, ceil_div(n, tile.span))
     steps = ceil_div(words * fewest_strips * tile.vectors, _PANEL_VECTORS * 5 // 4)
     depth = ceil_div(words, steps)
+    if not a.runs_along_terms and a.has_runs_of(tile.width):
+        depth = round_up(depth, tile.width)
+        steps = ceil_div(words, depth)
     across = ceil_div(n, max(_PANEL_VECTORS // (depth * tile.vectors), fewest_strips) * tile.span)
     # Between steps, all of a block's sums wait in its own memory.
     down = ceil_div(m * ceil_div(n, across * tile.width), 2 * _PANEL_VECTORS) if steps > 1 else 1
-    wanted = blocks_wanted(batches * m * n * a.terms)
+    wanted = _blocks_wanted(a, batches, n)
     while batches * down * across < wanted and (m > down * tile.height or n > across * tile.span):
         is_taller = m // down >= n // across * (3 if in_place else 1) and m > down * tile.height
         if is_taller or n <= across * tile.span:
@@ -51,35 +59,75 @@ def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     return _Blocking(rows, ceil_div(n, across * tile.span), steps, depth)
 
 
+def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
+    """Nothing is packed, so a panel is one strip, and leaves room in the cache for the next."""
+    m, strips = a.lines, ceil_div(n, tile.span)
+    steps = ceil_div(a.terms * tile.vectors, _STRIP_VECTORS)
+    wanted = ceil_div(_blocks_wanted(a, batches, n), batches)
+    down = max(ceil_div(m, _MOST_ROWS), ceil_div(wanted, strips))
+    panels = max(strips // ceil_div(max(wanted, 1), down), 1)
+    while panels > 1 and strips % panels and ceil_div(strips, panels) < 2 * wanted:
+        panels -= 1  # so that the blocks are equal, or else many
+    rows = round_up(ceil_div(m, down), tile.height)
+    return _Blocking(rows, 1, steps, ceil_div(a.terms, steps), panels)
+
+
+def _sweeping(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
+    """One band of rows reads the right operand in place, along a few of its rows at a time."""
+    wanted = ceil_div(min(_blocks_wanted(a, batches, n), _FEWEST_SWEEPS), batches)
+    across = max(wanted, ceil_div(n, _WIDEST_SWEEP))
+    steps = ceil_div(a.terms, _SWEPT_TERMS) if n > tile.span else 1
+    return _Blocking(tile.height, ceil_div(n, across * tile.span), steps, ceil_div(a.terms, steps))
+
+
+def _blocks_wanted(a: Operand, batches: int, n: int) -> int:
+    return blocks_wanted(batches * max(a.lines, ROWS_PER_READ) * n * a.terms)
+
+
 def cpu(writer: Writer) -> Scheduled:
     (op,) = writer.group.ops("dot")
     *batch_shape, m, n = op.result.shape
+    any_a, any_b = operands_of(writer, op, (Index(),) * len(batch_shape))
+    if dots.suits(any_a, any_b, op):
+        return dots.cpu(writer)
     batches, address, tile = math.prod(batch_shape), writer.address, Tile.of(writer, op, m, n)
-    any_a, _ = operands_of(writer, op, (Index(),) * len(batch_shape))
-    blocking = _blocking(tile, any_a, batches, n)
+    is_read_once = m <= tile.height and not any_b.runs_along_terms
+    is_in_strips = lies_in_strips(tile, any_b) and (is_read_once or any_b.var.format is tile.word)
+    is_streamed = is_in_strips and (is_read_once or is_read_in_place(tile, any_a))
+    choose = _strip_by_strip if is_streamed else _sweeping if is_read_once else _blocking
+    blocking = choose(tile, any_a, batches, n)
     height = min(slab_rows(tile, any_a, m), blocking.rows)
     rows, columns = round_up(blocking.rows, height), blocking.strips * tile.span
-    grid = batches, ceil_div(m, rows), ceil_div(n, columns)
+    grid = batches, ceil_div(m, rows), ceil_div(n, columns * blocking.panels)
     batch_index, down, across = unravel(writer.block(math.prod(grid)), grid)
     batch = unravel(batch_index, tuple(batch_shape))
-    top, left = down * rows, across * columns
+    top, leftmost = down * rows, across * blocking.panels
     a, b = operands_of(writer, op, batch)
 
     is_kept = blocking.steps > 1
     sums = k.scratch(tile.format, (rows if is_kept else height) * columns, name="sums", align=64)
-    with repeat(writer.format, blocking.steps) as number, writer.trace.at(op.source):
-        first = number * blocking.depth
+    with (
+        pieces(address, leftmost * columns, n, blocking.panels * columns, columns) as panel,
+        repeat(writer.format, blocking.steps) as number,
+        writer.trace.at(op.source),
+    ):
+        first, first_strip = number * blocking.depth, (leftmost + panel) * blocking.strips
+        left = first_strip * tile.span
         words = minimum(tile.words(a.terms) - address.value(first), blocking.depth)
-        right = pack_right(tile, b, left, first, blocking.strips, blocking.depth)
+        packed = None
+        if not is_in_strips and not is_read_once:
+            packed = pack_right(tile, b, left, first, blocking.strips, blocking.depth)
         with pieces(address, top, m, rows, height) as piece:
             slab_top = top + piece * height
             slab = Slab(tile, sums, piece * height * is_kept, height, columns)
-            panel = read_left(tile, a, slab_top, first, height, blocking.depth)
+            lines = read_left(tile, a, slab_top, first, height, blocking.depth)
+            bands, first_band = rows // tile.height * is_streamed*int(os.environ.get("PF",1)), piece * (height // tile.height)
+            right = packed or UnpackedRight(b, first_strip, first, blocking.depth, bands, first_band)
             with (
                 pieces(address, slab_top, m, height, tile.height) as band,
                 pieces(address, left, n, columns, tile.span) as strip,
             ):
-                slab.add(panel, right, band, strip, Step(number, 0, words))
+                slab.add(lines, right, band, strip, Step(number, 0, words))
             is_last = address.inside(Index(blocking.steps - 1) - number, 1)
             with where(is_last):
                 slab.write(op, (*batch, slab_top, left))

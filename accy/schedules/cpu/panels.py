@@ -5,14 +5,15 @@ A panel holds *words*. A word is one term, or two bf16 terms where the target ha
 
 from __future__ import annotations
 
-import math
+import math, os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from accy import kernel as k
 from accy.ir import CpuTarget, Format, Op, bf16, f32, u16, u32
 from accy.kernel import Buffer, Value
+from accy.kernel.values import perform
 from accy.schedules.codegen.loops import (
     across_lanes,
     ceil_div,
@@ -23,7 +24,7 @@ from accy.schedules.codegen.loops import (
 )
 from accy.schedules.codegen.writer import Writer
 from accy.schedules.indexing.addressing import widen
-from accy.schedules.indexing.index import Index, known, lanes
+from accy.schedules.indexing.index import Axis, Index, known, lanes
 from accy.schedules.portable.matmul import Operand
 from accy.tracing.elementwise import minimum, select
 
@@ -33,6 +34,27 @@ Left: TypeAlias = Callable[[Index, Index], Value]
 # Sums of products of bf16 at least this large are multiples of 2^-124, so are never subnormal.
 _LEAST_SAFE_OPERAND = 2.0**-55
 _PRODUCTS_WORTH_PAIRING = 2**18
+_CACHE_LINE = 64
+
+
+def tile_shape(target: CpuTarget, format: Format, m: int, n: int) -> tuple[int, int, int]:
+    """The `width`, `vectors` and `height` of the best tile for `m` × `n` sums."""
+    width = min(target.vector_bytes // max(format.nbytes, 4), power_of_two(n))
+    if format.is_narrow:  # each step expands into many ops
+        return width, 1, min(4, m)
+
+    def shape(vectors: int) -> tuple[int, int]:
+        # One register for each vector of the right operand, and one for the left's word.
+        most = min((target.vector_registers - vectors - 1) // vectors, 12)
+        return vectors, ceil_div(m, ceil_div(m, most))
+
+    def cost(option: tuple[int, int]) -> float:
+        """The multiplications in the padded tiles, weighted by the loads that each needs."""
+        vectors, height = option
+        padded = round_up(m, height) * round_up(n, vectors * width)
+        return padded * (4 + 1 / vectors + 2 / height)
+
+    return width, *min(map(shape, range(1, target.vector_registers // 8 + 2)), key=cost)
 
 
 @dataclass(frozen=True)
@@ -53,25 +75,13 @@ class Tile:
     def of(writer: Writer, op: Op, m: int, n: int) -> Tile:
         target, format = writer.target, op.result.format
         assert isinstance(target, CpuTarget)
-        width = min(target.vector_bytes // max(format.nbytes, 4), power_of_two(n))
-        if format.is_narrow:  # each step expands into many ops
-            return Tile(writer, format, width, 1, min(4, m), None)
-
-        def shape(vectors: int) -> tuple[int, int]:
-            # One register for each vector of the right operand, and one for the left's word.
-            return vectors, min((target.vector_registers - vectors - 1) // vectors, 12, m)
-
-        def cost(option: tuple[int, int]) -> float:
-            """The multiplications in the padded tiles, weighted by the loads that each needs."""
-            vectors, height = option
-            padded = round_up(m, height) * round_up(n, vectors * width)
-            return padded * (4 + 1 / vectors + 2 / height)
-
-        vectors, height = min(map(shape, range(1, target.vector_registers // 8 + 2)), key=cost)
+        width, vectors, height = tile_shape(target, format, m, n)
         a = op.operands[0]
         is_large = op.result.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
         least = None
-        if target.has_fma_pairs and a.format is bf16 and format is f32 and is_large and width == 16:
+        can_pair = target.has_fma_pairs and a.format is bf16 and format is f32 and width == 16
+        # With one band of rows, nothing that is packed would be read twice.
+        if can_pair and is_large and m > height:
             least = k.scratch(u16, 2 * width, name="least", align=64)
             least.store(0, k.splat(k.constant(u16, u16.max), 2 * width))
         return Tile(writer, format, width, vectors, height, least)
@@ -134,6 +144,49 @@ class Right:
     def offset(self, strip: Index, word: Index) -> Index:
         return (strip * self.depth + word) * self.span
 
+    def row(self, tile: Tile, band: Index, strip: Index, word: Index) -> list[Value]:
+        """The vectors that a band of rows multiplies by one of its words."""
+        start = self.offset(strip, word)
+        return [tile.writer.address.load(self.buffer, start + column) for column in tile.columns]
+
+
+@dataclass(frozen=True)
+class UnpackedRight:
+    """The right operand where it lies: `depth` words from `first` on, from the strip `leftmost` on.
+
+    If it lies in strips, `bands` of rows share the work of prefetching the words after those.
+    """
+
+    b: Operand
+    leftmost: Index
+    first: Index
+    depth: int
+    bands: int = 0
+    first_band: Index = field(default_factory=Index)
+
+    def row(self, tile: Tile, band: Index, strip: Index, word: Index) -> list[Value]:
+        b, address, elements = self.b, tile.writer.address, tile.writer.elements
+        strip = known(address.value(self.leftmost + strip), ceil_div(b.lines, tile.span))
+        term = known(address.value(self.first + word), b.terms)
+        if self.bands:
+            origin = elements.origin(b.var, b.point(strip * tile.span, self.first))
+            assert origin
+            buffer, share = elements.inputs[origin[0]], ceil_div(tile.span, self.bands)
+            ahead = self.depth * tile.span if self.bands > 1 else int(os.environ.get("AH",4096)) // buffer.format.nbytes
+            start = origin[1] + ((self.first_band + band) * self.depth + word) * share + ahead
+            for line in range(0, share, _CACHE_LINE // buffer.format.nbytes):
+                perform("prefetch", buffer, address.value(start + line))
+        return [tile.read(b, strip * tile.span + column, term) for column in tile.columns]
+
+
+def lies_in_strips(tile: Tile, b: Operand) -> bool:
+    """Whether memory holds each strip of the right operand in one run, as a panel would."""
+    strip, term = Axis(0, ceil_div(b.lines, tile.span)), Axis(1, b.terms)
+    column = Axis(2, tile.span)
+    point = b.point(Index.of(strip) * tile.span + Index.of(column), Index.of(term))
+    origin = tile.writer.elements.origin(b.var, point)
+    return origin is not None and (origin[1].stride(term), origin[1].stride(column)) == (tile.span, 1)
+
 
 def pack_right(tile: Tile, b: Operand, left: Index, first: Index, strips: int, depth: int) -> Right:
     """`depth` words from `first` on, of the columns from `left` on."""
@@ -168,7 +221,7 @@ def pack_right(tile: Tile, b: Operand, left: Index, first: Index, strips: int, d
 def slab_rows(tile: Tile, a: Operand, m: int) -> int:
     """The fewest rows of the left operand that can be read well together."""
     whole_vectors = math.lcm(tile.height, tile.width)
-    return tile.height if a.runs_along_terms else min(whole_vectors, round_up(m, tile.height))
+    return tile.height if a.has_runs_of(tile.width) else min(whole_vectors, round_up(m, tile.height))
 
 
 def is_read_in_place(tile: Tile, a: Operand) -> bool:
@@ -200,7 +253,7 @@ def pack_left(
     before_row: Callable[[Index], None] | None = None,
 ) -> Left:
     """Pack in the order that is quicker to read, or row by row if there is a `before_row`."""
-    writer, by_term = tile.writer, before_row is not None or a.runs_along_terms
+    writer, by_term = tile.writer, before_row is not None or a.has_runs_of(tile.width)
     lines, length = (rows, depth) if by_term else (depth, rows)
     width = tile.width if tile.least else min(writer.vector_width(), power_of_two(length))
     # An odd number of vectors to a line spreads the lines over the cache's sets.

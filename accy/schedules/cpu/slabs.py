@@ -13,13 +13,15 @@ from accy.ir import Op
 from accy.kernel import Buffer, Value
 from accy.kernel.values import emit
 from accy.schedules.codegen.loops import ceil_div, pieces
-from accy.schedules.cpu.panels import Left, Right, Tile
+from accy.schedules.cpu.panels import Left, Right, Tile, UnpackedRight
 from accy.schedules.indexing.addressing import widen
 from accy.schedules.indexing.index import Index, Point, known, lanes
 from accy.schedules.portable.matmul import multiply_add
 
 _FEWEST_BLOCKS = 8
 _PRODUCTS_WORTH_A_BLOCK = 2**19
+# Reading a word of the right operand from memory takes as long as multiplying it by this many rows.
+ROWS_PER_READ = 8
 
 
 def blocks_wanted(products: int) -> int:
@@ -47,7 +49,7 @@ class Slab:
     def offset(self, row: Index, column: Index) -> Index:
         return (self.first + row) * self.columns + column
 
-    def add(self, left: Left, right: Right, band: Index, strip: Index, step: Step) -> None:
+    def add(self, left: Left, right: Right | UnpackedRight, band: Index, strip: Index, step: Step) -> None:
         """Add one step's products to the tile where a band of rows meets a strip of columns."""
         tile, address, lane = self.tile, self.tile.writer.address, lanes(self.tile.width).lane
         all_rows = [band * tile.height + row for row in range(tile.height)]
@@ -63,9 +65,7 @@ class Slab:
 
             def trip(counter: Value, sums: list[Value]) -> list[Value]:
                 word, before = known(counter, right.depth), iter(sums)
-                ys = [
-                    address.load(right.buffer, right.offset(strip, word) + c) for c in tile.columns
-                ]
+                ys = right.row(tile, band, strip, word)
                 xs = (widen(left(row, word), lane) for row in rows)
                 return [add(x, y, next(before)) for x in xs for y in ys]
 
