@@ -266,6 +266,7 @@ _STATEMENTS: dict[str, Callable[..., Values]] = {
     "for": _for,
     "load": _load,
     "store": _store,
+    "prefetch": lambda gang, op, *operands: (),
     "atomic": _one_by_one,
     "atomic_load": _atomic_load,
     "print": _one_by_one,

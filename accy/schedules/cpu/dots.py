@@ -6,13 +6,14 @@ tile is a few dot products at once, and each is summed across its lanes at the e
 
 from __future__ import annotations
 
-import math, os
+import math
 
 from accy import kernel as k
 from accy.ir import CpuTarget, Op
 from accy.kernel import Value
 from accy.schedules.codegen.loops import across_lanes, ceil_div, fold_vectors, pieces, round_up
 from accy.schedules.codegen.writer import Scheduled, Writer
+from accy.schedules.cpu import prefetching
 from accy.schedules.cpu.panels import Tile
 from accy.schedules.cpu.slabs import ROWS_PER_READ, Slab, blocks_wanted
 from accy.schedules.indexing.addressing import Mask, widen
@@ -20,7 +21,7 @@ from accy.schedules.indexing.index import Index, known, lanes, unravel
 from accy.schedules.portable.matmul import Operand, multiply_add, operands_of
 from accy.tracing.elementwise import minimum, select
 
-_MOST_ROWS, _FEWEST_TERMS = int(os.environ.get("MR",32)), 256
+_MOST_ROWS, _FEWEST_TERMS = 32, 256
 _COLUMNS, _WIDEST_BLOCK = 4, 256
 
 
@@ -44,7 +45,9 @@ def cpu(writer: Writer) -> Scheduled:
     batch, left = unravel(batch_index, tuple(batch_shape)), piece * columns
     a, b = operands_of(writer, op, batch)
     tile = Tile(writer, format, width, 1, height, None)
-    slab = Slab(tile, k.scratch(format, rows * columns, name="sums", align=64), Index(), rows, columns)
+    slab = Slab(
+        tile, k.scratch(format, rows * columns, name="sums", align=64), Index(), rows, columns
+    )
 
     def lines(operand: Operand, first: Index, count: int) -> list[Index]:
         """The last line stands in for any after it."""
@@ -64,8 +67,12 @@ def cpu(writer: Writer) -> Scheduled:
                 value = tile.read(operand, line, term)
                 return value if mask is None else select(mask, value, 0)
 
+            for line in along:
+                prefetching.run(b, line + 2 * _COLUMNS, term - lanes(width), width)
             ys, before = [read(b, line) for line in along], iter(sums)
-            return [multiply_add(x, y, next(before)) for x in (read(a, i) for i in down) for y in ys]
+            return [
+                multiply_add(x, y, next(before)) for x in (read(a, i) for i in down) for y in ys
+            ]
 
         zeros = [widen(k.constant(format, 0), lanes(width).lane)] * (height * _COLUMNS)
         for i, total in enumerate(fold_vectors(writer.format, terms, width, zeros, add)):

@@ -6,22 +6,32 @@ operand's rows past it, a slab at a time. A slab's outputs are written as soon a
 
 from __future__ import annotations
 
-import math, os
+import math
 from dataclasses import dataclass
+from functools import partial
 
 from accy import kernel as k
 from accy.schedules.codegen.loops import ceil_div, pieces, repeat, round_up, where
 from accy.schedules.codegen.writer import Scheduled, Writer
-from accy.schedules.cpu import dots
-from accy.schedules.cpu.panels import UnpackedRight, lies_in_strips, Tile, is_read_in_place, pack_right, read_left, slab_rows
+from accy.schedules.cpu import dots, prefetching
+from accy.schedules.cpu.panels import (
+    Right,
+    Tile,
+    UnpackedRight,
+    is_read_in_place,
+    lies_in_strips,
+    pack_right,
+    read_left,
+    slab_rows,
+)
 from accy.schedules.cpu.slabs import ROWS_PER_READ, Slab, Step, blocks_wanted
 from accy.schedules.indexing.index import Index, unravel
 from accy.schedules.portable.matmul import Operand, operands_of
 from accy.tracing.elementwise import minimum
 
 _PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
-_STRIP_VECTORS, _MOST_ROWS = int(os.environ.get("SV",4096)), 512
-_SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = int(os.environ.get("ST",8)), 2048, int(os.environ.get("FS",2))
+_STRIP_VECTORS, _MOST_ROWS = 4096, 512
+_SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = 8, 2048, 4
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ def cpu(writer: Writer) -> Scheduled:
     batches, address, tile = math.prod(batch_shape), writer.address, Tile.of(writer, op, m, n)
     is_read_once = m <= tile.height and not any_b.runs_along_terms
     is_in_strips = lies_in_strips(tile, any_b) and (is_read_once or any_b.var.format is tile.word)
-    is_streamed = is_in_strips and (is_read_once or is_read_in_place(tile, any_a))
+    is_streamed = is_in_strips if is_read_once else is_read_in_place(tile, any_a)
     choose = _strip_by_strip if is_streamed else _sweeping if is_read_once else _blocking
     blocking = choose(tile, any_a, batches, n)
     height = min(slab_rows(tile, any_a, m), blocking.rows)
@@ -114,21 +124,41 @@ def cpu(writer: Writer) -> Scheduled:
         first, first_strip = number * blocking.depth, (leftmost + panel) * blocking.strips
         left = first_strip * tile.span
         words = minimum(tile.words(a.terms) - address.value(first), blocking.depth)
-        packed = None
+        right: Right | UnpackedRight = UnpackedRight(b, first_strip, first, blocking.depth)
         if not is_in_strips and not is_read_once:
-            packed = pack_right(tile, b, left, first, blocking.strips, blocking.depth)
+            right = pack_right(tile, b, left, first, blocking.strips, blocking.depth)
+        is_last = address.inside(Index(blocking.steps - 1) - number, 1)
+
+        def prefetch(piece: Index, band: Index, strip: Index, word: Index) -> None:
+            """Ask for whatever will be read from memory next."""
+            depth, bands, in_slab = blocking.depth, rows // tile.height, height // tile.height
+            if is_streamed and is_in_strips:
+                prefetching.next_in_strips(
+                    tile, b, (left, first), depth, piece * in_slab + band, bands, word
+                )
+            elif is_streamed:
+                turn, step = divmod(number + 1, blocking.steps)
+                corner = left + turn * columns, step * depth
+                prefetching.next_to_pack(b, corner, columns, piece * in_slab + band, bands, word)
+            elif is_read_once:
+                prefetching.run(b, left + strip * tile.span, first + word + depth, tile.span)
+            elif not tile.least:
+                corner, turn = (top + (piece + 1) * height, first), band * blocking.strips + strip
+                prefetching.next_to_pack(a, corner, height, turn, in_slab * blocking.strips, word)
+
         with pieces(address, top, m, rows, height) as piece:
             slab_top = top + piece * height
             slab = Slab(tile, sums, piece * height * is_kept, height, columns)
             lines = read_left(tile, a, slab_top, first, height, blocking.depth)
-            bands, first_band = rows // tile.height * is_streamed*int(os.environ.get("PF",1)), piece * (height // tile.height)
-            right = packed or UnpackedRight(b, first_strip, first, blocking.depth, bands, first_band)
             with (
                 pieces(address, slab_top, m, height, tile.height) as band,
                 pieces(address, left, n, columns, tile.span) as strip,
             ):
-                slab.add(lines, right, band, strip, Step(number, 0, words))
-            is_last = address.inside(Index(blocking.steps - 1) - number, 1)
+                with where(is_last):
+                    corner = *batch, slab_top + band * tile.height, left + strip * tile.span
+                    prefetching.outputs(tile, op, corner)
+                ahead = partial(prefetch, piece, band, strip)
+                slab.add(lines, right, band, strip, Step(number, 0, words), ahead)
             with where(is_last):
                 slab.write(op, (*batch, slab_top, left))
     return writer.finish("matrix", math.prod(grid))

@@ -5,15 +5,14 @@ A panel holds *words*. A word is one term, or two bf16 terms where the target ha
 
 from __future__ import annotations
 
-import math, os
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from accy import kernel as k
 from accy.ir import CpuTarget, Format, Op, bf16, f32, u16, u32
 from accy.kernel import Buffer, Value
-from accy.kernel.values import perform
 from accy.schedules.codegen.loops import (
     across_lanes,
     ceil_div,
@@ -34,7 +33,6 @@ Left: TypeAlias = Callable[[Index, Index], Value]
 # Sums of products of bf16 at least this large are multiples of 2^-124, so are never subnormal.
 _LEAST_SAFE_OPERAND = 2.0**-55
 _PRODUCTS_WORTH_PAIRING = 2**18
-_CACHE_LINE = 64
 
 
 def tile_shape(target: CpuTarget, format: Format, m: int, n: int) -> tuple[int, int, int]:
@@ -144,38 +142,25 @@ class Right:
     def offset(self, strip: Index, word: Index) -> Index:
         return (strip * self.depth + word) * self.span
 
-    def row(self, tile: Tile, band: Index, strip: Index, word: Index) -> list[Value]:
-        """The vectors that a band of rows multiplies by one of its words."""
+    def row(self, tile: Tile, strip: Index, word: Index) -> list[Value]:
+        """The vectors that each row of a tile multiplies by one of its words."""
         start = self.offset(strip, word)
         return [tile.writer.address.load(self.buffer, start + column) for column in tile.columns]
 
 
 @dataclass(frozen=True)
 class UnpackedRight:
-    """The right operand where it lies: `depth` words from `first` on, from the strip `leftmost` on.
-
-    If it lies in strips, `bands` of rows share the work of prefetching the words after those.
-    """
+    """The right operand where it lies: `depth` words from `first` on, from the strip `leftmost`."""
 
     b: Operand
     leftmost: Index
     first: Index
     depth: int
-    bands: int = 0
-    first_band: Index = field(default_factory=Index)
 
-    def row(self, tile: Tile, band: Index, strip: Index, word: Index) -> list[Value]:
-        b, address, elements = self.b, tile.writer.address, tile.writer.elements
+    def row(self, tile: Tile, strip: Index, word: Index) -> list[Value]:
+        b, address = self.b, tile.writer.address
         strip = known(address.value(self.leftmost + strip), ceil_div(b.lines, tile.span))
         term = known(address.value(self.first + word), b.terms)
-        if self.bands:
-            origin = elements.origin(b.var, b.point(strip * tile.span, self.first))
-            assert origin
-            buffer, share = elements.inputs[origin[0]], ceil_div(tile.span, self.bands)
-            ahead = self.depth * tile.span if self.bands > 1 else int(os.environ.get("AH",4096)) // buffer.format.nbytes
-            start = origin[1] + ((self.first_band + band) * self.depth + word) * share + ahead
-            for line in range(0, share, _CACHE_LINE // buffer.format.nbytes):
-                perform("prefetch", buffer, address.value(start + line))
         return [tile.read(b, strip * tile.span + column, term) for column in tile.columns]
 
 
@@ -185,7 +170,10 @@ def lies_in_strips(tile: Tile, b: Operand) -> bool:
     column = Axis(2, tile.span)
     point = b.point(Index.of(strip) * tile.span + Index.of(column), Index.of(term))
     origin = tile.writer.elements.origin(b.var, point)
-    return origin is not None and (origin[1].stride(term), origin[1].stride(column)) == (tile.span, 1)
+    return origin is not None and (origin[1].stride(term), origin[1].stride(column)) == (
+        tile.span,
+        1,
+    )
 
 
 def pack_right(tile: Tile, b: Operand, left: Index, first: Index, strips: int, depth: int) -> Right:
@@ -221,7 +209,9 @@ def pack_right(tile: Tile, b: Operand, left: Index, first: Index, strips: int, d
 def slab_rows(tile: Tile, a: Operand, m: int) -> int:
     """The fewest rows of the left operand that can be read well together."""
     whole_vectors = math.lcm(tile.height, tile.width)
-    return tile.height if a.has_runs_of(tile.width) else min(whole_vectors, round_up(m, tile.height))
+    return (
+        tile.height if a.has_runs_of(tile.width) else min(whole_vectors, round_up(m, tile.height))
+    )
 
 
 def is_read_in_place(tile: Tile, a: Operand) -> bool:

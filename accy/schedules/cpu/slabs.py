@@ -49,8 +49,19 @@ class Slab:
     def offset(self, row: Index, column: Index) -> Index:
         return (self.first + row) * self.columns + column
 
-    def add(self, left: Left, right: Right | UnpackedRight, band: Index, strip: Index, step: Step) -> None:
-        """Add one step's products to the tile where a band of rows meets a strip of columns."""
+    def add(
+        self,
+        left: Left,
+        right: Right | UnpackedRight,
+        band: Index,
+        strip: Index,
+        step: Step,
+        prefetch: Callable[[Index], None] = lambda word: None,
+    ) -> None:
+        """Add one step's products to the tile where a band of rows meets a strip of columns.
+
+        `prefetch` runs once for each word, so that memory is read while the tile multiplies.
+        """
         tile, address, lane = self.tile, self.tile.writer.address, lanes(self.tile.width).lane
         all_rows = [band * tile.height + row for row in range(tile.height)]
 
@@ -65,7 +76,8 @@ class Slab:
 
             def trip(counter: Value, sums: list[Value]) -> list[Value]:
                 word, before = known(counter, right.depth), iter(sums)
-                ys = right.row(tile, band, strip, word)
+                prefetch(word)
+                ys = right.row(tile, strip, word)
                 xs = (widen(left(row, word), lane) for row in rows)
                 return [add(x, y, next(before)) for x in xs for y in ys]
 
