@@ -264,7 +264,7 @@ def _insert(vector: Type, x: Type, *, lane: int) -> Type:
 @define("permute", "kernel")
 def _permute(a: Type, b: Type, *, lanes: tuple[int, ...]) -> Type:
     """Picks lanes from those of `a` followed by those of `b`."""
-    for lane in lanes:
+    for lane in (min(lanes), max(lanes)) if lanes else ():
         _lane(same_type(a, b), lane, vectors=2)
     return Type(a.format, (len(lanes),))
 

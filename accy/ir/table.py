@@ -17,14 +17,15 @@ from accy import limits
 from accy.errors import AccyError
 from accy.ir.formats import Format
 from accy.ir.nodes import Attrs, Dialect, Region
-from accy.ir.types import BufferType, Type, check_shape
+from accy.ir.types import BufferType, Constant, Type, check_shape
 
 Types: TypeAlias = tuple[Type | BufferType, ...]
 Rule = TypeVar("Rule", bound=Callable[..., Type | BufferType | Types])
 
 _REQUIRED = inspect.Parameter.empty
-# Most ops of a kernel repeat a few signatures, with attributes of these classes.
+# Most ops of a kernel repeat a few signatures, with small attributes.
 _SMALL = frozenset({bool, int, str, Format})
+_SMALL_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,16 @@ def infer(
     regions: Sequence[Region] = (),
 ) -> tuple[Types, Attrs]:
     """An op's result types and full attributes, or an error that names the broken rule."""
-    if regions or not _SMALL.issuperset(map(type, attrs.values())):
+    if regions or not all(map(_is_small, attrs.values())):
         return _infer(name, dialect, operands, regions, attrs)
     return _remembered(name, dialect, *operands, **attrs)
+
+
+def _is_small(value: Any) -> bool:
+    """Whether `value` is cheap to keep, and equals nothing that a rule would treat otherwise."""
+    if type(value) is tuple:
+        return all(type(item) is int for item in value)
+    return len(value.data) <= _SMALL_BYTES if type(value) is Constant else type(value) in _SMALL
 
 
 @functools.lru_cache(4096, typed=True)

@@ -189,7 +189,11 @@ class _Function:
 
             return b.loop((zero, *carries), step)[1:]
 
-        self.count(zero, self.block_size[2], (zero, frames), plane)
+        # LLVM's time grows quickly with the depth of a nest of loops.
+        if self.kernel.required_block == (1, 1, 1):
+            self.threads(block_id, (zero, zero, zero), zero, frames)
+        else:
+            self.count(zero, self.block_size[2], (zero, frames), plane)
         return ()
 
     def threads(self, block_id: Values, thread_id: Values, rank: Value, frame: Value) -> Value:

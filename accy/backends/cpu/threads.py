@@ -160,10 +160,15 @@ def _while(thread: Thread, op: Op, *initial: Value) -> Values:
     return thread.loop(op, (constant(u32, 1), *initial), check, trip)[1:]
 
 
+def _is_positive(x: Value) -> bool:
+    """Whether `x` is a constant above zero."""
+    return x.bits is not None and 0 < x.bits <= x.format.max
+
+
 def has_trips(b: Builder, lower: Value, upper: Value, step: Value) -> Value:
     sign = sign_of(lower.format)
     is_ahead = b.compare(f"{sign}lt", lower, upper)
-    if step.bits is not None and 0 < step.bits <= step.format.max:
+    if _is_positive(step):
         return is_ahead
     return b.both(is_ahead, b.compare(f"{sign}gt", step, 0))
 
@@ -181,8 +186,9 @@ def _for(
         return b.compare("ne", left, 0), (left, counter, *following)
 
     def run() -> Values:
-        span = b.binary("sub", b.binary("sub", upper, lower), 1)
-        trips = b.binary("add", b.binary("udiv", span, step), 1)
+        trips = upper if lower.bits == 0 else b.binary("sub", upper, lower)
+        if step.bits != 1:
+            trips = b.binary("add", b.binary("udiv", b.binary("sub", trips, 1), step), 1)
         if op not in thread.trip_costs:
             return b.loop((trips, lower, *initial), trip)[2:]
         # The loop runs in strips and spends fuel between them, so that a trip does no more work.
@@ -204,6 +210,8 @@ def _for(
         first = cut(trips, polling.prepaid_trips(cost))
         return b.loop((*first, lower, *initial), strip, following, is_brief=True)[2:]
 
+    if lower.bits == 0 and _is_positive(upper) and _is_positive(step):
+        return run()
     return b.branch(has_trips(b, lower, upper, step), run, lambda: initial, is_likely=True)
 
 

@@ -1,8 +1,8 @@
-"""What a CPU's matmul asks of memory while it multiplies, so that it need not wait for it later."""
+"""What a CPU's kernel asks of memory ahead of time, where the processor would not foresee it."""
 
 from __future__ import annotations
 
-from accy.ir import Op
+from accy.ir import Op, Var
 from accy.kernel import Buffer
 from accy.kernel.values import perform
 from accy.schedules.codegen.loops import ceil_div, repeat
@@ -18,7 +18,11 @@ _MOST_FOR_A_WORD = 4
 _BYTES_WORTH_FETCHING = 2**19
 
 
-def _fetch(writer: Writer, buffer: Buffer, start: Index, count: int) -> None:
+def is_worth_it(var: Var) -> bool:
+    return buffer_bytes(var) >= _BYTES_WORTH_FETCHING
+
+
+def fetch(writer: Writer, buffer: Buffer, start: Index, count: int) -> None:
     for first in range(0, count, _LINE // buffer.format.nbytes):
         perform("prefetch", buffer, writer.address.value(start + first))
 
@@ -32,7 +36,7 @@ def next_in_strips(
     assert origin
     buffer, share = elements.inputs[origin[0]], ceil_div(tile.span, bands)
     ahead = depth * tile.span if bands > 1 else _PAGE // buffer.format.nbytes
-    _fetch(tile.writer, buffer, origin[1] + (band * depth + word) * share + ahead, share)
+    fetch(tile.writer, buffer, origin[1] + (band * depth + word) * share + ahead, share)
 
 
 def next_to_pack(
@@ -41,7 +45,7 @@ def next_to_pack(
     """One tile's share of the `lines` from `corner` on, which will be packed next."""
     line, term, elements = Axis(0, x.lines), Axis(1, x.terms), x.writer.elements
     origin = elements.origin(x.var, x.point(Index.of(line), Index.of(term)))
-    if origin is None or buffer_bytes(origin[0]) < _BYTES_WORTH_FETCHING:
+    if origin is None or not is_worth_it(origin[0]):
         return
     (var, offset), (first_line, first) = origin, corner
     across, along = offset.stride(line), offset.stride(term)
@@ -54,15 +58,15 @@ def next_to_pack(
     share = min(ceil_div(requests, turns), _MOST_FOR_A_WORD)
     for i in range(share):
         wanted = first_line + (turn * share + i) % requests * together
-        _fetch(x.writer, elements.inputs[var], start + wanted * across, 1)
+        fetch(x.writer, elements.inputs[var], start + wanted * across, 1)
 
 
 def run(x: Operand, line: Index, term: Index, count: int) -> None:
     """`count` elements that are adjacent in memory, from one of an operand's on."""
     elements = x.writer.elements
     origin = elements.origin(x.var, x.point(line, term))
-    if origin and buffer_bytes(origin[0]) >= _BYTES_WORTH_FETCHING:
-        _fetch(x.writer, elements.inputs[origin[0]], origin[1], count)
+    if origin and is_worth_it(origin[0]):
+        fetch(x.writer, elements.inputs[origin[0]], origin[1], count)
 
 
 def outputs(tile: Tile, op: Op, corner: Point) -> None:
@@ -72,10 +76,10 @@ def outputs(tile: Tile, op: Op, corner: Point) -> None:
     runs = [
         (var, offset)
         for var, offset in (group.runs(group.domain[-1]) if group.domain else ())
-        if offset.terms.keys() == set(group.domain) and buffer_bytes(var) >= _BYTES_WORTH_FETCHING
+        if offset.terms.keys() == set(group.domain) and is_worth_it(var)
     ]
     if runs:
         with repeat(writer.format, tile.height) as row:
             place = group.place(op.result, (*batch, top + row, left))
             for var, offset in runs[:_MOST_FOR_A_WORD]:
-                _fetch(writer, buffers[var], offset.at(place), tile.span)
+                fetch(writer, buffers[var], offset.at(place), tile.span)

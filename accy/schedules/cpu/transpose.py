@@ -8,45 +8,31 @@ from contextlib import AbstractContextManager
 from accy import kernel as k
 from accy.ir import Var
 from accy.kernel import Value
-from accy.schedules.codegen.loops import across_lanes, ceil_div, pieces, transpose_square
+from accy.schedules.codegen.loops import across_lanes, ceil_div, pieces, repeat, transpose_square
 from accy.schedules.codegen.writer import Scheduled, Writer
-from accy.schedules.group import Place, size
+from accy.schedules.cpu import prefetching
+from accy.schedules.group import Place, offset_of, size
 from accy.schedules.indexing.addressing import both
 from accy.schedules.indexing.index import Axis, Index, lanes
 from accy.schedules.portable.transpose import SHORTEST_SIDE, Transposed, find_transposed
 
-_PATCH, _STRIP = (256, 256), (64, 4096)  # down and across
+_MOST_DOWN, _MOST_ACROSS = 64, 512
 _FEWEST_BLOCKS = 16
-_SET_CONFLICT_BYTES = 2048
+_ROWS_AHEAD = 4  # of the output
 
 
 def cpu(writer: Writer) -> Scheduled:
-    """Transpose one square at a time, or a whole patch if rows would cause cache conflicts."""
+    """A block transposes a patch in its own memory, so that it writes long runs."""
     inputs = find_transposed(writer.group)
     assert inputs
-    down, across = inputs.down, inputs.across
     side = min(writer.vector_width(), SHORTEST_SIDE)
-    steps = (
-        (offset.stride(axis) or 0) * var.format.nbytes
-        for var, offset in writer.group.accesses
-        for axis in (down, across)
-    )
-    has_set_conflicts = any(step and step % _SET_CONFLICT_BYTES == 0 for step in steps)
-    most_down, most_across = _PATCH if has_set_conflicts else _STRIP
     share = size(writer.group.domain) // _FEWEST_BLOCKS
-    most_down = min(most_down, math.isqrt(share))
-    most_across = min(most_across, share // most_down)
-    downs = ceil_div(min(most_down, down.extent), side)
-    acrosses = ceil_div(min(most_across, across.extent), side)
+    most_down = min(_MOST_DOWN, math.isqrt(share))
+    most_across = min(_MOST_ACROSS, share // most_down)
+    downs = ceil_div(min(most_down, inputs.down.extent), side)
+    acrosses = ceil_div(min(most_across, inputs.across.extent), side)
     corner, blocks = inputs.corner(writer, downs * side, acrosses * side)
-    if has_set_conflicts:
-        _patch(writer, inputs, corner, side, downs, acrosses)
-    else:
-        with (
-            pieces(writer.address, corner[down], down.extent, downs * side, side) as i,
-            pieces(writer.address, corner[across], across.extent, acrosses * side, side) as j,
-        ):
-            _patch(writer, inputs, inputs.moved(corner, i * side, j * side), side, 1, 1)
+    _patch(writer, inputs, corner, side, downs, acrosses)
     return writer.finish("transpose", blocks)
 
 
@@ -77,6 +63,10 @@ def _patch(
                 address.store(tile, first + i * stride, row)
     with along(inputs.down, downs, 1) as line, along(inputs.across, acrosses, side) as across:
         column = across * side + lanes(side)
+        ahead = inputs.moved(corner, line + _ROWS_AHEAD, across * side)
+        for var, output in writer.outputs.items():
+            if prefetching.is_worth_it(var):
+                prefetching.fetch(writer, output, offset_of(ahead, writer.group.layouts[var]), 1)
         for var, tile in tiles.items():
             writer.elements.give(var, address.load(tile, line * stride + column))
         inputs.write(writer, inputs.moved(corner, line, column))
@@ -87,14 +77,24 @@ def _read_square(
 ) -> list[Value]:
     """Masks are used only at the buffer's ends: they are slow on lanes that span cache lines."""
     address, elements, count = writer.address, writer.elements, var.size
-    places = (inputs.moved(corner, lanes(side), Index(line)) for line in range(side))
-    offsets = [inputs.offsets[var].at(place) for place in places]
+
+    def offset(line: Index) -> Index:
+        return inputs.offsets[var].at(inputs.moved(corner, lanes(side), line))
+
+    first, step = offset(Index()), inputs.offsets[var].terms[inputs.across]
+    offsets = [first + line * step for line in range(side)]
     is_inside = both(address.inside(offsets[0], count), address.inside(offsets[-1], count))
 
     def whole() -> list[Value]:
         return [address.load(elements.inputs[var], offset) for offset in offsets]
 
     def masked() -> list[Value]:
-        return [elements.read(var, offset) for offset in offsets]
+        square = k.scratch(var.format, side * side, name="edge", align=64)
+        with repeat(writer.format, side) as line:
+            address.store(square, line * side + lanes(side), elements.read(var, offset(line)))
+        return [address.load(square, lanes(side) + line * side) for line in range(side)]
 
+    if prefetching.is_worth_it(var):
+        with repeat(writer.format, side) as line:
+            prefetching.fetch(writer, elements.inputs[var], offset(line + side) - lanes(side), 1)
     return whole() if is_inside is None else k.cond(across_lanes("and", is_inside), whole, masked)

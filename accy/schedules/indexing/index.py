@@ -78,11 +78,18 @@ class Index:
 
     def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.constant = constant
-        self.terms = {atom: n for atom, n in (terms or {}).items() if n and atom.extent > 1}
-        reaches = [n * (atom.extent - 1) for atom, n in self.terms.items()]
-        self.low = constant + sum(reach for reach in reaches if reach < 0)
-        self.high = constant + sum(reach for reach in reaches if reach > 0)
-        self.depth: int = max((1 + index.depth for index in self._nested()), default=0)
+        self.terms: dict[Atom, int] = {}
+        self.low = self.high = constant
+        self.depth = 0
+        for atom, n in terms.items() if terms else ():
+            if n and (last := atom.extent - 1) > 0:
+                self.terms[atom] = n
+                if n > 0:
+                    self.high += n * last
+                else:
+                    self.low += n * last
+                for index in _inside(atom):
+                    self.depth = max(self.depth, 1 + index.depth)
         self._hash = hash((constant, frozenset(self.terms.items())))
 
     @staticmethod
@@ -190,7 +197,7 @@ Point: TypeAlias = tuple[Index, ...]
 
 def _inside(atom: Atom) -> Point:
     """The indices that `atom` is computed from."""
-    if isinstance(atom, Quotient | Remainder):
+    if isinstance(atom, (Quotient, Remainder)):
         return (atom.index,)
     return atom.point if isinstance(atom, Gathered) else ()
 
