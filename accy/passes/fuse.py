@@ -26,6 +26,7 @@ _MOST_BUFFERS = 96  # each is a parameter of the kernel
 _MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
 _MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
 _MANY_PANELS = 512  # in columns
+_LARGE_SWAP = 2**14  # in elements
 # Each pass over a row computes the cheap values of those before it again.
 _MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
@@ -75,6 +76,7 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
+        self.head_swaps = _head_swaps(region) if isinstance(target, CpuTarget) else set()
         self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
         self.stored: dict[Var, int] = dict.fromkeys(region.yields, 0)
@@ -90,7 +92,7 @@ class _Fuser:
         """Add `op` to the earliest candidate that uses it, or start one that runs earlier."""
         users = list(dict.fromkeys(user for var in op.results for user in self.users[var]))
         if self._is_free(op):
-            for user in [user for user in users if _can_take(user, op)]:
+            for user in [u for u in users if _can_take(u, op) and not self._scrambles(u, op)]:
                 self._give(op, user)
                 users.remove(user)
         floors = [self.stored[var] for var in op.results if var in self.stored]
@@ -143,7 +145,16 @@ class _Fuser:
             return False  # a reduction here would keep the matmul out
         if isinstance(self.target, CpuTarget) and _is_reread_by_panels(group, op):
             return False
+        if self._scrambles(group, op):
+            return False
         return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
+
+    def _scrambles(self, group: Candidate, op: Op) -> bool:
+        """Whether `group` would read merged heads, whose rows a CPU would have to gather.
+
+        Stored in their new order, they cost nothing more if the kernel that computes them does it.
+        """
+        return op in self.head_swaps and any(point[-1].depth for point in group.points(op))
 
     def _is_free(self, op: Op) -> bool:
         """Whether `op` is so cheap that every consumer can recompute it."""
@@ -216,6 +227,21 @@ def _totals_of_weights(region: Region) -> set[Op]:
     return {
         op for op in region.ops if op.name == "reduce" and origins.get(op.operands[0]) in weights
     }
+
+
+def _head_swaps(region: Region) -> set[Op]:
+    """The large transposes of computed values that exchange the two axes before the last."""
+    computed: set[Var] = set()
+    swaps = set()
+    for op in region.ops:
+        is_computed = not computed.isdisjoint(op.operands)
+        if op.name == "dot" or op.name in ELEMENTWISE or (op.name == "reshape" and is_computed):
+            computed.add(op.result)
+        elif op.name == "transpose" and is_computed and op.result.size >= _LARGE_SWAP:
+            rank = len(op.result.shape)
+            if op.attrs["order"] == (*range(rank - 3), rank - 2, rank - 3, rank - 1):
+                swaps.add(op)
+    return swaps
 
 
 def _row_statistics(region: Region) -> set[Op]:

@@ -28,8 +28,9 @@ from reports.model import Cell, Verdict
 # Cases are chosen for this target on any machine, so that they depend on the seed alone.
 _CHOSEN_FOR = TARGETS["sm_90"]
 _MOST_PASSES = 4
-# No user can write these kernel ops. Only matmuls use them: on a CPU, and on a GPU.
-_IN_CPU_MATMULS, _IN_GPU_MATMULS = frozenset({"fma_pairs"}), frozenset({"load_matrix"})
+# No user can write these kernel ops. Only schedules use them: on a CPU, and on a GPU.
+_IN_CPU_SCHEDULES = frozenset({"fma_pairs", "prefetch"})
+_IN_GPU_MATMULS = frozenset({"load_matrix"})
 
 
 class _Goal(NamedTuple):
@@ -80,7 +81,7 @@ def _planned(program: Program, target: Target) -> list[str]:
 
 
 _ON_GPU = frozenset(name.removeprefix("gpu ") for name in SCHEDULES if name.startswith("gpu "))
-_WRITABLE = _of_dialect("kernel") - _IN_CPU_MATMULS - _IN_GPU_MATMULS
+_WRITABLE = _of_dialect("kernel") - _IN_CPU_SCHEDULES - _IN_GPU_MATMULS
 _GOALS = (
     _Goal("kernels", "kernel construct", _WRITABLE, _ops),
     _Goal("programs", "tensor op", _of_dialect("graph"), _ops),

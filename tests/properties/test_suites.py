@@ -47,7 +47,8 @@ def missing(dialect, functions):
 
 def test_kernels_reach_every_op_that_a_user_can_write_but_print():
     kernels = [case.function.kernel for case in default_run("kernels")]
-    assert missing("kernel", kernels) == {"print", "estimate", "fma_pairs", "load_matrix"}
+    only_in_schedules = {"fma_pairs", "load_matrix", "prefetch"}
+    assert missing("kernel", kernels) == {"print", "estimate", *only_in_schedules}
     assert {var.format for each in kernels for var in each.body.params} == set(FORMATS.values())
 
 

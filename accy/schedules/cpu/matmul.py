@@ -1,7 +1,8 @@
 """The matrix schedule for CPUs.
 
-A block packs a panel of the right operand that stays in the second-level cache, and runs the left
-operand's rows past it, a slab at a time. A slab's outputs are written as soon as it has its sums.
+A panel of the right operand stays in the second-level cache while the left operand's rows run past
+it, a slab at a time. A slab's outputs are written as soon as it has its sums. The block packs the
+panel, unless it lies in strips already, as a constant does, or only one band of rows will read it.
 """
 
 from __future__ import annotations
@@ -52,9 +53,6 @@ def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     fewest_strips = min(2 if in_place else 4, ceil_div(n, tile.span))
     steps = ceil_div(words * fewest_strips * tile.vectors, _PANEL_VECTORS * 5 // 4)
     depth = ceil_div(words, steps)
-    if not a.runs_along_terms and a.has_runs_of(tile.width):
-        depth = round_up(depth, tile.width)
-        steps = ceil_div(words, depth)
     across = ceil_div(n, max(_PANEL_VECTORS // (depth * tile.vectors), fewest_strips) * tile.span)
     # Between steps, all of a block's sums wait in its own memory.
     down = ceil_div(m * ceil_div(n, across * tile.width), 2 * _PANEL_VECTORS) if steps > 1 else 1
@@ -70,7 +68,10 @@ def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
 
 
 def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
-    """Nothing is packed, so a panel is one strip, and leaves room in the cache for the next."""
+    """Reading the left operand again costs little, so a panel is one strip of the right one.
+
+    That leaves room in the cache for the next, which is prefetched.
+    """
     m, strips = a.lines, ceil_div(n, tile.span)
     steps = ceil_div(a.terms * tile.vectors, _STRIP_VECTORS)
     wanted = ceil_div(_blocks_wanted(a, batches, n), batches)

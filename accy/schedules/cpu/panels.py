@@ -209,9 +209,7 @@ def pack_right(tile: Tile, b: Operand, left: Index, first: Index, strips: int, d
 def slab_rows(tile: Tile, a: Operand, m: int) -> int:
     """The fewest rows of the left operand that can be read well together."""
     whole_vectors = math.lcm(tile.height, tile.width)
-    return (
-        tile.height if a.has_runs_of(tile.width) else min(whole_vectors, round_up(m, tile.height))
-    )
+    return tile.height if a.runs_along_terms else min(whole_vectors, round_up(m, tile.height))
 
 
 def is_read_in_place(tile: Tile, a: Operand) -> bool:
@@ -243,7 +241,7 @@ def pack_left(
     before_row: Callable[[Index], None] | None = None,
 ) -> Left:
     """Pack in the order that is quicker to read, or row by row if there is a `before_row`."""
-    writer, by_term = tile.writer, before_row is not None or a.has_runs_of(tile.width)
+    writer, by_term = tile.writer, before_row is not None or a.runs_along_terms
     lines, length = (rows, depth) if by_term else (depth, rows)
     width = tile.width if tile.least else min(writer.vector_width(), power_of_two(length))
     # An odd number of vectors to a line spreads the lines over the cache's sets.

@@ -38,10 +38,7 @@ class Operand:
     @property
     def source(self) -> tuple[Var, Index]:
         """The memory that it chiefly comes from, and the offset there of any term of any line."""
-        return self._source(Index.of(Axis(0, self.terms)))
-
-    def _source(self, term: Index) -> tuple[Var, Index]:
-        producers = self.writer.group.producers
+        producers, term = self.writer.group.producers, Index.of(Axis(0, self.terms))
         var, point = self.var, self.point(Index.of(Axis(1, self.lines)), term)
         while var in producers and producers[var].name in SOURCES and producers[var].operands:
             op = producers[var]
@@ -52,12 +49,6 @@ class Operand:
     def runs_along_terms(self) -> bool:
         """Whether a line's terms are adjacent in that memory."""
         return self.source[1].stride(Axis(0, self.terms)) == 1
-
-    def has_runs_of(self, count: int) -> bool:
-        """Whether each `count` terms are adjacent there, as they are when heads are merged."""
-        run, within = Axis(0, self.terms // count), Axis(2, count)
-        offset = self._source(Index.of(run) * count + Index.of(within))[1]
-        return self.runs_along_terms or (not self.terms % count and offset.stride(within) == 1)
 
 
 def operands_of(writer: Writer, op: Op, batch: Point) -> tuple[Operand, Operand]:

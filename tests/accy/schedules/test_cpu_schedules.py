@@ -173,7 +173,8 @@ def test_a_large_column_sum_is_shared_among_many_blocks():
 def test_streams_are_prefetched_and_short_runs_are_not():
     def prefetches(fn, columns=1024):
         program = accy.trace(fn, accy.spec(accy.f32, row=4096, col=columns))
-        return "llvm.prefetch" in accy.compile(program, target="avx512").kernels[0].code
+        (launch, *_) = accy.compile(program, target="avx512").kernels
+        return "llvm.prefetch" in launch.code and bool(find_streams(launch.kernel))
 
     assert prefetches(accy.neg)
     assert prefetches(lambda x: softmax(x, "col"))

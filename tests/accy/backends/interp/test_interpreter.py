@@ -15,7 +15,7 @@ from accy.sanitizer.taint import ANY_NAN, DECIDED, UNDECIDED, UNINITIALIZED
 
 def test_every_kernel_op_has_a_row():
     ops = {name for name, row in OPS.items() if "kernel" in row.dialects and not row.regions}
-    never_reach_it = {"fma_pairs", "length", "load_matrix", "splat"}
+    never_reach_it = {"fma_pairs", "length", "load_matrix", "prefetch", "splat"}
     assert ops - STEPS.keys() - FIXED - never_reach_it == ELEMENTARY
 
 

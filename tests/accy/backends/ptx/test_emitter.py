@@ -38,7 +38,7 @@ def test_every_kernel_op_has_a_row_or_is_always_expanded():
     kernel_ops = {name for name, row in OPS.items() if "kernel" in row.dialects}
     expanded = always_expanded(BACKEND, TARGETS["sm_90"])
     assert expanded <= PLAIN.keys()
-    assert ROWS.keys() == kernel_ops - expanded - {"fma_pairs", "length"}
+    assert ROWS.keys() == kernel_ops - expanded - {"fma_pairs", "length", "prefetch"}
 
 
 def test_an_op_that_was_not_expanded_is_refused_with_its_line():
