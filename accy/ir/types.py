@@ -79,7 +79,8 @@ class Constant:
         limits.check("bytes in a constant", stored.nbytes, limits.CONSTANT_BYTES)
         data = np.asarray(stored, format.dtype).tobytes()
         first = data[: format.nbytes] or bytes(format.nbytes)
-        return Constant(Type(format, array.shape), first if data == first * stored.size else data)
+        is_uniform = data.endswith(first) and data == first * stored.size
+        return Constant(Type(format, array.shape), first if is_uniform else data)
 
     @property
     def is_uniform(self) -> bool:

@@ -235,7 +235,8 @@ def _head_swaps(region: Region) -> set[Op]:
     swaps = set()
     for op in region.ops:
         is_computed = not computed.isdisjoint(op.operands)
-        if op.name == "dot" or op.name in ELEMENTWISE or (op.name == "reshape" and is_computed):
+        keeps_it = is_computed and op.name in ("reshape", "concatenate")
+        if op.name == "dot" or op.name in ELEMENTWISE or keeps_it:
             computed.add(op.result)
         elif op.name == "transpose" and is_computed and op.result.size >= _LARGE_SWAP:
             rank = len(op.result.shape)

@@ -21,7 +21,7 @@ _PIECE = 8192
 _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 65_536, 512
 # A CPU block does best to read whole pages, which leaves few blocks for a large matrix.
 _BAND, _ENOUGH_BANDS, _LARGE = 4096, 32, 2**20
-_LARGE_SIDE = 256
+_LARGE_SIDE = 256  # a smaller matrix is in the cache, and its product fuses better as a sum
 
 
 def split(program: Program, target: Target) -> Program:

@@ -21,6 +21,7 @@ from accy.schedules.indexing.index import Index, known, lanes, unravel
 from accy.schedules.portable.matmul import Operand, multiply_add, operands_of
 from accy.tracing.elementwise import minimum, select
 
+# With more rows, packing pays. With fewer terms, the sums across lanes take too long.
 _MOST_ROWS, _FEWEST_TERMS = 32, 256
 _COLUMNS, _WIDEST_BLOCK = 4, 256
 

@@ -31,7 +31,8 @@ from accy.schedules.portable.matmul import Operand, operands_of
 from accy.tracing.elementwise import minimum
 
 _PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
-_STRIP_VECTORS, _MOST_ROWS = 4096, 512
+_STRIP_VECTORS, _MOST_ROWS = 4096, 512  # the rows' sums wait in the cache beside two strips
+# The processor follows only a few streams at once, and those only if they are long.
 _SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = 8, 2048, 4
 
 
@@ -47,10 +48,11 @@ class _Blocking:
     panels: int = 1
 
 
-def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
-    m, words, in_place = a.lines, tile.words(a.terms), is_read_in_place(tile, a)
+def _wide_panels(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
+    """The left operand is packed for each panel, so a panel is as wide as the cache allows."""
+    m, words = a.lines, tile.words(a.terms)
     # A narrow panel has room for more terms, but each one packs the left operand again.
-    fewest_strips = min(2 if in_place else 4, ceil_div(n, tile.span))
+    fewest_strips = min(4, ceil_div(n, tile.span))
     steps = ceil_div(words * fewest_strips * tile.vectors, _PANEL_VECTORS * 5 // 4)
     depth = ceil_div(words, steps)
     across = ceil_div(n, max(_PANEL_VECTORS // (depth * tile.vectors), fewest_strips) * tile.span)
@@ -58,7 +60,7 @@ def _blocking(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     down = ceil_div(m * ceil_div(n, across * tile.width), 2 * _PANEL_VECTORS) if steps > 1 else 1
     wanted = _blocks_wanted(a, batches, n)
     while batches * down * across < wanted and (m > down * tile.height or n > across * tile.span):
-        is_taller = m // down >= n // across * (3 if in_place else 1) and m > down * tile.height
+        is_taller = m // down >= n // across and m > down * tile.height
         if is_taller or n <= across * tile.span:
             down *= 2
         else:
@@ -105,7 +107,7 @@ def cpu(writer: Writer) -> Scheduled:
     is_read_once = m <= tile.height and not any_b.runs_along_terms
     is_in_strips = lies_in_strips(tile, any_b) and (is_read_once or any_b.var.format is tile.word)
     is_streamed = is_in_strips if is_read_once else is_read_in_place(tile, any_a)
-    choose = _strip_by_strip if is_streamed else _sweeping if is_read_once else _blocking
+    choose = _strip_by_strip if is_streamed else _sweeping if is_read_once else _wide_panels
     blocking = choose(tile, any_a, batches, n)
     height = min(slab_rows(tile, any_a, m), blocking.rows)
     rows, columns = round_up(blocking.rows, height), blocking.strips * tile.span

@@ -209,7 +209,7 @@ def test_a_reduction_over_no_axis_may_share_an_expensive_value(device):
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(70, 131), (19, 512), (512, 17)])
-def test_transposes_by_squares_and_by_patches(device, rows, columns):
+def test_transposes_by_patches(device, rows, columns):
     def turned(x):
         return x.slice(row=slice(None, None, -1)).transpose("col", "row")
 
