@@ -48,6 +48,10 @@ class IsolatedCpu(CpuDevice):
             _child(os.getpid())  # it starts up while the caller does other work
         return made
 
+    def wrap(self, array: Array) -> Buffer:
+        """A copy, since every buffer is written back after a launch, and a constant cannot be."""
+        return Device.wrap(self, array)
+
     def _load(self, code: Code) -> tuple[Any, Mapping[str, Buffer]]:
         # A dispatch has the lengths among its arguments already.
         return pickle.dumps(replace(code, measured=())), {}
