@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from accy.ir import Op, Var
 from accy.kernel import Buffer
-from accy.kernel.values import perform
 from accy.schedules.codegen.loops import ceil_div, repeat
 from accy.schedules.codegen.writer import Writer
 from accy.schedules.cpu.panels import Tile
@@ -24,7 +23,7 @@ def is_worth_it(var: Var) -> bool:
 
 def fetch(writer: Writer, buffer: Buffer, start: Index, count: int) -> None:
     for first in range(0, count, _LINE // buffer.format.nbytes):
-        perform("prefetch", buffer, writer.address.value(start + first))
+        writer.trace.emit("prefetch", buffer.var, writer.address.value(start + first).var)
 
 
 def next_in_strips(
