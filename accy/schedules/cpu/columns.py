@@ -6,7 +6,7 @@ once for each column.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from accy import kernel as k
@@ -15,7 +15,7 @@ from accy.kernel import Buffer
 from accy.schedules.codegen.loops import ceil_div, repeat
 from accy.schedules.codegen.writer import Scheduled, Writer
 from accy.schedules.group import Place, size, spread
-from accy.schedules.indexing.access import reduced_point
+from accy.schedules.indexing.access import EXPENSIVE, reduced_point
 from accy.schedules.indexing.addressing import Mask
 from accy.schedules.indexing.index import Index, lanes
 from accy.tracing import apply
@@ -52,16 +52,29 @@ def cpu(writer: Writer) -> Scheduled:
                 elements.give(op.result, address.load(buffer, cell))
             yield cell, spread(band, outer) | spread(row, inner), address.inside(row, size(inner))
 
+    def add(op: Op, totals: Buffer, columns: Sequence[Index]) -> None:
+        with sweep() as (cell, row, _):
+            total, result = address.load(totals, cell), group.point(op.result, row)
+            for column in columns:
+                point = reduced_point(op, result, [*spread(column, group.columns).values()])
+                total = apply(op.attrs["op"], total, elements.at(op.operands[0], point))
+            address.store(totals, cell, total)
+
+    # Cheap terms are added in pairs, one from each half, which halves the work on the totals.
+    # Adjacent columns would do that too, but would not read memory in order.
+    count = size(group.columns)
+    together = 2 if group.cost < EXPENSIVE and len(group.columns) == 1 else 1
+    sweeps, spare = divmod(count, together)
     for op in group.ops("reduce"):
-        (x, init), combiner = op.operands, op.attrs["op"]
+        x, init = op.operands
         totals = k.scratch(x.format, vectors * width, name="totals", align=64)
         with writer.trace.at(op.source):
             with sweep() as (cell, _, _):
                 address.store(totals, cell, elements.at(init, ()))
-            with repeat(writer.format, size(group.columns)) as column, sweep() as (cell, row, _):
-                along = spread(column, group.columns).values()
-                term = elements.at(x, reduced_point(op, group.point(op.result, row), [*along]))
-                address.store(totals, cell, apply(combiner, address.load(totals, cell), term))
+            with repeat(writer.format, sweeps) as column:
+                add(op, totals, [column + i * sweeps for i in range(together)])
+            if spare:
+                add(op, totals, [Index(count - 1)])
         results[op] = totals
     for columns, outputs in writer.outputs_by_columns().items():
         with repeat(writer.format, size(columns)) as column, sweep() as (_, row, mask):
