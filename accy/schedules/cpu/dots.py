@@ -40,6 +40,7 @@ def cpu(writer: Writer) -> Scheduled:
     height = ceil_div(m, ceil_div(m, (target.vector_registers - _COLUMNS - 1) // _COLUMNS))
     wanted = ceil_div(blocks_wanted(batches * max(m, ROWS_PER_READ) * n * terms), batches)
     across = max(wanted, ceil_div(n, _WIDEST_BLOCK))
+    across = round_up(across, 4) if across > 2 else across  # so that threads have equal shares
     rows, columns = round_up(m, height), round_up(ceil_div(n, across), max(width, _COLUMNS))
     grid = batches, ceil_div(n, columns)
     batch_index, piece = unravel(writer.block(math.prod(grid)), grid)

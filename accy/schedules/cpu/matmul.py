@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from accy import kernel as k
 from accy.schedules.codegen.loops import ceil_div, pieces, repeat, round_up, where
@@ -32,6 +33,7 @@ from accy.tracing.elementwise import minimum
 
 _PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
 _STRIP_VECTORS, _MOST_ROWS = 4096, 512  # the rows' sums wait in the cache beside two strips
+_MOST_PANELS = 16
 # The processor follows only a few streams at once, and those only if they are long.
 _SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = 8, 2048, 4
 
@@ -66,7 +68,15 @@ def _wide_panels(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
         else:
             across *= 2
     rows = round_up(ceil_div(m, down), tile.height)
-    return _Blocking(rows, ceil_div(n, across * tile.span), steps, depth)
+    widest = ceil_div(n, across * tile.span)
+
+    def time(strips: int) -> int:
+        """Packing the left operand takes about as long as half a strip."""
+        blocks = batches * ceil_div(m, rows) * ceil_div(n, strips * tile.span)
+        return _rounds(blocks) * (2 * strips + 1)
+
+    narrowest = ceil_div(widest, 2) if wanted > 1 else widest
+    return _Blocking(rows, min(range(narrowest, widest + 1), key=time), steps, depth)
 
 
 def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
@@ -78,10 +88,16 @@ def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     steps = ceil_div(a.terms * tile.vectors, _STRIP_VECTORS)
     wanted = ceil_div(_blocks_wanted(a, batches, n), batches)
     down = max(ceil_div(m, _MOST_ROWS), ceil_div(wanted, strips))
-    panels = max(strips // ceil_div(max(wanted, 1), down), 1)
-    while panels > 1 and strips % panels and ceil_div(strips, panels) < 2 * wanted:
-        panels -= 1  # so that the blocks are equal, or else many
-    rows = round_up(ceil_div(m, down), tile.height)
+    most = min(max(strips // ceil_div(max(wanted, 1), down), 1), _MOST_PANELS)
+    heights = [round_up(ceil_div(m, parts), tile.height) for parts in (down, 2 * down)]
+
+    def time(option: tuple[int, int]) -> int:
+        """Each panel is read from memory, and nothing prefetches a block's first."""
+        rows, panels = option
+        blocks = batches * ceil_div(m, rows) * ceil_div(strips, panels)
+        return _rounds(blocks) * (panels * (rows + ROWS_PER_READ) + min(rows, 2 * ROWS_PER_READ))
+
+    rows, panels = min(product(heights[: 1 + (wanted > 1)], range(1, most + 1)), key=time)
     return _Blocking(rows, 1, steps, ceil_div(a.terms, steps), panels)
 
 
@@ -91,6 +107,11 @@ def _sweeping(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     across = max(wanted, ceil_div(n, _WIDEST_SWEEP))
     steps = ceil_div(a.terms, _SWEPT_TERMS) if n > tile.span else 1
     return _Blocking(tile.height, ceil_div(n, across * tile.span), steps, ceil_div(a.terms, steps))
+
+
+def _rounds(blocks: int) -> int:
+    """The time of equal blocks on two threads and on four, counting that of idle threads."""
+    return round_up(blocks, 2) + round_up(blocks, 4)
 
 
 def _blocks_wanted(a: Operand, batches: int, n: int) -> int:
