@@ -126,6 +126,13 @@ def _store(
     return ()
 
 
+@define("prefetch", "kernel", pure=False)
+def _prefetch(buffer: BufferType, index: Type) -> Types:
+    """A hint that an element will be read later. It has no effect, and the index may be any."""
+    _access(index, (), None, aligned=False)
+    return ()
+
+
 def _atomic_cell(buffer: BufferType, index: Type) -> Type:
     _access(index, (), None, aligned=False)
     require(buffer.space != "scratch", "bad_type", "atomics are for global and shared memory")
@@ -257,7 +264,7 @@ def _insert(vector: Type, x: Type, *, lane: int) -> Type:
 @define("permute", "kernel")
 def _permute(a: Type, b: Type, *, lanes: tuple[int, ...]) -> Type:
     """Picks lanes from those of `a` followed by those of `b`."""
-    for lane in lanes:
+    for lane in (min(lanes), max(lanes)) if lanes else ():
         _lane(same_type(a, b), lane, vectors=2)
     return Type(a.format, (len(lanes),))
 

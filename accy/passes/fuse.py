@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
-from accy.ir import ELEMENTWISE, Freedoms, Op, Program, Region, Target, Var
+from accy.ir import ELEMENTWISE, CpuTarget, Freedoms, Op, Program, Region, Target, Var
 from accy.passes.fold import FOLD_LIMIT
 from accy.passes.fuse_attention import merge_attention
 from accy.passes.fusion_candidates import Candidate
@@ -25,6 +25,8 @@ _MOST_OPS = 600
 _MOST_BUFFERS = 96  # each is a parameter of the kernel
 _MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
 _MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
+_MANY_PANELS = 512  # in columns
+_LARGE_SWAP = 2**14  # in elements
 # Each pass over a row computes the cheap values of those before it again.
 _MOST_REDUCTIONS = 6
 _MOST_INDEX_DEPTH = 6
@@ -74,6 +76,7 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
+        self.head_swaps = _head_swaps(region) if isinstance(target, CpuTarget) else set()
         self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
         self.stored: dict[Var, int] = dict.fromkeys(region.yields, 0)
@@ -89,7 +92,7 @@ class _Fuser:
         """Add `op` to the earliest candidate that uses it, or start one that runs earlier."""
         users = list(dict.fromkeys(user for var in op.results for user in self.users[var]))
         if self._is_free(op):
-            for user in [user for user in users if _can_take(user, op)]:
+            for user in [u for u in users if _can_take(u, op) and not self._scrambles(u, op)]:
                 self._give(op, user)
                 users.remove(user)
         floors = [self.stored[var] for var in op.results if var in self.stored]
@@ -140,7 +143,18 @@ class _Fuser:
         """Whether fusing `op` into `group` is both legal and profitable."""
         if op in self.totals and group.shape != op.result.shape:
             return False  # a reduction here would keep the matmul out
+        if isinstance(self.target, CpuTarget) and _is_reread_by_panels(group, op):
+            return False
+        if self._scrambles(group, op):
+            return False
         return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
+
+    def _scrambles(self, group: Candidate, op: Op) -> bool:
+        """Whether `group` would read merged heads, whose rows a CPU would have to gather.
+
+        Stored in their new order, they cost nothing more if the kernel that computes them does it.
+        """
+        return op in self.head_swaps and any(point[-1].depth for point in group.points(op))
 
     def _is_free(self, op: Op) -> bool:
         """Whether `op` is so cheap that every consumer can recompute it."""
@@ -215,6 +229,22 @@ def _totals_of_weights(region: Region) -> set[Op]:
     }
 
 
+def _head_swaps(region: Region) -> set[Op]:
+    """The large transposes of computed values that exchange the two axes before the last."""
+    computed: set[Var] = set()
+    swaps = set()
+    for op in region.ops:
+        is_computed = not computed.isdisjoint(op.operands)
+        keeps_it = is_computed and op.name in ("reshape", "concatenate")
+        if op.name == "dot" or op.name in ELEMENTWISE or keeps_it:
+            computed.add(op.result)
+        elif op.name == "transpose" and is_computed and op.result.size >= _LARGE_SWAP:
+            rank = len(op.result.shape)
+            if op.attrs["order"] == (*range(rank - 3), rank - 2, rank - 3, rank - 1):
+                swaps.add(op)
+    return swaps
+
+
 def _row_statistics(region: Region) -> set[Op]:
     """The ops that depend on a reduction along memory. They run once for each row."""
     makers: dict[Var, Op] = {}
@@ -285,6 +315,14 @@ def _is_repeated(group: Candidate, op: Op) -> bool:
     atoms = {atom for index in group.points(op)[0] for atom in index.atoms()}
     repeats = size([axis for axis in group.rows or group.domain if axis not in atoms])
     return repeats >= _MANY_REPEATS and not atoms.isdisjoint(group.domain[-1:] + group.columns[-1:])
+
+
+def _is_reread_by_panels(group: Candidate, op: Op) -> bool:
+    """Whether `op` is a factor of a matmul so wide that a CPU would pack it many times."""
+    if op.name != "mul" or not group.has_terms(point := group.points(op)[0]):
+        return False
+    atoms = {atom for index in point for atom in index.atoms()}
+    return size([axis for axis in group.domain if axis not in atoms]) >= _MANY_PANELS
 
 
 def _fits_rows(group: Candidate, op: Op, layout: Axes) -> bool:

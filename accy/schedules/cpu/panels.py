@@ -23,7 +23,7 @@ from accy.schedules.codegen.loops import (
 )
 from accy.schedules.codegen.writer import Writer
 from accy.schedules.indexing.addressing import widen
-from accy.schedules.indexing.index import Index, known, lanes
+from accy.schedules.indexing.index import Axis, Index, known, lanes
 from accy.schedules.portable.matmul import Operand
 from accy.tracing.elementwise import minimum, select
 
@@ -33,6 +33,26 @@ Left: TypeAlias = Callable[[Index, Index], Value]
 # Sums of products of bf16 at least this large are multiples of 2^-124, so are never subnormal.
 _LEAST_SAFE_OPERAND = 2.0**-55
 _PRODUCTS_WORTH_PAIRING = 2**18
+
+
+def tile_shape(target: CpuTarget, format: Format, m: int, n: int) -> tuple[int, int, int]:
+    """The `width`, `vectors` and `height` of the best tile for `m` × `n` sums."""
+    width = min(target.vector_bytes // max(format.nbytes, 4), power_of_two(n))
+    if format.is_narrow:  # each step expands into many ops
+        return width, 1, min(4, m)
+
+    def shape(vectors: int) -> tuple[int, int]:
+        # One register for each vector of the right operand, and one for the left's word.
+        most = min((target.vector_registers - vectors - 1) // vectors, 12)
+        return vectors, ceil_div(m, ceil_div(m, most))
+
+    def cost(option: tuple[int, int]) -> float:
+        """The multiplications in the padded tiles, weighted by the loads that each needs."""
+        vectors, height = option
+        padded = round_up(m, height) * round_up(n, vectors * width)
+        return padded * (4 + 1 / vectors + 2 / height)
+
+    return width, *min(map(shape, range(1, target.vector_registers // 8 + 2)), key=cost)
 
 
 @dataclass(frozen=True)
@@ -53,25 +73,13 @@ class Tile:
     def of(writer: Writer, op: Op, m: int, n: int) -> Tile:
         target, format = writer.target, op.result.format
         assert isinstance(target, CpuTarget)
-        width = min(target.vector_bytes // max(format.nbytes, 4), power_of_two(n))
-        if format.is_narrow:  # each step expands into many ops
-            return Tile(writer, format, width, 1, min(4, m), None)
-
-        def shape(vectors: int) -> tuple[int, int]:
-            # One register for each vector of the right operand, and one for the left's word.
-            return vectors, min((target.vector_registers - vectors - 1) // vectors, 12, m)
-
-        def cost(option: tuple[int, int]) -> float:
-            """The multiplications in the padded tiles, weighted by the loads that each needs."""
-            vectors, height = option
-            padded = round_up(m, height) * round_up(n, vectors * width)
-            return padded * (4 + 1 / vectors + 2 / height)
-
-        vectors, height = min(map(shape, range(1, target.vector_registers // 8 + 2)), key=cost)
+        width, vectors, height = tile_shape(target, format, m, n)
         a = op.operands[0]
         is_large = op.result.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
         least = None
-        if target.has_fma_pairs and a.format is bf16 and format is f32 and is_large and width == 16:
+        can_pair = target.has_fma_pairs and a.format is bf16 and format is f32 and width == 16
+        # With one band of rows, nothing that is packed would be read twice.
+        if can_pair and is_large and m > height:
             least = k.scratch(u16, 2 * width, name="least", align=64)
             least.store(0, k.splat(k.constant(u16, u16.max), 2 * width))
         return Tile(writer, format, width, vectors, height, least)
@@ -133,6 +141,39 @@ class Right:
 
     def offset(self, strip: Index, word: Index) -> Index:
         return (strip * self.depth + word) * self.span
+
+    def row(self, tile: Tile, strip: Index, word: Index) -> list[Value]:
+        """The vectors that each row of a tile multiplies by one of its words."""
+        start = self.offset(strip, word)
+        return [tile.writer.address.load(self.buffer, start + column) for column in tile.columns]
+
+
+@dataclass(frozen=True)
+class UnpackedRight:
+    """The right operand where it lies: `depth` words from `first` on, from the strip `leftmost`."""
+
+    b: Operand
+    leftmost: Index
+    first: Index
+    depth: int
+
+    def row(self, tile: Tile, strip: Index, word: Index) -> list[Value]:
+        b, address = self.b, tile.writer.address
+        strip = known(address.value(self.leftmost + strip), ceil_div(b.lines, tile.span))
+        term = known(address.value(self.first + word), b.terms)
+        return [tile.read(b, strip * tile.span + column, term) for column in tile.columns]
+
+
+def lies_in_strips(tile: Tile, b: Operand) -> bool:
+    """Whether memory holds each strip of the right operand in one run, as a panel would."""
+    strip, term = Axis(0, ceil_div(b.lines, tile.span)), Axis(1, b.terms)
+    column = Axis(2, tile.span)
+    point = b.point(Index.of(strip) * tile.span + Index.of(column), Index.of(term))
+    origin = tile.writer.elements.origin(b.var, point)
+    return origin is not None and (origin[1].stride(term), origin[1].stride(column)) == (
+        tile.span,
+        1,
+    )
 
 
 def pack_right(tile: Tile, b: Operand, left: Index, first: Index, strips: int, depth: int) -> Right:

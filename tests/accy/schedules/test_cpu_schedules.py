@@ -173,7 +173,8 @@ def test_a_large_column_sum_is_shared_among_many_blocks():
 def test_streams_are_prefetched_and_short_runs_are_not():
     def prefetches(fn, columns=1024):
         program = accy.trace(fn, accy.spec(accy.f32, row=4096, col=columns))
-        return "llvm.prefetch" in accy.compile(program, target="avx512").kernels[0].code
+        (launch, *_) = accy.compile(program, target="avx512").kernels
+        return "llvm.prefetch" in launch.code and bool(find_streams(launch.kernel))
 
     assert prefetches(accy.neg)
     assert prefetches(lambda x: softmax(x, "col"))
@@ -208,7 +209,7 @@ def test_a_reduction_over_no_axis_may_share_an_expensive_value(device):
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(70, 131), (19, 512), (512, 17)])
-def test_transposes_by_squares_and_by_patches(device, rows, columns):
+def test_transposes_by_patches(device, rows, columns):
     def turned(x):
         return x.slice(row=slice(None, None, -1)).transpose("col", "row")
 
