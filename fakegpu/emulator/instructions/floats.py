@@ -47,7 +47,7 @@ def _with_first_nan(function: Function, *operands: Lanes) -> Lanes:
     result = function(*operands)
     if not np.count_nonzero(is_nan := result != result):
         return result
-    bits = _INVALID_F64
+    bits: Lanes = _INVALID_F64
     for x in reversed(operands):
         bits = np.where(x != x, x.view(np.uint64) | _QUIET_F64, bits)
     return np.where(is_nan, bits.view(np.float64), result)
