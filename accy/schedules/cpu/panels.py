@@ -50,7 +50,7 @@ class Tile:
     least: Buffer | None
 
     @staticmethod
-    def of(writer: Writer, op: Op, m: int, n: int) -> Tile:
+    def of(writer: Writer, op: Op, m: int, n: int, *, pairs: bool = True) -> Tile:
         target, format = writer.target, op.result.format
         assert isinstance(target, CpuTarget)
         width = min(target.vector_bytes // max(format.nbytes, 4), power_of_two(n))
@@ -69,7 +69,7 @@ class Tile:
 
         vectors, height = min(map(shape, range(1, target.vector_registers // 8 + 2)), key=cost)
         a = op.operands[0]
-        is_large = op.result.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
+        is_large = pairs and op.result.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
         least = None
         if target.has_fma_pairs and a.format is bf16 and format is f32 and is_large and width == 16:
             least = k.scratch(u16, 2 * width, name="least", align=64)
