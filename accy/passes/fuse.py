@@ -18,7 +18,7 @@ from accy.passes.fusion_candidates import Candidate
 from accy.schedules import Group, can_schedule_attention
 from accy.schedules.group import Axes, Kind, extents, size
 from accy.schedules.indexing.access import EXPENSIVE, SOURCES, VIEWS, cost
-from accy.schedules.indexing.index import Point
+from accy.schedules.indexing.index import Point, ravel
 
 _MOST_COST = 600
 _MOST_OPS = 600
@@ -274,7 +274,10 @@ def _is_worth_computing(group: Candidate, op: Op, points: Sequence[Point]) -> bo
     if cost(op) == 0 or op.name == "iota":
         return len(points) <= 4 * _MOST_POINTS
     if any(map(group.has_terms, points)):
-        return op.name in ("convert", "mul") and len(points) == 1
+        is_plain = ravel(points[0], op.results[0].shape).stride(group.terms) is not None
+        return op.name in ("convert", "mul") and len(points) == 1 and is_plain
+    if group.kind == "reduce" and any(index.overlaps for point in points for index in point):
+        return op.name in ("convert", "pad") and len(points) <= _MOST_POINTS  # once for each window
     return len(points) <= (_MOST_POINTS if cost(op) < EXPENSIVE else 1)
 
 

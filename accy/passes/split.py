@@ -77,12 +77,27 @@ def _constant(like: Value, number: float) -> Value:
 
 def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:
     """A matmul with a vector, such as attention with one query, has no tiles to reuse."""
-    *batch, row, term, column = range(a.type.rank + 1)
+    outer, inner = a.shape[:-1], _term_axes(a)
+    if len(inner) > 1:
+        a = a.emit("reshape", a, shape=(*outer, *inner))
+        b = b.emit("reshape", b, shape=(*outer[:-1], *inner, b.shape[-1]))
     shape = (*a.shape, b.shape[-1])
-    left = a.emit("broadcast", a, shape=shape, axes=(*batch, row, term))
-    right = b.emit("broadcast", b, shape=shape, axes=(*batch, term, column))
+    (*batch, row), terms = range(len(outer)), tuple(range(len(outer), a.type.rank))
+    left = a.emit("broadcast", a, shape=shape, axes=(*batch, row, *terms))
+    right = b.emit("broadcast", b, shape=shape, axes=(*batch, *terms, a.type.rank))
     products = left.astype(op.result.format) * right.astype(op.result.format)
-    return _reduce(products, _constant(products, 0), "add", (term,), target)
+    return _reduce(products, _constant(products, 0), "add", terms, target)
+
+
+def _term_axes(a: Value) -> Shape:
+    """The axes that were merged into a left operand's terms, such as those of a window."""
+    terms = a.shape[-1]
+    if (merge := a.trace.producer(a.var, "reshape")) and terms > 1:
+        shape = tuple(extent for extent in merge.operands[0].shape if extent > 1)
+        for first in range(len(shape)):
+            if math.prod(shape[first:]) == terms:
+                return shape[first:]
+    return (terms,)
 
 
 def _pieces(shape: Shape, axes: tuple[int, ...], target: Target) -> int:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from accy.ir import GpuTarget, Target
 from accy.schedules.codegen.writer import Scheduled, Writer
 from accy.schedules.cpu import attention as cpu_attention
-from accy.schedules.cpu import matmul as cpu_matmul
+from accy.schedules.cpu import convolution as cpu_convolution
 from accy.schedules.cpu import transpose as cpu_transpose
 from accy.schedules.gpu import attention as gpu_attention
 from accy.schedules.gpu import matmul as gpu_matmul
@@ -26,7 +26,7 @@ _CPU: dict[Kind, Schedule] = {
     "flat": flat.cpu,
     "transpose": cpu_transpose.cpu,
     "reduce": rows.cpu,
-    "matrix": cpu_matmul.cpu,
+    "matrix": cpu_convolution.cpu,
     "attention": cpu_attention.cpu,
     "scan": scan.cpu,
     "scatter": scatter.serial,

@@ -9,13 +9,15 @@ from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
 
 from accy.ir import Op, Program, Var
-from accy.schedules.indexing.access import cost, reshaped
+from accy.schedules.indexing.access import SOURCES, VIEWS, Element, cost, reshaped
 from accy.schedules.indexing.index import Axis, Index, Point, ravel, unravel
 
 T = TypeVar("T")
 Axes: TypeAlias = tuple[Axis, ...]
 Place: TypeAlias = Mapping[Axis, Index]
 Kind: TypeAlias = Literal["flat", "transpose", "reduce", "matrix", "attention", "scan", "scatter"]
+
+SMALL_WINDOW, _SHORT_RUN = 49, 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,33 @@ class Group:
     @cached_property
     def producers(self) -> dict[Var, Op]:
         return self.graph.body.producers()
+
+    def sources(self, var: Var, point: Point) -> list[Element]:
+        """The elements that an element of `var` is computed from."""
+        op = self.producers[var]
+        if var not in self._windows:
+            return SOURCES[op.name](op, point)
+        source, indices = self._windows[var]
+        place = {Axis(*axis): index for axis, index in zip(enumerate(var.shape), point, strict=True)}
+        return [(source, tuple(index.at(place) for index in indices))]
+
+    @cached_property
+    def _windows(self) -> dict[Var, Element]:
+        """Slices that slide over what is several views away, and their linear indices into it.
+
+        Taken one at a time, those views would wrap the lanes past a row's end into other rows.
+        """
+        found = {}
+        for last in self.ops("slice"):
+            var = last.result
+            point = tuple(Index.of(Axis(*axis)) for axis in enumerate(var.shape))
+            while (op := self.producers.get(var)) and op.name in VIEWS:
+                ((var, point),) = SOURCES[op.name](op, point)
+                if op.name == "broadcast":
+                    if all(index.is_linear for index in point):
+                        found[last.result] = var, point
+                    break
+        return found
 
     @cached_property
     def cost(self) -> int:
@@ -91,6 +120,14 @@ class Group:
         """The offsets into inputs and outputs."""
         stored = {*self.graph.body.params, *self.graph.body.yields}
         return [(var, offset) for var, offset in self.accesses if var in stored]
+
+    @cached_property
+    def has_small_windows(self) -> bool:
+        """Whether each result reduces a few elements that lie in short runs, as pooling does."""
+        if size(self.domain) > size(self.rows) or not 1 < size(self.columns) <= SMALL_WINDOW:
+            return False
+        outer, inner = self.split(self.columns)
+        return bool(outer) and size(inner) <= _SHORT_RUN and size(self.rows) > size(self.columns)
 
     def runs(self, along: Axis) -> list[tuple[Var, Index]]:
         """The accesses to memory whose elements are adjacent along an axis."""

@@ -1,36 +1,26 @@
-"""Convolution, as one matmul of all the windows with the kernel, batched over the groups."""
+"""Convolutions whose operands and result may each have a different format, and their transposes."""
 
 import math
 
-from accy.interop.lowerings.matmul import contract
-from accy.interop.lowerings.windows import Window, slide
+from accy.interop.lowerings.elementwise import convert
+from accy.interop.lowerings.matmul import factors
 from accy.ir import Format
-from accy.tensor.positional import Ints, Node, concatenate, cut, full, move_axis, reshape
+from accy.tensor import convolution
+from accy.tensor.convolution import Layouts
+from accy.tensor.positional import Ints, Node, concatenate, cut, full, reshape
+from accy.tensor.windows import Window
 
 
 def convolve(
-    x: Node, kernel: Node, windows: list[Window], to: Format, by_feature: int, by_batch: int = 1
+    x: Node, kernel: Node, windows: list[Window], to: Format, layouts: Layouts, *groups: int
 ) -> Node:
-    """`x` is [batch, *space, feature], like the result, and `kernel` is [*space, feature, filter].
-
-    The groups divide the features into `by_feature` parts, or the batch into `by_batch` parts.
-    """
-    features, filters = kernel.shape[-2:]
-    slid = slide(x, 0, [Window(), *windows, Window()])
-    groups, batch = by_batch * by_feature, x.shape[0] // by_batch
-    counts, within = slid.shape[1 : x.rank - 1], slid.shape[x.rank :]
-    if by_batch > 1:
-        slid, group_axis = reshape(slid, (groups, batch, *counts, features, *within)), 0
-    else:
-        slid, group_axis = reshape(slid, (batch, *counts, groups, features, *within)), x.rank - 1
-    kernel = reshape(kernel, (*within, features, groups, filters // groups))
-    summed = [*range(x.rank + 1, slid.rank), x.rank], range(len(within) + 1)
-    sums = contract(slid, kernel, summed, ([group_axis], [len(within) + 1]), to)
-    return reshape(move_axis(sums, 0, x.rank - 1), (batch, *counts, filters))
+    """The axes and the groups are those of `accy.tensor.convolution.convolve`."""
+    x, kernel, accumulate = factors(x, kernel, to)
+    return convert(convolution.convolve(x, kernel, windows, accumulate, layouts, *groups), to)
 
 
 def convolve_transposed(
-    x: Node, kernel: Node, windows: list[Window], to: Format, groups: int, sizes: Ints
+    x: Node, kernel: Node, windows: list[Window], to: Format, layouts: Layouts, groups: int, sizes: Ints
 ) -> Node:
     """The gradient of the input of a convolution with `windows`, whose spatial `sizes` are given.
 
@@ -43,7 +33,7 @@ def convolve_transposed(
         if (at := len(chosen)) == len(windows):
             if not kernel.type.size:
                 return full(to, 0, (x.shape[0], *counts, kernel.shape[-1]))
-            return convolve(x, kernel, chosen, to, groups)
+            return convolve(x, kernel, chosen, to, layouts, groups)
         window, parts = windows[at], []
         common = math.gcd(window.stride, window.dilation)
         for phase in range(window.stride):

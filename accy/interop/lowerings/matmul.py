@@ -14,11 +14,21 @@ def contract(
     to: Format,
     accumulate: Format | None = None,
 ) -> Node:
-    """Floats are summed in f32, or in f64 if any of the three is one. Integers wrap in `to`."""
+    a, b, accumulate = factors(a, b, to, accumulate)
+    return convert(product(a, b, contracting, batch, accumulate), to)
+
+
+def factors(
+    a: Node, b: Node, to: Format, accumulate: Format | None = None
+) -> tuple[Node, Node, Format]:
+    """The operands in one format, and the format of their sums.
+
+    Floats are summed in f32, or in f64 if any of the three is one. Integers wrap in `to`.
+    """
     formats = a.format, b.format, to
     if accumulate is None and any(format.is_float for format in formats):
         accumulate = f64 if f64 in formats else f32
     accumulate = accumulate or (i64 if to is i1 else to)
     if a.format is not b.format or a.format is i1 or not accumulate.holds(a.format):
         a, b = a.astype(accumulate), b.astype(accumulate)
-    return convert(product(a, b, contracting, batch, accumulate), to)
+    return a, b, accumulate

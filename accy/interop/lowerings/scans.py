@@ -1,7 +1,7 @@
 """Inclusive scans with any associative function, in a logarithmic number of steps."""
 
 from accy.interop.lowerings.reductions import Combine
-from accy.interop.lowerings.windows import pad
+from accy.tensor.windows import pad
 from accy.tensor.positional import Node
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from accy.interop.lowerings.elementwise import bitcast
-from accy.interop.lowerings.windows import pad
+from accy.tensor.windows import pad
 from accy.ir import Format, Number, Type, i1, u8
 from accy.tensor import positional
 from accy.tensor.indexing import counter, gather, scatter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
@@ -11,9 +12,9 @@ from accy.kernel import Buffer, Value
 from accy.kernel.values import emit
 from accy.schedules.codegen.loops import across_lanes
 from accy.schedules.group import Group
-from accy.schedules.indexing.access import SOURCES, VIEWS, Element, pad_steps
-from accy.schedules.indexing.addressing import Addressing, Mask, both
-from accy.schedules.indexing.index import Index, Lane, Point, ravel
+from accy.schedules.indexing.access import VIEWS, Element, pad_steps
+from accy.schedules.indexing.addressing import Addressing, Mask, adjacent, both, lane_pattern
+from accy.schedules.indexing.index import Index, Point, ravel
 from accy.tracing import Trace, inline
 from accy.tracing.elementwise import select
 
@@ -68,7 +69,7 @@ class Elements:
                 self._known[element] = self.read(needed, ravel(at, needed.shape), mask)
             else:
                 op = self.group.producers[needed]
-                sources = SOURCES[op.name](op, at)
+                sources = self.group.sources(needed, at)
                 if missing := [source for source in sources if not self._has(source)]:
                     pending += reversed(missing)
                     continue
@@ -84,7 +85,7 @@ class Elements:
             op = self.group.producers[var]
             if op.name not in VIEWS:
                 return None
-            ((var, point),) = SOURCES[op.name](op, point)
+            ((var, point),) = self.group.sources(var, point)
         return var, ravel(point, var.shape)
 
     def _has(self, element: Element) -> bool:
@@ -92,27 +93,50 @@ class Elements:
 
     def read(self, var: Var, offset: Index, mask: Mask = None) -> Value:
         """An input's element, or zero where that is out of bounds or `mask` is off."""
-        lane = offset.lane
-        if lane and mask is None and self._is_cpu:
-            stride = offset.stride(lane) or 0
-            if 1 < stride < min(lane.extent, _LEAST_GATHERED_STRIDE):
-                return self._read_strided(var, offset, lane, stride)
-        in_bounds = self.address.guard(offset, var.size)
+        lane, start = offset.lane, adjacent(offset)
+        if lane and start is None and self._is_cpu:
+            first, places = lane_pattern(offset)
+            is_close = places and max(places) < (min(lane.extent, _LEAST_GATHERED_STRIDE) - 1) * lane.extent
+            if is_close and (mask is None or (mask.shape and places == sorted(places))):
+                return self._read_permuted(var, first + Index.of(lane), places, mask)
         mask = mask if lane or mask is None or not mask.shape else None
-        return self.address.load(self.inputs[var], offset, both(mask, in_bounds))
 
-    def _read_strided(self, var: Var, offset: Index, lane: Lane, stride: int) -> Value:
-        """Read lanes with a small stride as whole vectors and permute: a gather is far slower."""
-        width, places = lane.extent, range(0, lane.extent * stride, stride)
-        run = offset - Index.of(lane) * (stride - 1)
-        value = k.permute(self.read(var, run), [min(place, width - 1) for place in places])
-        last = places[-1] + 1 - width
-        for start in (*range(width, last, width), last):
+        def load(in_bounds: Mask) -> Value:
+            return self.address.load(self.inputs[var], offset, both(mask, in_bounds))
+
+        def guarded() -> Value:
+            return load(self.address.guard(offset, var.size))
+
+        if lane and start is not None and start.low < 0 and self._is_cpu and lane.extent < var.size:
+            # Under a pad, only the first and last few vectors reach outside.
+            is_inside = self.address.inside(start, var.size - lane.extent + 1)
+            chosen: Value = k.cond(is_inside, lambda: load(None), guarded)
+            return chosen
+        return guarded()
+
+    def _read_permuted(self, var: Var, run: Index, places: list[int], mask: Mask) -> Value:
+        """Read lanes that lie close together as whole vectors and permute: a gather is far slower.
+
+        A mask is on in the first lanes, and those have the first places.
+        """
+        width = len(places)
+
+        def vector(start: int) -> Value:
+            if mask is None:
+                return self.read(var, run + start)
+            needers = [bisect_left(places, start + at) for at in range(width)]
+            is_needed = k.constant(i1, [needer < width for needer in needers])
+            is_on = k.permute(mask, [min(needer, width - 1) for needer in needers]) & is_needed
+            return self.read(var, run + start, is_on)
+
+        value = k.permute(vector(0), [min(place, width - 1) for place in places])
+        last = max(places) + 1 - width
+        for start in (*range(width, last, width), last) if last > 0 else ():
             picks = [
                 width + place - start if start <= place < start + width else own
                 for own, place in enumerate(places)
             ]
-            value = k.permute(value, picks, self.read(var, run + start))
+            value = k.permute(value, picks, vector(start))
         return value
 
     def _compute(self, op: Op, point: Point, sources: list[Element], mask: Mask) -> list[Value]:

@@ -35,6 +35,7 @@ Visit: TypeAlias = Callable[[Place, Mask, Any], Any]
 SHORT_FOR_LANES = 8
 # Values of an unrolled row stay in registers from one pass over it to the next.
 _GPU_UNROLL = 8
+_UNROLLED_TAPS, _SHORTEST_RUN = 9, 4
 # In a shorter row, the two ends would be too large a part.
 _WORTH_ROTATING = 128
 
@@ -67,7 +68,19 @@ class RowPerLane:
         def step(column: Index, carry: Any) -> Any:
             return visit(spread(column, columns), None, carry)
 
-        return fold(self.writer.format, size(columns), init, step)
+        format, group = self.writer.format, self.writer.group
+        if not group.has_small_windows:
+            return fold(format, size(columns), init, step)
+        # Unrolled, the taps of a window share their masks and most of their addresses.
+        inner = columns if size(columns) <= _UNROLLED_TAPS else columns[-1:]
+
+        def run(outer: Index, carry: Any) -> Any:
+            def tap(index: Index, carry: Any) -> Any:
+                return step(outer * size(inner) + index, carry)
+
+            return fold(format, size(inner), carry, tap, unroll=_UNROLLED_TAPS)
+
+        return fold(format, size(columns) // size(inner), init, run)
 
     def combine(self, op: str, partial: Value) -> Value:
         return partial
@@ -87,6 +100,9 @@ class Lanes:
     def along(writer: Writer, length: int) -> Lanes:
         # Several registers of accumulators hide the latency of the combining op.
         registers = 4 if length >= 256 else 1
+        outer, inner = writer.group.split(writer.group.columns)
+        if outer and size(inner) >= _SHORTEST_RUN:
+            length = size(inner)  # wider vectors would have to gather from several runs
         return Lanes(writer, min(writer.vector_width(registers), power_of_two(length)))
 
     def lane(self, columns: Axes) -> Lane | None:
@@ -234,7 +250,8 @@ def own_rows(writer: Writer, rows: Axes, length: int) -> Iterator[OwnRows]:
             yield OwnRows(spread(known(row, count), rows), None, 1, blocks, threads)
         return
     outer, inner = writer.group.split(rows)
-    if 2 * size(inner) < writer.vector_width():
+    # Across the ends of short runs, every tap of a window would be a gather.
+    if (4 if writer.group.has_small_windows else 2) * size(inner) < writer.vector_width():
         outer, inner = (), rows
     width = min(writer.vector_width(4), power_of_two(size(inner)))
     across = ceil_div(size(inner), width)

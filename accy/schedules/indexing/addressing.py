@@ -87,8 +87,15 @@ class Addressing:
         if index.within(extent):
             return None
         lane, start = index.lane, adjacent(index)
-        if self._is_gpu or lane is None or start is None or start.low < 0:
+        if self._is_gpu or lane is None:
             return k.ult(self.value(index), extent)
+        if start is None or start.low < 0:
+            first, places = lane_pattern(index)
+            if not places or max(index.reach, extent) > i32.max // 2:
+                return k.ult(self.value(index), extent)
+            # Narrow numbers take half as many registers.
+            narrow = k.splat(self.value(first).astype(i32), lane.extent)
+            return k.ult(narrow + k.constant(i32, places), extent)
         return self.first_lanes(self._constant(extent) - self.value(start), lane.extent)
 
     def first_lanes(self, count: Value, width: int) -> Value:
@@ -141,6 +148,17 @@ def adjacent(offset: Index) -> Index | None:
     """The offset of the first lane, if the others follow it in memory."""
     lane = offset.lane
     return offset - Index.of(lane) if lane and offset.stride(lane) == 1 else None
+
+
+def lane_pattern(index: Index) -> tuple[Index, list[int]]:
+    """The least of the lanes, and how far each lies past it. None are given unless that is fixed."""
+    lane = index.lane
+    varying = Index(0, {atom: n for atom, n in index.terms.items() if Index.of(atom).lane})
+    if lane is None or varying.in_lane(0) is None:
+        return index, []
+    places = [varying.in_lane(number) or 0 for number in range(lane.extent)]
+    least = min(places)
+    return index - varying + least, [place - least for place in places]
 
 
 def _definition_order(atom: Atom) -> float:

@@ -124,6 +124,10 @@ class Index:
         whole, rest = self._split(divisor)
         if rest.high < divisor:
             return whole, rest
+        # (11*i + j) % 10 is i + j, if that is under 10. Sliding windows are made this way.
+        least = Index(rest.constant, {atom: n % divisor for atom, n in rest.terms.items()})
+        if least.within(divisor):
+            return whole + Index(0, {atom: n // divisor for atom, n in rest.terms.items()}), least
         # (16*i + lane) % 64 is 16*(i % 4) + lane, which keeps the lanes adjacent.
         for factor in sorted({math.gcd(n, divisor) for n in rest.terms.values()} - {1})[::-1]:
             coarse, fine = rest._split(factor)
@@ -143,6 +147,24 @@ class Index:
     def is_linear(self) -> bool:
         """Whether this is a sum of multiples of axes."""
         return all(isinstance(atom, Axis) for atom in self.terms)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether its atoms have more values together than it has, as in sliding windows."""
+        return math.prod(atom.extent for atom in self.terms) > self.high - self.low + 1
+
+    def in_lane(self, number: int) -> int | None:
+        """The value in one lane, or None if that depends on anything but the lane."""
+        total = self.constant
+        for atom, n in self.terms.items():
+            if isinstance(atom, Lane):
+                total += n * number
+                continue
+            inner = atom.index.in_lane(number) if isinstance(atom, Quotient | Remainder) else None
+            if inner is None:
+                return None
+            total += n * (inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.extent)
+        return total
 
     def at(self, place: Mapping[Axis, Index]) -> Index:
         """This linear index, with an index put in for each axis. Other axes are at 0."""

@@ -45,7 +45,7 @@ def _by_column(group: Group, short: int) -> bool:
     if size(group.rows) == 1:
         return False
     rows_are_adjacent = group.adjacent_bytes(group.rows) > group.adjacent_bytes(group.columns)
-    return rows_are_adjacent or _row_length(group) < short
+    return rows_are_adjacent or group.has_small_windows or _row_length(group) < short
 
 
 def _row_length(group: Group) -> int:
@@ -55,7 +55,7 @@ def _row_length(group: Group) -> int:
 def cpu(writer: Writer) -> Scheduled:
     group, length = writer.group, _row_length(writer.group)
     if _by_column(group, SHORT_FOR_LANES):
-        sweeps = length >= _WORTH_SWEEPING and columns.is_wide(writer)
+        sweeps = length >= _WORTH_SWEEPING and columns.is_wide(writer) and not group.has_small_windows
         return columns.cpu(writer) if sweeps else _columns(writer)
     with rows_in_turn(writer, group.rows, length) as (place, blocks):
         _pipeline(writer, Lanes.along(writer, length), place, None)
@@ -92,7 +92,8 @@ def _stacked(writer: Writer) -> Scheduled:
 def gpu(writer: Writer) -> Scheduled:
     group = writer.group
     if _by_column(group, _SHORT_FOR_WARPS):
-        return _stacked(writer) if _row_length(group) >= _LONG_COLUMN else _columns(writer)
+        is_long = _row_length(group) >= _LONG_COLUMN and not group.has_small_windows
+        return _stacked(writer) if is_long else _columns(writer)
     rows = size(group.rows)
     team = min(max(power_of_two(ceil_div(_row_length(group), 8)), WARP), GPU_THREADS)
     teams = min(GPU_THREADS // team, rows)

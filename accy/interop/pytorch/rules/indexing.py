@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from accy.interop.lowerings.windows import pad
+from accy.tensor.windows import pad
 from accy.interop.pytorch.dtypes import Operand, cast, widen
 from accy.interop.pytorch.rules.table import Call, Rule, along
 from accy.ir import Number, f64, i1, i64, other_axes

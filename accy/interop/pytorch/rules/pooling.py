@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from accy.interop.lowerings.gradients import vjp
-from accy.interop.lowerings.windows import Window, pad, slide
+from accy.tensor.windows import Window, pad, slide
 from accy.interop.pytorch.dtypes import widen
 from accy.interop.pytorch.rules.table import Call, Rule, per_axis
 from accy.ir import Array, Number, other_axes

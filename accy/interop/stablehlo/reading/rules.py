@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from accy.interop.lowerings import elementwise, reductions, windows
+from accy.interop.lowerings import elementwise, reductions
+from accy.tensor import windows
 from accy.interop.lowerings.reductions import ScalarFunction
 from accy.interop.stablehlo.reading import control, scalars, tensors
 from accy.interop.stablehlo.syntax import FORMULA, Rule, Site, unsupported

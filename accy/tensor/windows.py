@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from accy.ir import Number, other_axes
 from accy.tensor import positional
-from accy.tensor.indexing import counter, gather
-from accy.tensor.positional import Ints, Node, cut, full, inverse, iota, reshape, transpose
+from accy.tensor.positional import Ints, Node, cut, expand, full, reshape
 
 
 @dataclass(frozen=True)
@@ -28,13 +27,18 @@ def pad(x: Node, fill: Node | Number, low: Ints, high: Ints, interior: Ints) -> 
     return cut(x, {axis: slice(max(-a, 0), max(n + min(b, 0), 0)) for axis, (a, b, n) in ends})
 
 
+def surround(x: Node, fill: Node | Number, windows: Sequence[Window]) -> Node:
+    """`x`, spread and padded as the windows ask."""
+    low, high = [each.low for each in windows], [each.high for each in windows]
+    return pad(x, fill, low, high, [each.spread - 1 for each in windows])
+
+
 def slide(x: Node, fill: Node | Number, windows: Sequence[Window]) -> Node:
     """All the windows. The axes of `x` now count windows, and new last axes run within them.
 
-    A window of size 1 gets no new axis. Nothing is copied, because fusion loads from `x` directly.
+    A window of size 1 gets no new axis. The windows are views, so fusion reads them in place.
     """
-    low, high = [each.low for each in windows], [each.high for each in windows]
-    x = pad(x, fill, low, high, [each.spread - 1 for each in windows])
+    x = surround(x, fill, windows)
     for axis, window in enumerate(windows):
         x = _slide_along(x, axis, window)
     return x
@@ -53,6 +57,21 @@ def _slide_along(x: Node, axis: int, window: Window) -> Node:
         apart = cut(x, {axis: slice(0, count * size * dilation, dilation)})
         split = reshape(apart, (*before, count, size, *after))
         return positional.move_axis(split, axis + 1, x.rank)
-    format = counter(x.shape[axis])
-    places = iota(format, (count, size), 0) * stride + iota(format, (count, size), 1) * dilation
-    return transpose(gather(x, places, axis), inverse([axis, x.rank, *other_axes(x.rank, [axis])]))
+    if size <= count:
+        skewed = _skewed(x, axis, size, dilation, count, stride)
+        return positional.move_axis(skewed, axis, x.rank)
+    return positional.move_axis(_skewed(x, axis, count, stride, size, dilation), axis + 1, x.rank)
+
+
+def _skewed(x: Node, axis: int, rows: int, shift: int, columns: int, step: int) -> Node:
+    """Two axes in place of `axis`, whose element (i, j) is its element `i * shift + j * step`.
+
+    The axis is repeated end to end, and cut into rows that are longer than it by `shift`.
+    """
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    length = rows * (extent + shift)
+    times = -(-length // extent)
+    repeats = expand(x, (*before, times, extent, *after), other_axes(x.rank + 1, [axis]))
+    line = reshape(repeats, (*before, times * extent, *after))
+    grid = reshape(cut(line, {axis: slice(length)}), (*before, rows, extent + shift, *after))
+    return cut(grid, {axis + 1: slice(0, (columns - 1) * step + 1, step)})
