@@ -77,27 +77,35 @@ def _constant(like: Value, number: float) -> Value:
 
 def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:
     """A matmul with a vector, such as attention with one query, has no tiles to reuse."""
-    outer, inner = a.shape[:-1], _term_axes(a)
-    if len(inner) > 1:
-        a = a.emit("reshape", a, shape=(*outer, *inner))
-        b = b.emit("reshape", b, shape=(*outer[:-1], *inner, b.shape[-1]))
-    shape = (*a.shape, b.shape[-1])
-    (*batch, row), terms = range(len(outer)), tuple(range(len(outer), a.type.rank))
-    left = a.emit("broadcast", a, shape=shape, axes=(*batch, row, *terms))
-    right = b.emit("broadcast", b, shape=shape, axes=(*batch, *terms, a.type.rank))
+    batch, (rows, terms) = a.shape[:-2], _merged_axes(a)
+    a, b = _reshaped(a, (*batch, *rows, *terms)), _reshaped(b, (*batch, *terms, b.shape[-1]))
+    shape, summed = (*a.shape, b.shape[-1]), tuple(range(a.type.rank - len(terms), a.type.rank))
+    left = a.emit("broadcast", a, shape=shape, axes=tuple(range(a.type.rank)))
+    right = b.emit("broadcast", b, shape=shape, axes=(*range(len(batch)), *summed, a.type.rank))
     products = left.astype(op.result.format) * right.astype(op.result.format)
-    return _reduce(products, _constant(products, 0), "add", terms, target)
+    sums = _reduce(products, _constant(products, 0), "add", summed, target)
+    return _reshaped(sums, op.result.shape)
 
 
-def _term_axes(a: Value) -> Shape:
-    """The axes that were merged into a left operand's terms, such as those of a window."""
-    terms = a.shape[-1]
-    if (merge := a.trace.producer(a.var, "reshape")) and terms > 1:
-        shape = tuple(extent for extent in merge.operands[0].shape if extent > 1)
-        for first in range(len(shape)):
-            if math.prod(shape[first:]) == terms:
-                return shape[first:]
-    return (terms,)
+def _merged_axes(a: Value) -> tuple[Shape, Shape]:
+    """The axes that were merged into a left operand's rows and terms, such as a window's."""
+    merge = a.trace.producer(a.var, "reshape")
+    shape = [extent for extent in merge.operands[0].shape if extent > 1] if merge else []
+    runs = []
+    for extent in a.shape[:-3:-1]:
+        run: Shape = ()
+        while shape and math.prod(run) < extent:
+            run = (shape.pop(), *run)
+        if math.prod(run) != extent:
+            return a.shape[-2:-1], a.shape[-1:]
+        runs.append(run or (1,))
+    return runs[1], runs[0]
+
+
+def _reshaped(x: Value, shape: Shape) -> Value:
+    if x.shape != shape and (inner := x.trace.producer(x.var, "reshape")):
+        x = Value(x.trace, inner.operands[0])
+    return x if x.shape == shape else x.emit("reshape", x, shape=shape)
 
 
 def _pieces(shape: Shape, axes: tuple[int, ...], target: Target) -> int:
