@@ -6,7 +6,7 @@ consumer needs. It joins a consumer that can compute those cheaply, and else sta
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
@@ -75,6 +75,7 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
+        self.arranged = _arranged_results(region)
         self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
         self.stored: dict[Var, int] = dict.fromkeys(region.yields, 0)
@@ -141,12 +142,18 @@ class _Fuser:
         """Whether fusing `op` into `group` is both legal and profitable."""
         if op in self.totals and group.shape != op.result.shape:
             return False  # a reduction here would keep the matmul out
+        if op in self.arranged and not (group.kind == "flat" and group.layout(op) == group.domain):
+            return False
+        if isinstance(self.target, CpuTarget) and _is_costly_for_scatter(group):
+            return False
         if isinstance(self.target, CpuTarget) and _is_reread_by_panels(group, op):
             return False
         return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
 
     def _is_free(self, op: Op) -> bool:
         """Whether `op` is so cheap that every consumer can recompute it."""
+        if op in self.arranged:
+            return False
         if op.name == "convert":
             return op.operands[0] in self.params and cost(op) < EXPENSIVE
         return op.name in VIEWS or op.name in ("constant", "iota")
@@ -176,7 +183,8 @@ class _Fuser:
     def _sibling(self, op: Op, level: int) -> Candidate:
         """A candidate at `level` that needs `op` at its own point, and can compute and store it."""
         var = op.results[0]
-        for group in self.levels[level][-_MOST_SIBLINGS:]:
+        # A kernel has room for one convolution, so their results do not share.
+        for group in [] if op in self.arranged else self.levels[level][-_MOST_SIBLINGS:]:
             if isinstance(group, Candidate) and group.shape == var.shape and op not in group.ops:
                 group.need([(var, group.own_point())])
                 if _can_take(group, op) and _can_store(group, op):
@@ -216,6 +224,36 @@ def _totals_of_weights(region: Region) -> set[Op]:
     return {
         op for op in region.ops if op.name == "reduce" and origins.get(op.operands[0]) in weights
     }
+
+
+def _arranged_results(region: Region) -> set[Op]:
+    """For each sum over sliding windows, the last of the views that put its axes in order.
+
+    If the sum must be stored, it is stored in that order, which is the one its windows have.
+    """
+    uses = Counter([*(var for op in region.ops for var in op.operands), *region.yields])
+    repeated: set[Var] = set()
+    windows: set[Var] = set()
+    sums: dict[Var, Op] = {}
+    for op in region.ops:
+        if op.name in VIEWS and (op.name == "broadcast" or op.operands[0] in repeated):
+            repeated.add(op.result)
+            if op.name == "slice":
+                windows.add(op.result)
+        if not windows.isdisjoint(op.operands):
+            if op.name in ("dot", "reduce"):
+                sums[op.result] = op
+            elif op.name in VIEWS or op.name in ("convert", "mul"):
+                windows.add(op.result)
+        elif op.name in ("reshape", "transpose") and (x := op.operands[0]) in sums and uses[x] == 1:
+            del sums[x]
+            sums[op.result] = op
+    return {op for op in sums.values() if op.name in VIEWS}
+
+
+def _is_costly_for_scatter(group: Candidate) -> bool:
+    """Whether a scatter has enough to compute already: a CPU does that without vectors."""
+    return group.kind == "scatter" and group.cost >= EXPENSIVE and size(group.domain) > LONG_ROW
 
 
 def _row_statistics(region: Region) -> set[Op]:

@@ -22,6 +22,8 @@ _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 65_536, 512
 # A CPU block does best to read whole pages, which leaves few blocks for a large matrix.
 _BAND, _ENOUGH_BANDS, _LARGE = 4096, 32, 2**20
 _LARGE_SIDE = 256
+# The partial sums that a matmul in pieces may have in all, and the fewest terms in a piece.
+_SUMS_TO_FILL_A_CPU, _SUMS_TO_FILL_A_GPU = (2**18, 2048), (2**21, 512)
 
 
 def split(program: Program, target: Target) -> Program:
@@ -35,6 +37,8 @@ def split(program: Program, target: Target) -> Program:
                 return [_matvec(operands[0], operands[1], op, target).var]
             if op.result.shape[-1] == 1:
                 return [_as_row(operands[0], operands[1], op).var]
+        if op.name == "dot" and (pieces := _pieces_of_terms(operands[0], op, target)) > 1:
+            return [_dot_in_pieces(operands[0], operands[1], op, pieces).var]
         if op.name == "reduce":
             (x, init), axes = operands, op.attrs["axes"]
             if _pieces(x.shape, axes, target) > 1 and op.result not in in_attention():
@@ -104,6 +108,35 @@ def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:
     products = left.astype(op.result.format) * right.astype(op.result.format)
     sums = _reduce(products, _constant(products, 0), "add", summed, target)
     return _reshaped(sums, op.result.shape)
+
+
+def _pieces_of_terms(a: Value, op: Op, target: Target) -> int:
+    """A small matmul over all the pixels of a batch, like a kernel's gradient, goes in pieces.
+
+    They are cut along the axes that its terms were merged from, so that each has whole runs.
+    """
+    terms, axes = a.shape[-1], _merged_axes(a)[1]
+    sums, least = _SUMS_TO_FILL_A_GPU if isinstance(target, GpuTarget) else _SUMS_TO_FILL_A_CPU
+    most = min(sums // op.result.size, terms // least)
+    if len(axes) == 1 or op.result.format.is_narrow or 1 in op.result.shape[-2:]:
+        return 1
+    whole = (math.prod(axes[:at]) for at in range(len(axes) - 1))
+    cuts = (
+        outer * parts
+        for outer, extent in zip(whole, axes, strict=False)
+        for parts in range(1, min(extent, most // outer) + 1)
+        if extent % parts == 0
+    )
+    return max(cuts, default=1)
+
+
+def _dot_in_pieces(a: Value, b: Value, op: Op, pieces: int) -> Value:
+    (*batch, m, terms), rank = a.shape, a.type.rank
+    a = _reshaped(a, (*batch, m, pieces, terms // pieces))
+    a = a.emit("transpose", a, order=(*range(rank - 2), rank - 1, rank - 2, rank))
+    b = _reshaped(b, (*batch, pieces, terms // pieces, b.shape[-1]))
+    partials = a.emit("dot", a, b, **op.attrs)
+    return partials.emit("reduce", partials, _constant(partials, 0), op="add", axes=(rank - 2,))
 
 
 def _merged_axes(a: Value) -> tuple[Shape, Shape]:

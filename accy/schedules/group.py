@@ -50,14 +50,16 @@ class Group:
     def sources(self, var: Var, point: Point) -> list[Element]:
         """The elements that an element of `var` is computed from."""
         op = self.producers[var]
-        if var not in self._windows:
+        if var not in self.windows:
             return SOURCES[op.name](op, point)
-        source, indices = self._windows[var]
-        place = {Axis(*axis): index for axis, index in zip(enumerate(var.shape), point, strict=True)}
+        source, indices = self.windows[var]
+        place = {
+            Axis(*axis): index for axis, index in zip(enumerate(var.shape), point, strict=True)
+        }
         return [(source, tuple(index.at(place) for index in indices))]
 
     @cached_property
-    def _windows(self) -> dict[Var, Element]:
+    def windows(self) -> dict[Var, Element]:
         """Slices that slide over what is several views away, and their linear indices into it.
 
         Taken one at a time, those views would wrap the lanes past a row's end into other rows.

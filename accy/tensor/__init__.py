@@ -19,4 +19,5 @@ from accy.tensor.functions import (
 from accy.tensor.loops import cond, iterate, scan, while_loop
 from accy.tensor.named import Tensor
 from accy.tensor.programs import as_function, trace
+from accy.tensor.sliding import avg_pool, conv, max_pool
 from accy.tensor.transforms import grad, jvp, value_and_grad, vmap

@@ -1,7 +1,7 @@
 """Convolution, as one matmul of all the windows with the kernel, batched over the groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from accy.ir import Format
 from accy.tensor.positional import Ints, Node, expand, inverse, move_axis, reshape, transpose
@@ -31,14 +31,17 @@ def convolve(
     by_feature: int = 1,
     by_batch: int = 1,
 ) -> Node:
-    """`x` is [batch, *space, feature], like the result, and `kernel` is [*space, feature, filter].
+    """`x` is [batch, *space, feature] and `kernel` is [*space, feature, filter].
 
+    The result is [batch, *space, filter], with those axes moved to where `layouts` has them.
     The groups divide the features into `by_feature` parts, or the batch into `by_batch` parts.
     """
     rank, (*sizes, features, filters) = x.rank, kernel.shape
     each, stored = [Window(), *windows, Window()], inverse(layouts.image)
-    padded = transpose(surround(transpose(x, stored), 0, [each[at] for at in stored]), layouts.image)
-    slid = slide(padded, 0, [replace(window, spread=1, low=0, high=0) for window in each])
+    padded = transpose(
+        surround(transpose(x, stored), 0, [each[at] for at in stored]), layouts.image
+    )
+    slid = slide(padded, 0, [window.bare for window in each])
     groups, batch, counts = by_batch * by_feature, x.shape[0] // by_batch, slid.shape[1 : rank - 1]
     if by_batch > 1:
         slid = reshape(slid, (groups, batch, *counts, features, *sizes))
@@ -63,4 +66,4 @@ def convolve(
         sums = product(kernel, slid, (in_kernel, in_windows), ([0], [0]), accumulate)
         sums = move_axis(sums, 1, rank)
     sums = transpose(sums, [*(1 + at for at in inverse(pixels)), 0, rank])
-    return reshape(sums, (batch, *counts, filters))
+    return transpose(reshape(sums, (batch, *counts, filters)), inverse(layouts.result))

@@ -1,5 +1,7 @@
 """Sliding windows, on which convolution and pooling are built."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +20,20 @@ class Window:
     spread: int = 1
     low: int = 0
     high: int = 0
+
+    @property
+    def span(self) -> int:
+        return max((self.size - 1) * self.dilation + 1, 0)
+
+    @property
+    def bare(self) -> Window:
+        """The same window, for an input that has been spread and padded."""
+        return Window(self.size, self.stride, self.dilation)
+
+    def count(self, extent: int) -> int:
+        """How many windows an axis has."""
+        padded = self.low + extent + max(extent - 1, 0) * (self.spread - 1) + self.high
+        return max((padded - self.span) // self.stride + 1, 0) if padded > 0 else 0
 
 
 def pad(x: Node, fill: Node | Number, low: Ints, high: Ints, interior: Ints) -> Node:
@@ -48,8 +64,7 @@ def _slide_along(x: Node, axis: int, window: Window) -> Node:
     size, stride, dilation = window.size, window.stride, window.dilation
     if size == 1:
         return cut(x, {axis: slice(None, None, stride)})
-    span = max((size - 1) * dilation + 1, 0)
-    count = max((x.shape[axis] - span) // stride + 1, 0) if x.shape[axis] else 0
+    count = window.bare.count(x.shape[axis])
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if count * size == 0:
         return full(x.format, 0, (*before, count, *after, size))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from accy.interop.lowerings.indexing import scatter
 from accy.interop.lowerings.reductions import SHORT, Combine, ScalarFunction, fold, reduce
 from accy.interop.lowerings.scans import associative_scan
-from accy.tensor.windows import Window, slide
 from accy.tensor.indexing import counter
 from accy.tensor.positional import Node, broadcast, iota, repeated_number, reshape, reverse
 from accy.tensor.reductions import cumsum
+from accy.tensor.windows import Window, slide
 from accy.tracing.elementwise import select
 
 

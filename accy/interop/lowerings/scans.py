@@ -1,8 +1,8 @@
 """Inclusive scans with any associative function, in a logarithmic number of steps."""
 
 from accy.interop.lowerings.reductions import Combine
-from accy.tensor.windows import pad
 from accy.tensor.positional import Node
+from accy.tensor.windows import pad
 
 
 def associative_scan(

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from accy.interop.lowerings.elementwise import bitcast
-from accy.tensor.windows import pad
 from accy.ir import Format, Number, Type, i1, u8
 from accy.tensor import positional
 from accy.tensor.indexing import counter, gather, scatter
 from accy.tensor.positional import Ints, Node, broadcast, cut, full, inverse, iota, transpose
+from accy.tensor.windows import pad
 from accy.tracing.elementwise import select
 
 

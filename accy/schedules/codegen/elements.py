@@ -96,7 +96,10 @@ class Elements:
         lane, start = offset.lane, adjacent(offset)
         if lane and start is None and self._is_cpu:
             first, places = lane_pattern(offset)
-            is_close = places and max(places) < (min(lane.extent, _LEAST_GATHERED_STRIDE) - 1) * lane.extent
+            is_close = (
+                places
+                and max(places) < (min(lane.extent, _LEAST_GATHERED_STRIDE) - 1) * lane.extent
+            )
             if is_close and (mask is None or (mask.shape and places == sorted(places))):
                 return self._read_permuted(var, first + Index.of(lane), places, mask)
         mask = mask if lane or mask is None or not mask.shape else None

@@ -18,6 +18,7 @@ from accy.schedules.codegen.loops import (
     fold,
     fold_vectors,
     power_of_two,
+    repeat,
     round_up,
 )
 from accy.schedules.codegen.writer import Writer
@@ -35,7 +36,7 @@ Visit: TypeAlias = Callable[[Place, Mask, Any], Any]
 SHORT_FOR_LANES = 8
 # Values of an unrolled row stay in registers from one pass over it to the next.
 _GPU_UNROLL = 8
-_UNROLLED_TAPS, _SHORTEST_RUN = 9, 4
+_UNROLLED_TAPS, _SHORTEST_RUN, _ENOUGH_BANDS = 9, 4, 16
 # In a shorter row, the two ends would be too large a part.
 _WORTH_ROTATING = 128
 
@@ -254,6 +255,18 @@ def own_rows(writer: Writer, rows: Axes, length: int) -> Iterator[OwnRows]:
     if (4 if writer.group.has_small_windows else 2) * size(inner) < writer.vector_width():
         outer, inner = (), rows
     width = min(writer.vector_width(4), power_of_two(size(inner)))
+    if writer.group.has_small_windows and size(outer) >= _ENOUGH_BANDS:
+        # A band's vectors share their windows' addresses and masks, so few lanes need be idle.
+        while width > writer.vector_width() and -size(inner) % width > size(inner) // 6:
+            width //= 2
+        with (
+            _in_turn(writer, size(outer), size(inner) * length) as (band, blocks),
+            repeat(writer.format, ceil_div(size(inner), width)) as piece,
+        ):
+            row_in_band = piece * width + lanes(width)
+            place = spread(band, outer) | spread(row_in_band, inner)
+            yield OwnRows(place, address.inside(row_in_band, size(inner)), width, blocks, 1)
+        return
     across = ceil_div(size(inner), width)
     with _in_turn(writer, size(outer) * across, width * length) as (vector, blocks):
         band, piece = divmod(vector, across)

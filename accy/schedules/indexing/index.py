@@ -163,7 +163,9 @@ class Index:
             inner = atom.index.in_lane(number) if isinstance(atom, Quotient | Remainder) else None
             if inner is None:
                 return None
-            total += n * (inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.extent)
+            total += n * (
+                inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.extent
+            )
         return total
 
     def at(self, place: Mapping[Axis, Index]) -> Index:

@@ -44,6 +44,10 @@ _MOST_KEPT_BYTES = 256 * 1024
 def _by_column(group: Group, short: int) -> bool:
     if size(group.rows) == 1:
         return False
+    if group.windows and group.columns and not group.has_small_windows:
+        taps = size(group.split(group.rows)[1])
+        if taps < min(SHORT_FOR_LANES, group.columns[-1].extent):
+            return False  # a result for each tap, as in the gradient of a depthwise kernel
     rows_are_adjacent = group.adjacent_bytes(group.rows) > group.adjacent_bytes(group.columns)
     return rows_are_adjacent or group.has_small_windows or _row_length(group) < short
 
@@ -55,7 +59,9 @@ def _row_length(group: Group) -> int:
 def cpu(writer: Writer) -> Scheduled:
     group, length = writer.group, _row_length(writer.group)
     if _by_column(group, SHORT_FOR_LANES):
-        sweeps = length >= _WORTH_SWEEPING and columns.is_wide(writer) and not group.has_small_windows
+        sweeps = (
+            length >= _WORTH_SWEEPING and columns.is_wide(writer) and not group.has_small_windows
+        )
         return columns.cpu(writer) if sweeps else _columns(writer)
     with rows_in_turn(writer, group.rows, length) as (place, blocks):
         _pipeline(writer, Lanes.along(writer, length), place, None)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from accy.interop.lowerings.convolution import convolve, convolve_transposed
-from accy.tensor.windows import Window
 from accy.interop.pytorch.dtypes import cast, opmath, unsupported, widen
 from accy.interop.pytorch.rules.table import Call, Rule, per_axis
 from accy.ir import other_axes
 from accy.tensor.convolution import Layouts
 from accy.tensor.positional import Ints, Node, cut, expand, full, move_axis, reshape, transpose
 from accy.tensor.reductions import total
+from accy.tensor.windows import Window
 
 
 def _windows(weight: Node, stride: Ints, padding: Ints, dilation: Ints) -> list[Window]:
@@ -22,10 +22,6 @@ def _channels_last(x: Node) -> Node:
     return move_axis(x, 1, x.rank - 1)
 
 
-def _channels_first(x: Node) -> Node:
-    return move_axis(x, x.rank - 1, 1)
-
-
 def _layouts(rank: int, batch: int = 0) -> Layouts:
     """Features come before space. The batch is axis `batch` of the image and the result."""
     space = range(2, rank)
@@ -36,7 +32,7 @@ def _layouts(rank: int, batch: int = 0) -> Layouts:
 def _forward(x: Node, weight: Node, windows: list[Window], groups: int) -> Node:
     kernel = transpose(weight, [*range(2, weight.rank), 1, 0])
     to, layouts = opmath(x.format), _layouts(x.rank)
-    return _channels_first(convolve(_channels_last(x), kernel, windows, to, layouts, groups))
+    return convolve(_channels_last(x), kernel, windows, to, layouts, groups)
 
 
 def _transposed(x: Node, weight: Node, windows: list[Window], groups: int, shape: Ints) -> Node:
@@ -45,8 +41,7 @@ def _transposed(x: Node, weight: Node, windows: list[Window], groups: int, shape
     kernel = transpose(grouped, [*range(3, grouped.rank), 1, 0, 2])
     kernel = reshape(kernel, (*sizes, inputs // groups, groups * outputs))
     to, layouts = opmath(x.format), _layouts(x.rank)
-    result = convolve_transposed(_channels_last(x), kernel, windows, to, layouts, groups, shape[2:])
-    return _channels_first(result)
+    return convolve_transposed(_channels_last(x), kernel, windows, to, layouts, groups, shape[2:])
 
 
 def _weight_gradient(x: Node, grad: Node, windows: list[Window], groups: int) -> Node:
@@ -60,8 +55,7 @@ def _weight_gradient(x: Node, grad: Node, windows: list[Window], groups: int) ->
         swapped.append(Window(count, each.dilation, each.stride, low=each.low, high=high))
     kernel = transpose(grad, [*range(2, x.rank), 0, 1])
     to, layouts = opmath(x.format), _layouts(x.rank, batch=1)
-    result = convolve(move_axis(x, 0, x.rank - 1), kernel, swapped, to, layouts, 1, groups)
-    return move_axis(result, x.rank - 1, 0)
+    return convolve(move_axis(x, 0, x.rank - 1), kernel, swapped, to, layouts, 1, groups)
 
 
 def _convolution(call: Call, x: Node, weight: Node, bias: Node | None, *options: Any) -> Node:

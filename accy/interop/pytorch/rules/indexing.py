@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from accy.tensor.windows import pad
 from accy.interop.pytorch.dtypes import Operand, cast, widen
 from accy.interop.pytorch.rules.table import Call, Rule, along
 from accy.ir import Number, f64, i1, i64, other_axes
@@ -26,6 +25,7 @@ from accy.tensor.positional import (
     reverse,
     transpose,
 )
+from accy.tensor.windows import pad
 from accy.tracing.elementwise import maximum, select
 
 How: TypeAlias = Literal["replace", Combiner]

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from accy.interop.lowerings.gradients import vjp
-from accy.tensor.windows import Window, pad, slide
 from accy.interop.pytorch.dtypes import widen
 from accy.interop.pytorch.rules.table import Call, Rule, per_axis
 from accy.ir import Array, Number, other_axes
@@ -27,6 +26,7 @@ from accy.tensor.positional import (
     transpose,
 )
 from accy.tensor.reductions import extreme, total
+from accy.tensor.windows import Window, pad, slide
 from accy.tracing.elementwise import div, select
 
 # From a tensor and a value for padding to its windows, laid out as `slide` gives them.

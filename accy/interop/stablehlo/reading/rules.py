@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 from accy.interop.lowerings import elementwise, reductions
-from accy.tensor import windows
 from accy.interop.lowerings.reductions import ScalarFunction
 from accy.interop.stablehlo.reading import control, scalars, tensors
 from accy.interop.stablehlo.syntax import FORMULA, Rule, Site, unsupported
 from accy.ir import Constant, i32, other_axes
-from accy.tensor import positional
+from accy.tensor import positional, windows
 from accy.tensor.indexing import dynamic_slice
 from accy.tensor.positional import Node, broadcast, broadcast_in_dim, emit, expand, full
 from accy.tensor.reductions import mean

@@ -8,13 +8,13 @@ from accy.interop.lowerings.convolution import convolve
 from accy.interop.lowerings.elementwise import convert, in_total_order
 from accy.interop.lowerings.matmul import contract
 from accy.interop.lowerings.reductions import ScalarFunction
-from accy.tensor.windows import Window
 from accy.interop.stablehlo.syntax import Body, Site, unsupported
 from accy.ir import Format, Type, f32, other_axes
 from accy.tensor import positional
 from accy.tensor.convolution import Layouts
 from accy.tensor.indexing import positions_along
 from accy.tensor.positional import Ints, Node, cut, extents, full, reshape, transpose
+from accy.tensor.windows import Window
 from accy.tracing.elementwise import tf32_round
 
 
@@ -140,11 +140,12 @@ def convolution(site: Site, x: Node, kernel: Node) -> Node:
 
     x = transpose(x, layout("input"))
     features = site["kernel_input_feature_dimension"], site["kernel_output_feature_dimension"]
-    layouts = Layouts(layout("input"), [*site["kernel_spatial_dimensions"], *features], layout("output"))
+    layouts = Layouts(
+        layout("input"), [*site["kernel_spatial_dimensions"], *features], layout("output")
+    )
     kernel = transpose(kernel, layouts.kernel)
     flipped = [axis for axis, flag in enumerate(site.attrs.get("window_reversal", [])) if flag]
     windows = _windows(site, kernel.shape[:-2], "rhs_dilation", "lhs_dilation")
     groups = site["feature_group_count"], site["batch_group_count"]
     kernel = positional.reverse(kernel, flipped)
-    result = convolve(x, kernel, windows, site.type.format, layouts, *groups)
-    return transpose(result, positional.inverse(layouts.result))
+    return convolve(x, kernel, windows, site.type.format, layouts, *groups)
