@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accy.ir import Number, other_axes
+from accy.ir import Number, Op, other_axes
 from accy.tensor import positional
-from accy.tensor.positional import Ints, Node, cut, expand, full, reshape
+from accy.tensor.positional import Ints, Node, cut, expand, full, repeated_number, reshape
+from accy.tensor.reductions import accumulator
+
+_MOST_SHIFTS = 7
 
 
 @dataclass(frozen=True)
@@ -90,3 +96,46 @@ def _skewed(x: Node, axis: int, rows: int, shift: int, columns: int, step: int) 
     line = reshape(repeats, (*before, times * extent, *after))
     grid = reshape(cut(line, {axis: slice(length)}), (*before, rows, extent + shift, *after))
     return cut(grid, {axis + 1: slice(0, (columns - 1) * step + 1, step)})
+
+
+def overlap_add(x: Node, axis: int) -> Node | None:
+    """The sum of `x` along `axis` as a few shifted rows, if `x` is what undoes `_skewed`.
+
+    A gradient has that form. Summed as it stands, each element would be found by a division.
+    """
+
+    def source(y: Node | None, name: str) -> tuple[Node, Op] | tuple[None, None]:
+        op = None if y is None else x.trace.producer(y.var, name)
+        if op is None or (name == "pad" and repeated_number(x.like(op.operands[1])) != 0):
+            return None, None
+        return x.like(op.operands[0]), op
+
+    def pads_only(op: Op, at: int) -> bool:
+        amounts = zip(op.attrs["low"], op.attrs["high"], op.attrs["interior"], strict=True)
+        others = [each for other, each in enumerate(amounts) if other != at]
+        return not op.attrs["low"][at] and not any(map(any, others))
+
+    before, after = x.shape[:axis], x.shape[axis + 2 :]
+    line, _ = source(x, "reshape")
+    if line is None or line.shape != (*before, math.prod(x.shape[axis : axis + 2]), *after):
+        return None
+    shorter, end = source(line, "pad")
+    if end and (not pads_only(end, axis) or end.attrs["interior"][axis]):
+        return None
+    grid, _ = source(shorter if end else line, "reshape")
+    rows, margin = source(grid, "pad")
+    if grid is None or rows is None or margin is None or grid.rank != x.rank or axis + 1 == x.rank:
+        return None
+    count, length, extent = grid.shape[axis], grid.shape[axis + 1], x.shape[axis + 1]
+    shift, room = length - extent, margin.attrs["high"][axis + 1]
+    is_skewed = grid.shape == (*before, count, length, *after) and pads_only(margin, axis + 1)
+    if not is_skewed or not 0 < count <= _MOST_SHIFTS or not 0 < count * shift <= room:
+        return None
+
+    def shifted(row: int) -> Node:
+        part = cut(rows, {axis: slice(row, row + 1)})
+        part = reshape(part, (*before, rows.shape[axis + 1], *after)).astype(accumulator(x.format))
+        amounts = row * shift, room - (row + 1) * shift, margin.attrs["interior"][axis + 1]
+        return pad(part, 0, *([n * (at == axis) for at in range(part.rank)] for n in amounts))
+
+    return functools.reduce(operator.add, map(shifted, range(count))).astype(x.format)

@@ -11,11 +11,13 @@ from accy.passes.planner import make_plan
 from accy.passes.reuse import reuse
 from accy.passes.simplify import simplify
 from accy.passes.split import split
+from accy.schedules import Group
 from accy.schedules.gpu.attention import SHORT_ROW
 
 _ON_BOTH = (
     *("flat", "transpose", "row", "column", "matrix", "scan", "scatter", "custom"),
     *("split reduction", "reused buffer", "carried swap"),
+    *("convolution", "small windows", "split matmul"),
 )
 _ON_GPU = ("attention", "attention under rescale", "look-back scan")
 SCHEDULES = frozenset(
@@ -32,10 +34,17 @@ def schedules(program: Program, target: Target) -> set[str]:
 def _reached(program: Program, target: Target) -> Iterator[str]:
     simple = simplify(program)
     pieces = split(simple, target)
-    plan = make_plan(fuse(pieces, target), target)
+    fused = fuse(pieces, target)
+    plan = make_plan(fused, target)
     yield from map(_schedule, plan.launches)
+    for group in (node for node in fused.nodes if isinstance(node, Group)):
+        if group.has_small_windows:
+            yield "small windows"
+        elif isinstance(target, GpuTarget) and group.kind == "matrix" and group.windows:
+            yield "convolution"
     if _sums(pieces) > _sums(simple):
-        yield "split reduction"
+        is_of_matmul = _batches(pieces) > _batches(simple)
+        yield "split matmul" if is_of_matmul else "split reduction"
     if len(reuse(plan).buffers) < len(plan.buffers):
         yield "reused buffer"
     for op in simple.body.walk():
@@ -49,6 +58,11 @@ def _reached(program: Program, target: Target) -> Iterator[str]:
 
 def _sums(program: Program) -> int:
     return sum(op.name in ("reduce", "dot") for op in program.body.walk())
+
+
+def _batches(program: Program) -> int:
+    """The axes of all the matmuls. One that is cut into pieces gains one."""
+    return sum(len(op.result.shape) for op in program.body.walk() if op.name == "dot")
 
 
 def _schedule(launch: Launch) -> str:

@@ -13,7 +13,7 @@ from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32, other_axes
 from accy.ir.graph_ops import Combiner, identity
 from accy.tensor.positional import Node
 from properties.inputs import INPUT_KINDS
-from properties.programs import movement, reductions, rewrite_triggers
+from properties.programs import movement, reductions, rewrite_triggers, windows
 from properties.programs.generator import ProgramGenerator
 from properties.transforms import Name
 
@@ -254,4 +254,7 @@ AIMED = (
     Template(_rewrite_triggers, 0),
     *_USUAL[1:],
     Template(partial(_attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
+    Template(windows.convolutions, 2, _FOR_COSTLY),
+    Template(windows.small_windows, 2, _FOR_COSTLY, transforms=((), (), ("grad",))),
+    Template(windows.kernel_gradient, 0, _FOR_LONG_SUMS),
 )

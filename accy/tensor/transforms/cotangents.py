@@ -28,6 +28,7 @@ from accy.tensor.positional import (
 )
 from accy.tensor.reductions import total
 from accy.tensor.regions import reemit, type_of
+from accy.tensor.windows import overlap_add
 from accy.tracing.elementwise import select
 
 
@@ -84,7 +85,10 @@ def _select(ct: Node, use: Use) -> Node:
 def _broadcast(ct: Node, use: Use) -> Node:
     axes = use.op.attrs["axes"]
     repeated = other_axes(ct.rank, axes)
-    return transpose(total(ct, repeated) if repeated else ct, inverse(inverse(axes)))
+    sums = overlap_add(ct, repeated[0]) if len(repeated) == 1 else None
+    if sums is None:
+        sums = total(ct, repeated) if repeated else ct
+    return transpose(sums, inverse(inverse(axes)))
 
 
 def _slice(ct: Node, use: Use) -> Node:
