@@ -6,7 +6,7 @@ consumer needs. It joins a consumer that can compute those cheaply, and else sta
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
@@ -15,6 +15,7 @@ from accy.ir import ELEMENTWISE, CpuTarget, Freedoms, Op, Program, Region, Targe
 from accy.passes.fold import FOLD_LIMIT
 from accy.passes.fuse_attention import merge_attention
 from accy.passes.fusion_candidates import Candidate
+from accy.passes.windows import arranged_results
 from accy.schedules import Group, can_schedule_attention
 from accy.schedules.group import Axes, Kind, extents, size
 from accy.schedules.indexing.access import EXPENSIVE, SOURCES, VIEWS, cost
@@ -76,7 +77,7 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
-        self.arranged = _arranged_results(region)
+        self.arranged = arranged_results(region)
         self.head_swaps = _head_swaps(region) if isinstance(target, CpuTarget) else set()
         self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
@@ -237,31 +238,6 @@ def _totals_of_weights(region: Region) -> set[Op]:
     }
 
 
-def _arranged_results(region: Region) -> set[Op]:
-    """For each sum over sliding windows, the last of the views that put its axes in order.
-
-    If the sum must be stored, it is stored in that order, which is the one its windows have.
-    """
-    uses = Counter([*(var for op in region.ops for var in op.operands), *region.yields])
-    repeated: set[Var] = set()
-    windows: set[Var] = set()
-    sums: dict[Var, Op] = {}
-    for op in region.ops:
-        if op.name in VIEWS and (op.name == "broadcast" or op.operands[0] in repeated):
-            repeated.add(op.result)
-            if op.name == "slice":
-                windows.add(op.result)
-        if not windows.isdisjoint(op.operands):
-            if op.name in ("dot", "reduce"):
-                sums[op.result] = op
-            elif op.name in VIEWS or op.name in ("convert", "mul"):
-                windows.add(op.result)
-        elif op.name in ("reshape", "transpose") and (x := op.operands[0]) in sums and uses[x] == 1:
-            del sums[x]
-            sums[op.result] = op
-    return {op for op in sums.values() if op.name in VIEWS}
-
-
 def _is_costly_for_scatter(group: Candidate) -> bool:
     """Whether a scatter has enough to compute already: a CPU does that without vectors."""
     return group.kind == "scatter" and group.cost >= EXPENSIVE and size(group.domain) > LONG_ROW
@@ -345,7 +321,19 @@ def _is_worth_computing(group: Candidate, op: Op, points: Sequence[Point]) -> bo
         return op.name in ("convert", "mul") and len(points) == 1 and is_plain
     if group.kind == "reduce" and any(index.overlaps for point in points for index in point):
         return op.name in ("convert", "pad") and len(points) <= _MOST_POINTS  # once for each window
+    if len(points) > _MOST_POINTS and _are_taps(points):
+        return cost(op) < EXPENSIVE and len(points) <= 4 * _MOST_POINTS
     return len(points) <= (_MOST_POINTS if cost(op) < EXPENSIVE else 1)
+
+
+def _are_taps(points: Sequence[Point]) -> bool:
+    """Whether their fixed indices tell the points apart, so that no element is computed twice."""
+    fixed = [
+        at
+        for at, indices in enumerate(zip(*points, strict=True))
+        if not any(i.terms for i in indices)
+    ]
+    return len({tuple(point[at] for at in fixed) for point in points}) == len(points)
 
 
 def _is_repeated(group: Candidate, op: Op) -> bool:

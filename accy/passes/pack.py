@@ -13,6 +13,7 @@ import numpy as np
 from accy import limits
 from accy.ir import Array, Constant, CpuTarget, Op, Program, Target, Var
 from accy.passes.fold import FOLD_LIMIT, MOVES
+from accy.passes.windows import find_windows
 from accy.schedules.codegen.loops import ceil_div
 from accy.schedules.cpu.panels import tile_shape
 from accy.tracing import Trace, Value, prune, rewrite
@@ -22,9 +23,14 @@ def pack(program: Program, target: Target) -> Program:
     sizes = (op.result.size for op in program.body.walk() if op.name == "constant")
     if not isinstance(target, CpuTarget) or max(sizes, default=0) <= FOLD_LIMIT:
         return program
-    packed = functools.cache(_packed)
+    packed, windows = functools.cache(_packed), find_windows(program.body)
+    convolutions = {
+        op.result for op in program.body.walk() if op.name == "dot" and op.operands[1] in windows
+    }
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
+        if op.name == "dot" and op.result in convolutions:
+            return _with_packed_kernel(trace, op, target)
         if op.name != "dot" or op.operands[1].size <= FOLD_LIMIT:
             return None
         width, vectors, _ = tile_shape(target, op.result.format, *op.result.shape[-2:])
@@ -32,6 +38,17 @@ def pack(program: Program, target: Target) -> Program:
         return None if b is None else trace.emit("dot", op.operands[0], b, **op.attrs)
 
     return prune(rewrite(program, rule))
+
+
+def _with_packed_kernel(trace: Trace, op: Op, target: CpuTarget) -> Sequence[Var] | None:
+    """A convolution packs the operand without windows, even if that is the left one."""
+    (kernel, windows), (*batch, row, column) = op.operands, range(len(op.result.shape))
+    if kernel.size <= FOLD_LIMIT:
+        return None
+    width, vectors, _ = tile_shape(target, op.result.format, *op.result.shape[:-3:-1])
+    swap = functools.partial(trace.emit, "transpose", order=(*batch, column, row))
+    packed = _packed(trace, swap(kernel)[0], width * vectors)
+    return None if packed is None else trace.emit("dot", *swap(packed), windows, **op.attrs)
 
 
 def _contents(trace: Trace, var: Var) -> Array | None:

@@ -43,6 +43,8 @@ def split(program: Program, target: Target) -> Program:
             (x, init), axes = operands, op.attrs["axes"]
             if _pieces(x.shape, axes, target) > 1 and op.result not in in_attention():
                 return [_reduce(x, init, op.attrs["op"], axes, target).var]
+        if op.name == "reshape" and trace.producer(op.operands[0], "reshape"):
+            return [_reshaped(operands[0], op.result.shape).var]
         if op.name == "concatenate":
             return [_concatenate(operands, op.attrs["axis"]).var]
         return None
@@ -106,7 +108,11 @@ def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:
     left = a.emit("broadcast", a, shape=shape, axes=tuple(range(a.type.rank)))
     right = b.emit("broadcast", b, shape=shape, axes=(*range(len(batch)), *summed, a.type.rank))
     products = left.astype(op.result.format) * right.astype(op.result.format)
-    sums = _reduce(products, _constant(products, 0), "add", summed, target)
+    zero = _constant(products, 0)
+    if terms == (1,):
+        sums = products + zero.emit("broadcast", zero, shape=shape)
+    else:
+        sums = _reduce(products, zero, "add", summed, target)
     return _reshaped(sums, op.result.shape)
 
 

@@ -22,7 +22,7 @@ def _input(
     gen: ProgramGenerator, format: Format, order: Sequence[str], extents: Mapping[str, int]
 ) -> Tensor:
     """Its axes are usually in `order`."""
-    names = gen.shuffled(extents) if gen.chance(0.15) else sorted(extents, key=order.index)
+    names = gen.shuffled([*extents]) if gen.chance(0.15) else sorted(extents, key=order.index)
     return named(gen.builder.input(format, [extents[name] for name in names]), names)
 
 
@@ -48,8 +48,12 @@ def convolutions(gen: ProgramGenerator) -> Node:
         shared = {"in": gen.pick((1, 2, 4))} | ({"group": 2} if gen.chance(0.25) else {})
         pixels = {"batch": gen.between(1, 2), "row": 5, "col": gen.pick((5, 7, 9))}
         taps = {"out": gen.pick((2, 5, 17)), "row": gen.between(2, 3), "col": gen.between(2, 3)}
-        x, w = _input(gen, format, image, shared | pixels), _input(gen, format, kernel, shared | taps)
-        results.append(accy.conv(x, w, "row", "col", over="in", **_options(gen)))
+        x, w = (
+            _input(gen, format, image, shared | pixels),
+            _input(gen, format, kernel, shared | taps),
+        )
+        with x.trace:
+            results.append(accy.conv(x, w, "row", "col", over="in", **_options(gen)))
     return _finish(gen, results)
 
 
@@ -58,9 +62,10 @@ def small_windows(gen: ProgramGenerator) -> Node:
     format, (image, kernel) = gen.pick((f32, f32, f32, f16, f64)), gen.pick(_LAYOUTS)
     channels, taps = {"in": gen.pick((2, 5, 9))}, {"row": 3, "col": gen.pick((2, 3, 4))}
     x = _input(gen, format, image, {"batch": 1, "row": 6, "col": gen.pick((7, 9, 19))} | channels)
-    depthwise = accy.conv(x, _input(gen, format, kernel, channels | taps), *taps, **_options(gen))
-    pool = gen.pick((accy.max_pool, accy.avg_pool))
-    return _finish(gen, gen.shuffled([depthwise, pool(x, taps, **_options(gen))]))
+    w, pool = _input(gen, format, kernel, channels | taps), gen.pick((accy.max_pool, accy.avg_pool))
+    with x.trace:
+        results = [accy.conv(x, w, *taps, **_options(gen)), pool(x, taps, **_options(gen))]
+    return _finish(gen, gen.shuffled(results))
 
 
 def kernel_gradient(gen: ProgramGenerator) -> Node:
@@ -69,4 +74,5 @@ def kernel_gradient(gen: ProgramGenerator) -> Node:
     batch, side = gen.pick(((16, 16), (15, 17), (8, 23)))
     x = _input(gen, f32, image, {"batch": batch, "row": side + 1, "col": side + 1})
     dy = _input(gen, f32, image, {"batch": batch, "in": 2, "row": side, "col": side})
-    return _finish(gen, [accy.conv(x, dy, "row", "col", over="batch")])
+    with x.trace:
+        return _finish(gen, [accy.conv(x, dy, "row", "col", over="batch")])

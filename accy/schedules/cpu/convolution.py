@@ -16,8 +16,8 @@ from accy.ir import Op, Var
 from accy.kernel import Value
 from accy.schedules.codegen.loops import ceil_div, pieces, repeat, round_up, transpose_square
 from accy.schedules.codegen.writer import Scheduled, Writer
-from accy.schedules.cpu import matmul
-from accy.schedules.cpu.panels import Left, Right, Tile, pack_right
+from accy.schedules.cpu import matmul, prefetching
+from accy.schedules.cpu.panels import Left, Right, Tile, UnpackedRight, lies_in_strips, pack_right
 from accy.schedules.cpu.slabs import Slab, Step, blocks_wanted
 from accy.schedules.group import size, spread
 from accy.schedules.indexing.addressing import Addressing
@@ -52,6 +52,7 @@ def cpu(writer: Writer) -> Scheduled:
     batch, top, left = unravel(batch_index, batch_shape), down * rows, strip * tile.span
     windows, other = operands_of(writer, op, batch)[::order]
 
+    is_packed = other.var.format is tile.format and lies_in_strips(tile, other)
     steps = ceil_div(terms * tile.vectors, _PANEL_VECTORS)
     depth = min(round_up(ceil_div(terms, steps), tile.width), terms)
     sums = k.scratch(tile.format, round_up(rows, tile.width) * tile.span, name="sums", align=64)
@@ -59,10 +60,18 @@ def cpu(writer: Writer) -> Scheduled:
     with repeat(writer.format, ceil_div(terms, depth)) as number, writer.trace.at(op.source):
         first = number * depth
         count = minimum(terms - address.value(first), depth)
-        right = _pack(tile, other, left, first, depth)
+        right: Right | UnpackedRight = UnpackedRight(other, strip, first, depth)
+        if not is_packed:
+            right = _pack(tile, other, left, first, depth)
         in_place = _read_windows(tile, windows, top, first, depth)
         with pieces(address, top, m, rows, tile.height) as band:
-            slab.add(in_place, right, band, Index(), Step(number, 0, count))
+
+            def prefetch(word: Index) -> None:
+                if is_packed:
+                    bands = rows // tile.height
+                    prefetching.next_in_strips(tile, other, (left, first), depth, band, bands, word)
+
+            slab.add(in_place, right, band, Index(), Step(number, 0, count), prefetch)
     if is_left:
         slab.write(op, (*batch, top, left))
     else:
@@ -98,7 +107,16 @@ def _has_windows(operand: Operand) -> bool:
         return False
     if any(both <= set(Index.of(atom).atoms()) for atom in offset.terms):
         return False
-    return _repeats(operand) or not operand.var.format.is_narrow
+    if _repeats(operand):
+        return True
+    width, whole = operand.writer.vector_width(), Index.of(Axis(1, operand.lines))
+    within = Index.of(Axis(-1, width))
+    lines, terms = (
+        Index.of(Axis(0, ceil_div(count, width))) * width + within
+        for count in (operand.lines, operand.terms)
+    )
+    offsets = _origin(operand, whole, terms), _origin(operand, lines, Index())
+    return all(offset.stride(Axis(-1, width)) != 1 for _, offset in offsets)
 
 
 def _rows(tile: Tile, m: int, strips: int, wanted: int) -> int:
@@ -158,8 +176,8 @@ def _run_of_terms(operand: Operand) -> int:
     terms, line = operand.terms, Index.of(Axis(1, operand.lines))
     small = [n for n in range(1, math.isqrt(terms) + 1) if terms % n == 0]
     for run in sorted({*small, *(terms // n for n in small)}, reverse=True):
-        term = Index.of(Axis(0, terms // run)) * run + Index.of(Axis(2, run))
-        if _origin(operand, line, term)[1].stride(Axis(2, run)) == 1:
+        term = Index.of(Axis(0, terms // run)) * run + Index.of(Axis(-1, run))
+        if _origin(operand, line, term)[1].stride(Axis(-1, run)) == 1:
             return run
     return 1
 
@@ -202,11 +220,16 @@ def _write_transposed(slab: Slab, op: Op, batch: Point, top: Index, left: Index)
     # An odd number of vectors spreads the lines over the cache's sets.
     stride = (ceil_div(slab.rows, side) + 1 | 1) * side
     lines = k.scratch(tile.format, side * stride, name="lines", align=64)
+    last = minimum(m - address.value(top), slab.rows) - 1  # later rows may have no sums
     with pieces(address, left, n, tile.span, side) as vector:
         with pieces(address, top, m, slab.rows, side) as square:
-            corner = slab.offset(square * side, vector * side + lanes(side))
-            rows = [address.load(slab.buffer, corner + at * tile.span) for at in range(side)]
-            for at, value in enumerate(transpose_square(rows)):
+            rows = (minimum(address.value(square * side + at), last) for at in range(side))
+            cells = (
+                slab.offset(known(row, slab.rows), vector * side + lanes(side)) for row in rows
+            )
+            for at, value in enumerate(
+                transpose_square([address.load(slab.buffer, c) for c in cells])
+            ):
                 address.store(lines, square * side + lanes(side) + at * stride, value)
         with (
             pieces(address, left + vector * side, n, side, 1) as line,
@@ -214,11 +237,12 @@ def _write_transposed(slab: Slab, op: Op, batch: Point, top: Index, left: Index)
         ):
             row = known(address.value(left + vector * side + line), n)
             cell = known(address.value(number * run + within - top), slab.rows) + lanes(width)
-            writer.elements.give(op.result, address.load(lines, line * stride + cell))
+            mask = address.first_lanes(room, width) if width > 1 else None
+            writer.elements.give(op.result, address.load(lines, line * stride + cell, mask))
             column = within + lanes(width)
             if inner:
                 runs = ravel((*batch, row, number), (*op.result.shape[:-1], m // run))
                 place = spread(runs, outer) | spread(column, inner)
             else:
                 place = group.place(op.result, (*batch, row, column))
-            writer.write(place, address.first_lanes(room, width) if width > 1 else None)
+            writer.write(place, mask)

@@ -15,7 +15,9 @@ def integers(*shape, seed=0):
 
 def taps(shape, sizes, stride, dilation):
     """Each tap of a window, and the index of what it meets in the last two axes."""
-    counts = [(n - (k - 1) * dilation - 1) // stride + 1 for n, k in zip(shape[-2:], sizes, strict=True)]
+    counts = [
+        (n - (k - 1) * dilation - 1) // stride + 1 for n, k in zip(shape[-2:], sizes, strict=True)
+    ]
     for tap in itertools.product(*map(range, sizes)):
         cuts = (
             slice(at * dilation, at * dilation + (count - 1) * stride + 1, stride)
@@ -80,9 +82,11 @@ def test_a_convolution_and_its_gradients(case, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
-@pytest.mark.parametrize("device", ["interp", "emu"])
-def test_they_pass_the_sanitizer(device, layout):
-    assert_convolves(device, layout, (2, 1, 3, 5, 6), (1, 5, 3, 3, 2), 2, 1, 1)
+@pytest.mark.parametrize(("name", "target"), [("interp", "avx512bf16"), ("emu", "sm_90")])
+def test_they_pass_the_sanitizer(name, target, layout):
+    assert_convolves(
+        accy.device(name, target=target), layout, (2, 1, 3, 5, 6), (1, 5, 3, 3, 2), 2, 1, 1
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
