@@ -15,7 +15,7 @@ from accy.ir import ELEMENTWISE, CpuTarget, Freedoms, Op, Program, Region, Targe
 from accy.passes.fold import FOLD_LIMIT
 from accy.passes.fuse_attention import merge_attention
 from accy.passes.fusion_candidates import Candidate
-from accy.passes.windows import arranged_results
+from accy.passes.windows import arranged_results, find_windows
 from accy.schedules import Group, can_schedule_attention
 from accy.schedules.group import Axes, Kind, extents, size
 from accy.schedules.indexing.access import EXPENSIVE, SOURCES, VIEWS, cost
@@ -26,6 +26,7 @@ _MOST_OPS = 600
 _MOST_BUFFERS = 96  # each is a parameter of the kernel
 _MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
 _MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
+_MANY_PIXELS = 4096
 _MANY_PANELS = 512  # in columns
 _LARGE_SWAP = 2**14  # in elements
 # Each pass over a row computes the cheap values of those before it again.
@@ -77,6 +78,7 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
+        self.windows = find_windows(region)
         self.arranged = arranged_results(region)
         self.head_swaps = _head_swaps(region) if isinstance(target, CpuTarget) else set()
         self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
@@ -94,7 +96,9 @@ class _Fuser:
         """Add `op` to the earliest candidate that uses it, or start one that runs earlier."""
         users = list(dict.fromkeys(user for var in op.results for user in self.users[var]))
         if self._is_free(op):
-            for user in [u for u in users if _can_take(u, op) and not self._scrambles(u, op)]:
+            for user in [
+                u for u in users if _can_take(u, op) and not self._is_better_stored(u, op)
+            ]:
                 self._give(op, user)
                 users.remove(user)
         floors = [self.stored[var] for var in op.results if var in self.stored]
@@ -151,9 +155,13 @@ class _Fuser:
             return False
         if isinstance(self.target, CpuTarget) and _is_reread_by_panels(group, op):
             return False
-        if self._scrambles(group, op):
+        if self._is_better_stored(group, op):
             return False
         return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
+
+    def _is_better_stored(self, group: Candidate, op: Op) -> bool:
+        is_of_images = op.name == "transpose" and op.result not in self.windows
+        return self._scrambles(group, op) or (is_of_images and _crosses_channels(group, op))
 
     def _scrambles(self, group: Candidate, op: Op) -> bool:
         """Whether `group` would read merged heads, whose rows a CPU would have to gather.
@@ -236,6 +244,21 @@ def _totals_of_weights(region: Region) -> set[Op]:
     return {
         op for op in region.ops if op.name == "reduce" and origins.get(op.operands[0]) in weights
     }
+
+
+def _crosses_channels(group: Candidate, op: Op) -> bool:
+    """Whether a transpose makes a sum over the pixels of a few channels read across them.
+
+    One block would then do all the channels, or else each block would read all the memory.
+    """
+    pixels, order = size(group.columns), op.attrs["order"]
+    is_few = len(group.columns) > 1 and size(group.rows) < ENOUGH_ROWS and pixels > _MANY_PIXELS
+    if not is_few or op.result.size != size(group.rows) * pixels:
+        return False
+    last = order.index(len(order) - 1)
+    return last < len(order) - 1 and any(
+        point[last].terms.keys() & set(group.rows) for point in group.points(op)
+    )
 
 
 def _is_costly_for_scatter(group: Candidate) -> bool:

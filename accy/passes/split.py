@@ -13,6 +13,8 @@ from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Unfused, fuse
 from accy.passes.pack import pack
 from accy.passes.simplify import simplify
 from accy.schedules.codegen.loops import ceil_div, round_up
+from accy.schedules.indexing.access import SOURCES
+from accy.schedules.indexing.index import Axis, Index, ravel
 from accy.tracing import Trace, Value, rewrite
 
 _MOST_PARTS = 32
@@ -22,6 +24,8 @@ _ENOUGH_THREADS, _LONG_FOR_A_THREAD = 65_536, 512
 # A CPU block does best to read whole pages, which leaves few blocks for a large matrix.
 _BAND, _ENOUGH_BANDS, _LARGE = 4096, 32, 2**20
 _LARGE_SIDE = 256
+_FEWEST_PIECES = 4
+_MANY_PIXELS, _PIXELS_IN_A_PIECE = 512, 48
 # The partial sums that a matmul in pieces may have in all, and the fewest terms in a piece.
 _SUMS_TO_FILL_A_CPU, _SUMS_TO_FILL_A_GPU = (2**18, 2048), (2**21, 512)
 
@@ -111,9 +115,35 @@ def _matvec(a: Value, b: Value, op: Op, target: Target) -> Value:
     zero = _constant(products, 0)
     if terms == (1,):
         sums = products + zero.emit("broadcast", zero, shape=shape)
+    elif len(batch) == 1 and (kept := _axes_to_keep(b, terms)):
+        sums = _by_image_rows(products, zero, summed, kept)
     else:
         sums = _reduce(products, zero, "add", summed, target)
     return _reshaped(sums, op.result.shape)
+
+
+def _axes_to_keep(b: Value, terms: Shape) -> int:
+    """If `b` is images with their channels last, how many axes number the rows of those."""
+    if math.prod(terms) < _MANY_PIXELS:
+        return 0
+    var, point = b.var, tuple(Index.of(Axis(*axis)) for axis in enumerate(b.shape))
+    while view := b.trace.producer(var, "reshape", "transpose"):
+        ((var, point),) = SOURCES[view.name](view, point)
+    if ravel(point, var.shape).stride(Axis(0, b.shape[0])) != 1:
+        return 0
+    return sum(math.prod(terms[at:]) >= _PIXELS_IN_A_PIECE for at in range(1, len(terms)))
+
+
+def _by_image_rows(x: Value, zero: Value, axes: tuple[int, ...], kept: int) -> Value:
+    """The gradient of a depthwise kernel, a row at a time, so that all its taps find it cached.
+
+    The partial sums have the channel last, as the images do.
+    """
+    partials = x.emit("reduce", x, zero, op="add", axes=axes[kept:])
+    rest = other_axes(partials.type.rank, (0, *axes[:kept]))
+    partials = x.emit("transpose", partials, order=(*axes[:kept], *rest, 0))
+    sums = x.emit("reduce", partials, zero, op="add", axes=tuple(range(kept)))
+    return x.emit("transpose", sums, order=(len(rest), *range(len(rest))))
 
 
 def _pieces_of_terms(a: Value, op: Op, target: Target) -> int:
@@ -124,7 +154,12 @@ def _pieces_of_terms(a: Value, op: Op, target: Target) -> int:
     terms, axes = a.shape[-1], _merged_axes(a)[1]
     sums, least = _SUMS_TO_FILL_A_GPU if isinstance(target, GpuTarget) else _SUMS_TO_FILL_A_CPU
     most = min(sums // op.result.size, terms // least)
-    if len(axes) == 1 or op.result.format.is_narrow or 1 in op.result.shape[-2:]:
+    if (
+        most < _FEWEST_PIECES
+        or len(axes) == 1
+        or op.result.format.is_narrow
+        or 1 in op.result.shape[-2:]
+    ):
         return 1
     whole = (math.prod(axes[:at]) for at in range(len(axes) - 1))
     cuts = (

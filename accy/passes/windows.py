@@ -9,7 +9,7 @@ from accy.schedules.indexing.access import VIEWS
 
 
 def find_windows(region: Region) -> set[Var]:
-    """The slices of repeated values, which is how windows are made, with their views and products."""
+    """Windows are slices of repeated values. Their views and products count too."""
     repeated: set[Var] = set()
     windows: set[Var] = set()
     for op in region.walk():

@@ -69,10 +69,13 @@ def small_windows(gen: ProgramGenerator) -> Node:
 
 
 def kernel_gradient(gen: ProgramGenerator) -> Node:
-    """A few sums over the pixels of a whole batch, which are enough to go in pieces."""
+    """Sums over a batch's pixels, plain and depthwise, with enough terms to go in pieces."""
     image, _ = gen.pick(_LAYOUTS)
-    batch, side = gen.pick(((16, 16), (15, 17), (8, 23)))
+    batch, side = gen.pick(((32, 16), (30, 17), (16, 23)))
     x = _input(gen, f32, image, {"batch": batch, "row": side + 1, "col": side + 1})
     dy = _input(gen, f32, image, {"batch": batch, "in": 2, "row": side, "col": side})
+    channels = {"batch": 3, "in": 3}
+    wide, by = (_input(gen, f32, image, channels | {"row": n, "col": n}) for n in (15, 14))
     with x.trace:
-        return _finish(gen, [accy.conv(x, dy, "row", "col", over="batch")])
+        pairs = gen.shuffled([(x, dy), (wide, by)])
+        return _finish(gen, [accy.conv(*pair, "row", "col", over="batch") for pair in pairs])

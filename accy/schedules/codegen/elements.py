@@ -14,7 +14,7 @@ from accy.schedules.codegen.loops import across_lanes
 from accy.schedules.group import Group
 from accy.schedules.indexing.access import VIEWS, Element, pad_steps
 from accy.schedules.indexing.addressing import Addressing, Mask, adjacent, both, lane_pattern
-from accy.schedules.indexing.index import Index, Point, ravel
+from accy.schedules.indexing.index import Index, Lane, Point, ravel
 from accy.tracing import Trace, inline
 from accy.tracing.elementwise import select
 
@@ -110,12 +110,17 @@ class Elements:
         def guarded() -> Value:
             return load(self.address.guard(offset, var.size))
 
-        if lane and start is not None and start.low < 0 and self._is_cpu and lane.extent < var.size:
-            # Under a pad, only the first and last few vectors reach outside.
+        if lane and start is not None and self._is_cpu and self._seldom_leaves(var, start, lane):
             is_inside = self.address.inside(start, var.size - lane.extent + 1)
+            assert is_inside is not None
             chosen: Value = k.cond(is_inside, lambda: load(None), guarded)
             return chosen
         return guarded()
+
+    def _seldom_leaves(self, var: Var, start: Index, lane: Lane) -> bool:
+        """Under a pad or a window, only the first and last few vectors reach outside a buffer."""
+        last = var.size - lane.extent
+        return last > 0 and (start.low < 0 or (start.high > last and bool(self.group.windows)))
 
     def _read_permuted(self, var: Var, run: Index, places: list[int], mask: Mask) -> Value:
         """Read lanes that lie close together as whole vectors and permute: a gather is far slower.

@@ -12,7 +12,7 @@ from accy.ir import WARP, Format, GpuTarget, Op, bf16, f16, f32, i32
 from accy.kernel import Value
 from accy.schedules.codegen.loops import fold
 from accy.schedules.codegen.writer import Writer
-from accy.schedules.gpu.tiles import CHUNK_BYTES, Swizzle, Tiles
+from accy.schedules.gpu.tiles import CHUNK_BYTES, Swizzle, Tiles, is_read_by_term
 from accy.schedules.indexing.addressing import widen
 from accy.schedules.indexing.index import Index, lanes
 from accy.schedules.portable.matmul import Operand, multiply_add
@@ -74,7 +74,7 @@ class _Fma(Multiplier):
 
     def swizzle(self, operand: Operand, *, is_left: bool) -> Swizzle:
         """Neighbouring threads share their rows, and have neighbouring runs of columns."""
-        return Swizzle(self._run, int(operand.runs_along_terms and not is_left))
+        return Swizzle(self._run, int(is_read_by_term(operand) and not is_left))
 
     def add(self, sums: Sums, a: Tiles, b: Tiles, stage: Index) -> Sums:
         (rows, columns), depth = self._lines(), min(a.chunk, 4)
@@ -117,7 +117,7 @@ class _Mma(Multiplier):
         ]
 
     def swizzle(self, operand: Operand, *, is_left: bool) -> Swizzle:
-        return Swizzle(1, 2 if operand.var.format is f32 and not operand.runs_along_terms else 1)
+        return Swizzle(1, 2 if operand.var.format is f32 and not is_read_by_term(operand) else 1)
 
     def add(self, sums: Sums, a: Tiles, b: Tiles, stage: Index) -> Sums:
         (tops, lefts), depth = self._lines(), 2 * a.chunk

@@ -16,6 +16,7 @@ from accy.schedules.portable.matmul import Operand
 from accy.tracing.elementwise import select
 
 _COPY_BYTES = (16, 8, 4)
+_SECTOR_BYTES, _PROBED = 32, 16
 CHUNK_BYTES, _CHUNKS = 16, 8  # the banks of shared memory span eight chunks
 
 
@@ -24,6 +25,28 @@ class Swizzle(NamedTuple):
 
     runs: int
     chunks: int
+
+
+def is_read_by_term(operand: Operand) -> bool:
+    """Whether adjacent threads should read adjacent terms, and not adjacent lines.
+
+    Windows run along both, so they are read in the direction that meets fewer sectors.
+    """
+    elements, (var, offset) = operand.writer.elements, operand.source
+    axes = Axis(0, operand.terms), Axis(1, operand.lines)
+    if all(offset.stride(axis) is not None for axis in axes):
+        return operand.runs_along_terms
+    if elements.origin(operand.var, operand.point(Index(), Index())) is None:
+        return operand.runs_along_terms
+
+    def spread(places: list[tuple[int, int]]) -> float:
+        points = (operand.point(Index(line), Index(term)) for line, term in places)
+        origins = filter(None, (elements.origin(operand.var, point) for point in points))
+        sectors = {at.constant * var.format.nbytes // _SECTOR_BYTES for _, at in origins}
+        return len(sectors) / len(places)
+
+    by_term = spread([(0, term) for term in range(min(operand.terms, _PROBED))])
+    return by_term < spread([(line, 0) for line in range(min(operand.lines, _PROBED))])
 
 
 @dataclass(frozen=True)
@@ -44,7 +67,7 @@ class Tiles:
     def of(operand: Operand, lines: int, terms: int, stages: int, swizzle: Swizzle) -> Tiles:
         name = "left" if operand.is_left else "right"
         buffer = k.shared(operand.var.format, stages * lines * terms, name=name, align=128)
-        return Tiles(operand, buffer, lines, terms, operand.runs_along_terms, swizzle)
+        return Tiles(operand, buffer, lines, terms, is_read_by_term(operand), swizzle)
 
     @property
     def chunk(self) -> int:

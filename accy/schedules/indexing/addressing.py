@@ -151,7 +151,7 @@ def adjacent(offset: Index) -> Index | None:
 
 
 def lane_pattern(index: Index) -> tuple[Index, list[int]]:
-    """The least of the lanes, and how far each lies past it. None are given unless that is fixed."""
+    """The least of the lanes, and how far each lies past it, if those distances are fixed."""
     lane = index.lane
     varying = Index(0, {atom: n for atom, n in index.terms.items() if Index.of(atom).lane})
     if lane is None or varying.in_lane(0) is None:

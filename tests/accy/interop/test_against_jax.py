@@ -62,6 +62,15 @@ CASES = {
     "other layouts": convolution(
         (3, 5, 2, 6), (2, 4, 3, 3), (1, 2), "SAME", dimension_numbers=("CWNH", "HOWI", "WCHN")
     ),
+    "transposed convolution": convolution(
+        (2, 4, 5, 4),
+        (6, 2, 3, 2),
+        (1, 1),
+        ((2, 1), (-1, 3)),
+        lhs_dilation=(2, 3),
+        rhs_dilation=(1, 2),
+        feature_group_count=2,
+    ),
     "no spatial axes": convolution((2, 3), (4, 3), (), []),
     "window past the end": convolution((1, 1, 2), (1, 1, 3), (1,), "VALID"),
     "dilated pooling": (
@@ -343,3 +352,12 @@ def test_a_model_matches_jax_and_passes(model, params, shape):
     )
     report = oracle.check(program, on="cpu", inputs=(params, x))
     assert report.ok, str(report)
+
+
+def test_the_zeros_between_an_input_s_elements_still_meet_an_infinite_weight():
+    def spread(x, w):
+        return lax.conv_general_dilated(x, w, (1,), ((1, 1),), lhs_dilation=(2,))
+
+    x, w = np.ones((1, 1, 3), np.float32), np.array([[[1, np.inf, 2]], [[1, 4, 2]]], np.float32)
+    found = accy.compile(accy.from_jax(spread, x, w))(x, w)
+    np.testing.assert_array_equal(found[0], [[np.inf, np.nan] * 2 + [np.inf], [4, 3, 4, 3, 4]])

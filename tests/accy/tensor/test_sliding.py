@@ -94,6 +94,11 @@ def test_several_steps_blocks_and_pieces(layout):
     assert_convolves("cpu", layout, (6, 1, 67, 27, 29), (1, 70, 67, 3, 3), 1, 1, 1)
 
 
+@pytest.mark.parametrize("layout", [*LAYOUTS, ("nhwgc", "gfchw")], ids="-".join)
+def test_a_depthwise_kernel_s_gradient_over_many_pixels(layout):
+    assert_convolves("cpu", layout, (3, 21, 1, 7, 51), (21, 1, 1, 3, 3), 1, 1, 1)
+
+
 @pytest.mark.parametrize("layout", [("nchw", "fchw"), ("nhwc", "hwcf")], ids="-".join)
 @pytest.mark.parametrize(("device", "schedule"), [("cpu", "convolution"), ("emu", "matrix")])
 def test_windows_are_not_written_out(device, schedule, layout):
