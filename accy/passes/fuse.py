@@ -26,7 +26,7 @@ _MOST_OPS = 600
 _MOST_BUFFERS = 96  # each is a parameter of the kernel
 _MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
 _MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
-_MANY_PIXELS = 4096
+_FEW_CHANNELS, _MANY_PIXELS = 1024, 2048
 _MANY_PANELS = 512  # in columns
 _LARGE_SWAP = 2**14  # in elements
 # Each pass over a row computes the cheap values of those before it again.
@@ -384,5 +384,9 @@ def _fits_rows(group: Candidate, op: Op, layout: Axes) -> bool:
     if group.kind == "reduce":
         has_room = sum(each.name == "reduce" for each in group.ops) < _MOST_REDUCTIONS
         return has_room and rows == group.rows and group.columns_for(op, rows) == group.columns
-    is_serial = size(rows) < ENOUGH_ROWS and size(group.domain) // size(rows) > LONG_ROW
+    length = size(group.domain) // size(rows)
+    is_serial = size(rows) < ENOUGH_ROWS and length > LONG_ROW
+    if rows[-1:] == group.domain[-1:] and size(rows) <= _FEW_CHANNELS and length > _MANY_PIXELS:
+        # A few channels make one block, which a short sum is no reason to put a whole batch in.
+        is_serial |= op.operands[0].size * _MANY_REPEATS <= size(group.domain)
     return group.kind == "flat" and not is_serial

@@ -12,6 +12,7 @@ from accy.ir.graph_ops import identity
 from accy.passes.fuse import ENOUGH_ROWS, LONG_ROW, Fused, Unfused, fuse
 from accy.passes.pack import pack
 from accy.passes.simplify import simplify
+from accy.passes.windows import sums_over_windows
 from accy.schedules.codegen.loops import ceil_div, round_up
 from accy.schedules.indexing.access import SOURCES
 from accy.schedules.indexing.index import Axis, Index, ravel
@@ -33,11 +34,14 @@ _SUMS_TO_FILL_A_CPU, _SUMS_TO_FILL_A_GPU = (2**18, 2048), (2**21, 512)
 def split(program: Program, target: Target) -> Program:
     program = _swap_matmul_operands(program)
     in_attention = functools.cache(lambda: set(_in_attention(fuse(program, target))))
+    windowed = {op.result for op in sums_over_windows(program.body)}
 
     def rule(trace: Trace, op: Op) -> Sequence[Var] | None:
         operands = [Value(trace, var) for var in op.operands]
+        if op.name == "dot" and op.result in windowed:
+            operands[0] = _merged_last(operands[0])
         if op.name == "dot" and 1 in (*op.result.shape[-2:], op.operands[0].shape[-1]):
-            if isinstance(target, GpuTarget) or not _has_large_matrix(op):
+            if isinstance(target, GpuTarget) or not _has_large_matrix(op) or op.result in windowed:
                 return [_matvec(operands[0], operands[1], op, target).var]
             if op.result.shape[-1] == 1:
                 return [_as_row(operands[0], operands[1], op).var]
@@ -193,6 +197,19 @@ def _merged_axes(a: Value) -> tuple[Shape, Shape]:
             return a.shape[-2:-1], a.shape[-1:]
         runs.append(run or (1,))
     return runs[1], runs[0]
+
+
+def _merged_last(a: Value) -> Value:
+    """A gradient transposes windows after their axes are merged. This merges them afterwards."""
+    *batch, row, term = range(a.type.rank)
+    swap = a.trace.producer(a.var, "transpose")
+    if swap is None or swap.attrs["order"] != (*batch, term, row):
+        return a
+    before = Value(a.trace, swap.operands[0])
+    terms, rows = _merged_axes(before)
+    apart, first = _reshaped(before, (*a.shape[:-2], *terms, *rows)), row + len(terms)
+    order = (*batch, *range(first, apart.type.rank), *range(row, first))
+    return _reshaped(a.emit("transpose", apart, order=order), a.shape)
 
 
 def _reshaped(x: Value, shape: Shape) -> Value:

@@ -23,16 +23,22 @@ def find_windows(region: Region) -> set[Var]:
     return windows
 
 
+def sums_over_windows(region: Region) -> set[Op]:
+    windows = find_windows(region)
+    sums = (op for op in region.walk() if op.name in ("dot", "reduce"))
+    return {op for op in sums if not windows.isdisjoint(op.operands)}
+
+
 def arranged_results(region: Region) -> set[Op]:
     """For each sum over windows, the last of the views that put its axes in order.
 
     If the sum must be stored, it is stored in that order, which is the one that its input has.
     """
-    windows = find_windows(region)
+    over_windows = sums_over_windows(region)
     uses = Counter([*(var for op in region.ops for var in op.operands), *region.yields])
     sums: dict[Var, Op] = {}
     for op in region.ops:
-        if op.name in ("dot", "reduce") and not windows.isdisjoint(op.operands):
+        if op in over_windows:
             sums[op.result] = op
         elif op.name in ("reshape", "transpose") and (x := op.operands[0]) in sums and uses[x] == 1:
             del sums[x]
