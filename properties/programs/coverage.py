@@ -43,8 +43,9 @@ def _reached(program: Program, target: Target) -> Iterator[str]:
         elif isinstance(target, GpuTarget) and group.kind == "matrix" and group.windows:
             yield "convolution"
     if _sums(pieces) > _sums(simple):
-        is_of_matmul = _batches(pieces) > _batches(simple)
-        yield "split matmul" if is_of_matmul else "split reduction"
+        yield "split reduction"
+    if _sums_of_matmuls(pieces) > _sums_of_matmuls(simple):
+        yield "split matmul"
     if len(reuse(plan).buffers) < len(plan.buffers):
         yield "reused buffer"
     for op in simple.body.walk():
@@ -57,12 +58,16 @@ def _reached(program: Program, target: Target) -> Iterator[str]:
 
 
 def _sums(program: Program) -> int:
-    return sum(op.name in ("reduce", "dot") for op in program.body.walk())
+    """The reductions and matmuls. A matmul in pieces and the sum of those count as one."""
+    sums = sum(op.name in ("reduce", "dot") for op in program.body.walk())
+    return sums - _sums_of_matmuls(program)
 
 
-def _batches(program: Program) -> int:
-    """The axes of all the matmuls. One that is cut into pieces gains one."""
-    return sum(len(op.result.shape) for op in program.body.walk() if op.name == "dot")
+def _sums_of_matmuls(program: Program) -> int:
+    ops = list(program.body.walk())
+    products = {op.result for op in ops if op.name == "dot"}
+    sums = (op for op in ops if op.name == "reduce" and op.operands[0] in products)
+    return sum(op.attrs["axes"] == (len(op.result.shape) - 2,) for op in sums)
 
 
 def _schedule(launch: Launch) -> str:

@@ -256,5 +256,5 @@ AIMED = (
     Template(partial(_attention, lengths=(162, 192)), 1, _FOR_COSTLY, freedoms=("rescale",)),
     Template(windows.convolutions, 2, _FOR_COSTLY),
     Template(windows.small_windows, 2, _FOR_COSTLY, transforms=((), (), ("grad",))),
-    Template(windows.kernel_gradient, 0, _FOR_LONG_SUMS),
+    Template(windows.kernel_gradient, 0, _FOR_LONG_SUMS[:2]),
 )
