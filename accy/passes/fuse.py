@@ -15,16 +15,18 @@ from accy.ir import ELEMENTWISE, CpuTarget, Freedoms, Op, Program, Region, Targe
 from accy.passes.fold import FOLD_LIMIT
 from accy.passes.fuse_attention import merge_attention
 from accy.passes.fusion_candidates import Candidate
+from accy.passes.windows import arranged_results, find_windows
 from accy.schedules import Group, can_schedule_attention
 from accy.schedules.group import Axes, Kind, extents, size
 from accy.schedules.indexing.access import EXPENSIVE, SOURCES, VIEWS, cost
-from accy.schedules.indexing.index import Point
+from accy.schedules.indexing.index import Point, ravel
 
 _MOST_COST = 600
 _MOST_OPS = 600
 _MOST_BUFFERS = 96  # each is a parameter of the kernel
 _MOST_POINTS = 4  # a fused op is computed once for each point at which it is needed
 _MANY_REPEATS = 16  # an expensive op that would run this often is stored instead
+_FEW_CHANNELS, _MANY_PIXELS = 1024, 2048
 _MANY_PANELS = 512  # in columns
 _LARGE_SWAP = 2**14  # in elements
 # Each pass over a row computes the cheap values of those before it again.
@@ -76,6 +78,8 @@ class _Fuser:
         self.params = set(region.params)
         self.totals = _totals_of_weights(region)
         self.statistics = _row_statistics(region)
+        self.windows = find_windows(region)
+        self.arranged = arranged_results(region)
         self.head_swaps = _head_swaps(region) if isinstance(target, CpuTarget) else set()
         self.users: dict[Var, dict[Candidate, None]] = defaultdict(dict)
         # For a value that must be in memory, the lowest level that may write it.
@@ -92,7 +96,9 @@ class _Fuser:
         """Add `op` to the earliest candidate that uses it, or start one that runs earlier."""
         users = list(dict.fromkeys(user for var in op.results for user in self.users[var]))
         if self._is_free(op):
-            for user in [u for u in users if _can_take(u, op) and not self._scrambles(u, op)]:
+            for user in [
+                u for u in users if _can_take(u, op) and not self._is_better_stored(u, op)
+            ]:
                 self._give(op, user)
                 users.remove(user)
         floors = [self.stored[var] for var in op.results if var in self.stored]
@@ -143,11 +149,19 @@ class _Fuser:
         """Whether fusing `op` into `group` is both legal and profitable."""
         if op in self.totals and group.shape != op.result.shape:
             return False  # a reduction here would keep the matmul out
+        if op in self.arranged and not (group.kind == "flat" and group.layout(op) == group.domain):
+            return False
+        if isinstance(self.target, CpuTarget) and _is_costly_for_scatter(group):
+            return False
         if isinstance(self.target, CpuTarget) and _is_reread_by_panels(group, op):
             return False
-        if self._scrambles(group, op):
+        if self._is_better_stored(group, op):
             return False
         return _can_take(group, op) and (op in self.statistics or not _is_repeated(group, op))
+
+    def _is_better_stored(self, group: Candidate, op: Op) -> bool:
+        is_of_images = op.name == "transpose" and op.result not in self.windows
+        return self._scrambles(group, op) or (is_of_images and _crosses_channels(group, op))
 
     def _scrambles(self, group: Candidate, op: Op) -> bool:
         """Whether `group` would read merged heads, whose rows a CPU would have to gather.
@@ -158,6 +172,8 @@ class _Fuser:
 
     def _is_free(self, op: Op) -> bool:
         """Whether `op` is so cheap that every consumer can recompute it."""
+        if op in self.arranged:
+            return False
         if op.name == "convert":
             return op.operands[0] in self.params and cost(op) < EXPENSIVE
         return op.name in VIEWS or op.name in ("constant", "iota")
@@ -187,7 +203,8 @@ class _Fuser:
     def _sibling(self, op: Op, level: int) -> Candidate:
         """A candidate at `level` that needs `op` at its own point, and can compute and store it."""
         var = op.results[0]
-        for group in self.levels[level][-_MOST_SIBLINGS:]:
+        # A kernel has room for one convolution, so their results do not share.
+        for group in [] if op in self.arranged else self.levels[level][-_MOST_SIBLINGS:]:
             if isinstance(group, Candidate) and group.shape == var.shape and op not in group.ops:
                 group.need([(var, group.own_point())])
                 if _can_take(group, op) and _can_store(group, op):
@@ -227,6 +244,26 @@ def _totals_of_weights(region: Region) -> set[Op]:
     return {
         op for op in region.ops if op.name == "reduce" and origins.get(op.operands[0]) in weights
     }
+
+
+def _crosses_channels(group: Candidate, op: Op) -> bool:
+    """Whether a transpose makes a sum over the pixels of a few channels read across them.
+
+    One block would then do all the channels, or else each block would read all the memory.
+    """
+    pixels, order = size(group.columns), op.attrs["order"]
+    is_few = len(group.columns) > 1 and size(group.rows) < ENOUGH_ROWS and pixels > _MANY_PIXELS
+    if not is_few or op.result.size != size(group.rows) * pixels:
+        return False
+    last = order.index(len(order) - 1)
+    return last < len(order) - 1 and any(
+        point[last].terms.keys() & set(group.rows) for point in group.points(op)
+    )
+
+
+def _is_costly_for_scatter(group: Candidate) -> bool:
+    """Whether a scatter has enough to compute already: a CPU does that without vectors."""
+    return group.kind == "scatter" and group.cost >= EXPENSIVE and size(group.domain) > LONG_ROW
 
 
 def _head_swaps(region: Region) -> set[Op]:
@@ -304,8 +341,23 @@ def _is_worth_computing(group: Candidate, op: Op, points: Sequence[Point]) -> bo
     if cost(op) == 0 or op.name == "iota":
         return len(points) <= 4 * _MOST_POINTS
     if any(map(group.has_terms, points)):
-        return op.name in ("convert", "mul") and len(points) == 1
+        is_plain = ravel(points[0], op.results[0].shape).stride(group.terms) is not None
+        return op.name in ("convert", "mul") and len(points) == 1 and is_plain
+    if group.kind == "reduce" and any(index.overlaps for point in points for index in point):
+        return op.name in ("convert", "pad") and len(points) <= _MOST_POINTS  # once for each window
+    if len(points) > _MOST_POINTS and _are_taps(points):
+        return cost(op) < EXPENSIVE and len(points) <= 4 * _MOST_POINTS
     return len(points) <= (_MOST_POINTS if cost(op) < EXPENSIVE else 1)
+
+
+def _are_taps(points: Sequence[Point]) -> bool:
+    """Whether their fixed indices tell the points apart, so that no element is computed twice."""
+    fixed = [
+        at
+        for at, indices in enumerate(zip(*points, strict=True))
+        if not any(i.terms for i in indices)
+    ]
+    return len({tuple(point[at] for at in fixed) for point in points}) == len(points)
 
 
 def _is_repeated(group: Candidate, op: Op) -> bool:
@@ -332,5 +384,9 @@ def _fits_rows(group: Candidate, op: Op, layout: Axes) -> bool:
     if group.kind == "reduce":
         has_room = sum(each.name == "reduce" for each in group.ops) < _MOST_REDUCTIONS
         return has_room and rows == group.rows and group.columns_for(op, rows) == group.columns
-    is_serial = size(rows) < ENOUGH_ROWS and size(group.domain) // size(rows) > LONG_ROW
+    length = size(group.domain) // size(rows)
+    is_serial = size(rows) < ENOUGH_ROWS and length > LONG_ROW
+    if rows[-1:] == group.domain[-1:] and size(rows) <= _FEW_CHANNELS and length > _MANY_PIXELS:
+        # A few channels make one block, which a short sum is no reason to put a whole batch in.
+        is_serial |= op.operands[0].size * _MANY_REPEATS <= size(group.domain)
     return group.kind == "flat" and not is_serial

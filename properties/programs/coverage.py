@@ -11,11 +11,13 @@ from accy.passes.planner import make_plan
 from accy.passes.reuse import reuse
 from accy.passes.simplify import simplify
 from accy.passes.split import split
+from accy.schedules import Group
 from accy.schedules.gpu.attention import SHORT_ROW
 
 _ON_BOTH = (
     *("flat", "transpose", "row", "column", "matrix", "scan", "scatter", "custom"),
     *("split reduction", "reused buffer", "carried swap"),
+    *("convolution", "small windows", "split matmul"),
 )
 _ON_GPU = ("attention", "attention under rescale", "look-back scan")
 SCHEDULES = frozenset(
@@ -32,10 +34,18 @@ def schedules(program: Program, target: Target) -> set[str]:
 def _reached(program: Program, target: Target) -> Iterator[str]:
     simple = simplify(program)
     pieces = split(simple, target)
-    plan = make_plan(fuse(pieces, target), target)
+    fused = fuse(pieces, target)
+    plan = make_plan(fused, target)
     yield from map(_schedule, plan.launches)
+    for group in (node for node in fused.nodes if isinstance(node, Group)):
+        if group.has_small_windows:
+            yield "small windows"
+        elif isinstance(target, GpuTarget) and group.kind == "matrix" and group.windows:
+            yield "convolution"
     if _sums(pieces) > _sums(simple):
         yield "split reduction"
+    if _sums_of_matmuls(pieces) > _sums_of_matmuls(simple):
+        yield "split matmul"
     if len(reuse(plan).buffers) < len(plan.buffers):
         yield "reused buffer"
     for op in simple.body.walk():
@@ -48,7 +58,16 @@ def _reached(program: Program, target: Target) -> Iterator[str]:
 
 
 def _sums(program: Program) -> int:
-    return sum(op.name in ("reduce", "dot") for op in program.body.walk())
+    """The reductions and matmuls. A matmul in pieces and the sum of those count as one."""
+    sums = sum(op.name in ("reduce", "dot") for op in program.body.walk())
+    return sums - _sums_of_matmuls(program)
+
+
+def _sums_of_matmuls(program: Program) -> int:
+    ops = list(program.body.walk())
+    products = {op.result for op in ops if op.name == "dot"}
+    sums = (op for op in ops if op.name == "reduce" and op.operands[0] in products)
+    return sum(op.attrs["axes"] == (len(op.result.shape) - 2,) for op in sums)
 
 
 def _schedule(launch: Launch) -> str:

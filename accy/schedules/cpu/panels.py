@@ -70,12 +70,12 @@ class Tile:
     least: Buffer | None
 
     @staticmethod
-    def of(writer: Writer, op: Op, m: int, n: int) -> Tile:
+    def of(writer: Writer, op: Op, m: int, n: int, *, pairs: bool = True) -> Tile:
         target, format = writer.target, op.result.format
         assert isinstance(target, CpuTarget)
         width, vectors, height = tile_shape(target, format, m, n)
         a = op.operands[0]
-        is_large = op.result.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
+        is_large = pairs and op.result.size * a.shape[-1] >= _PRODUCTS_WORTH_PAIRING
         least = None
         can_pair = target.has_fma_pairs and a.format is bf16 and format is f32 and width == 16
         # With one band of rows, nothing that is packed would be read twice.
