@@ -21,7 +21,8 @@ _BASELINE_REFUSES = {"matmul_sm90"}
 _TRITON = {"matmul", "matmul_sm90", "attention", "softmax"}
 # The scales at which the baseline takes about 10 ms and 300 ms, or the least that there is.
 _SMALLER = {"elementwise": (1 / 256, 1 / 3), "sgemm": (1 / 4096, 1 / 50), "softmax": (1 / 32,)}
-_SHORT_RUNS = 3
+_SHORT_RUNS = 5
+_SHORT_SECONDS = 1
 _NUMBA_SCALE = 2**-14
 _SPIN_SECONDS = 60
 
@@ -87,7 +88,8 @@ def first(names: Sequence[str], scale: float) -> None:
         old, cold, cache = _baseline(name, scale), _today(name, scale), _cache(name, scale)
         warm = measure(probes.first_run, _workload(name, scale), cache=cache)
         times = {scale: [old.first, cold.first, warm]}
-        for smaller in (x for x in _SMALLER.get(name, ()) if x < scale):
+        is_short = old.first < _SHORT_SECONDS
+        for smaller in [x for x in _SMALLER.get(name, ()) if x < scale] + [scale] * is_short:
             run = functools.partial(measure, probes.first_run, _workload(name, smaller))
             runs = [
                 (run(tree=baseline_tree()), run(), run(cache=cache)) for _ in range(_SHORT_RUNS)
@@ -104,7 +106,8 @@ def first(names: Sequence[str], scale: float) -> None:
 
 def tiny(names: Sequence[str], scale: float) -> None:
     run = functools.partial(measure, probes.median_launch, one_warp())
-    row = ["one warp of saxpy", _ms(run(tree=baseline_tree())), _ms(run())]
+    runs = [(run(tree=baseline_tree()), run()) for _ in range(_SHORT_RUNS)]
+    row = ["one warp of saxpy", *(_ms(min(column)) for column in zip(*runs, strict=True))]
     table(["median launch", BASELINE, "emu"], [row])
 
 

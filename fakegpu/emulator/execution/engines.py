@@ -28,6 +28,8 @@ _SETTINGS = "auto", "reference", "native", "both"
 _SPECULATION = 0.05
 # Less than this says little of how long the rest of a launch will take.
 _SAMPLE_SECONDS = 0.02
+# The time that is left may have been overestimated by this factor.
+_MARGIN = 2
 _FEW_THREADS, _FEW_INSTRUCTIONS = 256, 40
 
 
@@ -137,7 +139,8 @@ class Forecast:
         )
 
     def _consider(self, left: float) -> None:
-        self._compilation.advance(self._earlier + _SPECULATION * (self.tally() + left), left)
+        allowance = self._earlier + _SPECULATION * (self.tally() + left)
+        self._compilation.advance(allowance, left / _MARGIN)
         self._latest = time.perf_counter()
         if self._compilation.engine:
             self._on_engine()
