@@ -8,6 +8,7 @@ panel, unless it lies in strips already, as a constant does, or only one band of
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -34,6 +35,8 @@ from accy.tracing.elementwise import minimum
 _PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
 _STRIP_VECTORS, _MOST_ROWS = 4096, 512  # the rows' sums wait in the cache beside two strips
 _MOST_PANELS = 16
+# The fewest columns of a wide panel, and the bytes of each row of memory that packing takes at once.
+_WIDE_COLUMNS, _RUN_BYTES = 256, 256
 # The processor follows only a few streams at once, and those only if they are long.
 _SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = 8, 2048, 4
 
@@ -54,7 +57,7 @@ def _wide_panels(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     """The left operand is packed for each panel, so a panel is as wide as the cache allows."""
     m, words = a.lines, tile.words(a.terms)
     # A narrow panel has room for more terms, but each one packs the left operand again.
-    fewest_strips = min(4, ceil_div(n, tile.span))
+    fewest_strips = min(max(_WIDE_COLUMNS // tile.span, 4), ceil_div(n, tile.span))
     steps = ceil_div(words * fewest_strips * tile.vectors, _PANEL_VECTORS * 5 // 4)
     depth = ceil_div(words, steps)
     across = ceil_div(n, max(_PANEL_VECTORS // (depth * tile.vectors), fewest_strips) * tile.span)
@@ -79,13 +82,15 @@ def _wide_panels(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
     return _Blocking(rows, min(range(narrowest, widest + 1), key=time), steps, depth)
 
 
-def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
+def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int, together: int) -> _Blocking:
     """Reading the left operand again costs little, so a panel is one strip of the right one.
 
-    That leaves room in the cache for the next, which is prefetched.
+    That leaves room in the cache for the next, which is prefetched. Narrow strips that are packed
+    from rows go `together`, in shorter steps, because those rows compete for the cache's sets.
     """
-    m, strips = a.lines, ceil_div(n, tile.span)
-    steps = ceil_div(a.terms * tile.vectors, _STRIP_VECTORS)
+    m, strips = a.lines, ceil_div(n, together * tile.span)
+    room = _STRIP_VECTORS // min(together, 2)
+    steps = ceil_div(a.terms * together * tile.vectors, room)
     wanted = ceil_div(_blocks_wanted(a, batches, n), batches)
     down = max(ceil_div(m, _MOST_ROWS), ceil_div(wanted, strips))
     most = min(max(strips // ceil_div(max(wanted, 1), down), 1), _MOST_PANELS)
@@ -98,7 +103,7 @@ def _strip_by_strip(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
         return _rounds(blocks) * (panels * (rows + ROWS_PER_READ) + min(rows, 2 * ROWS_PER_READ))
 
     rows, panels = min(product(heights[: 1 + (wanted > 1)], range(1, most + 1)), key=time)
-    return _Blocking(rows, 1, steps, ceil_div(a.terms, steps), panels)
+    return _Blocking(rows, together, steps, ceil_div(a.terms, steps), panels)
 
 
 def _sweeping(tile: Tile, a: Operand, batches: int, n: int) -> _Blocking:
@@ -128,8 +133,12 @@ def cpu(writer: Writer) -> Scheduled:
     is_read_once = m <= tile.height and not any_b.runs_along_terms
     is_in_strips = lies_in_strips(tile, any_b) and (is_read_once or any_b.var.format is tile.word)
     is_streamed = is_in_strips if is_read_once else is_read_in_place(tile, any_a)
-    choose = _strip_by_strip if is_streamed else _sweeping if is_read_once else _wide_panels
-    blocking = choose(tile, any_a, batches, n)
+    if is_streamed:
+        run = ceil_div(min(n, _RUN_BYTES // any_b.var.format.nbytes), tile.span)
+        together = 1 if is_in_strips or any_b.runs_along_terms else run
+        blocking = _strip_by_strip(tile, any_a, batches, n, together)
+    else:
+        blocking = (_sweeping if is_read_once else _wide_panels)(tile, any_a, batches, n)
     height = min(slab_rows(tile, any_a, m), blocking.rows)
     rows, columns = round_up(blocking.rows, height), blocking.strips * tile.span
     grid = batches, ceil_div(m, rows), ceil_div(n, columns * blocking.panels)
@@ -153,22 +162,28 @@ def cpu(writer: Writer) -> Scheduled:
             right = pack_right(tile, b, left, first, blocking.strips, blocking.depth)
         is_last = address.inside(Index(blocking.steps - 1) - number, 1)
 
-        def prefetch(piece: Index, band: Index, strip: Index, word: Index) -> None:
-            """Ask for whatever will be read from memory next."""
-            depth, bands, in_slab = blocking.depth, rows // tile.height, height // tile.height
+        def prefetcher(piece: Index, band: Index, strip: Index) -> Callable[[Index], None]:
+            """Ask for whatever will be read from memory next: now, or with each of a tile's words."""
+            depth, strips = blocking.depth, blocking.strips
+            bands, in_slab = rows // tile.height, height // tile.height
             if is_streamed and is_in_strips:
-                prefetching.next_in_strips(
-                    tile, b, (left, first), depth, piece * in_slab + band, bands, word
-                )
-            elif is_streamed:
+                place = (left, first), depth, piece * in_slab + band, bands
+                return partial(prefetching.next_in_strips, tile, b, *place)
+            if is_read_once:
+                start = left + strip * tile.span
+                return lambda word: prefetching.run(b, start, first + word + depth, tile.span)
+            if tile.least:
+                return lambda word: None
+            if is_streamed:
                 turn, step = divmod(number + 1, blocking.steps)
                 corner = left + turn * columns, step * depth
-                prefetching.next_to_pack(b, corner, columns, piece * in_slab + band, bands, word)
-            elif is_read_once:
-                prefetching.run(b, left + strip * tile.span, first + word + depth, tile.span)
-            elif not tile.least:
-                corner, turn = (top + (piece + 1) * height, first), band * blocking.strips + strip
-                prefetching.next_to_pack(a, corner, height, turn, in_slab * blocking.strips, word)
+                turn = (piece * in_slab + band) * strips + strip
+                share = prefetching.Share(b, corner, columns, depth, turn, bands * strips)
+            else:
+                corner, turn = (top + (piece + 1) * height, first), band * strips + strip
+                share = prefetching.Share(a, corner, height, depth, turn, in_slab * strips)
+            share.fetch_before_tile()
+            return share.fetch_with_word
 
         with pieces(address, top, m, rows, height) as piece:
             slab_top = top + piece * height
@@ -181,7 +196,7 @@ def cpu(writer: Writer) -> Scheduled:
                 with where(is_last):
                     corner = *batch, slab_top + band * tile.height, left + strip * tile.span
                     prefetching.outputs(tile, op, corner)
-                ahead = partial(prefetch, piece, band, strip)
+                ahead = prefetcher(piece, band, strip)
                 slab.add(lines, right, band, strip, Step(number, 0, words), ahead)
             with where(is_last):
                 slab.write(op, (*batch, slab_top, left))

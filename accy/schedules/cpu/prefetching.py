@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from accy.ir import Op, Var
 from accy.kernel import Buffer
 from accy.schedules.codegen.loops import ceil_div, repeat
@@ -38,26 +40,52 @@ def next_in_strips(
     fetch(tile.writer, buffer, origin[1] + (band * depth + word) * share + ahead, share)
 
 
-def next_to_pack(
-    x: Operand, corner: Point, lines: int, turn: Index, turns: int, word: Index
-) -> None:
-    """One tile's share of the `lines` from `corner` on, which will be packed next."""
-    line, term, elements = Axis(0, x.lines), Axis(1, x.terms), x.writer.elements
-    origin = elements.origin(x.var, x.point(Index.of(line), Index.of(term)))
-    if origin is None or not is_worth_it(origin[0]):
-        return
-    (var, offset), (first_line, first) = origin, corner
-    across, along = offset.stride(line), offset.stride(term)
-    if across is None or along is None:
-        return
-    # One request serves all the lines in a cache line, and they may start anywhere in one.
-    together = _LINE // var.format.nbytes if across == 1 else 1
-    requests = ceil_div(lines - 1, together) + 1
-    start = offset - Index.of(line) * across - Index.of(term) * along + (first + word) * along
-    share = min(ceil_div(requests, turns), _MOST_FOR_A_WORD)
-    for i in range(share):
-        wanted = first_line + (turn * share + i) % requests * together
-        fetch(x.writer, elements.inputs[var], start + wanted * across, 1)
+class Share(NamedTuple):
+    """Of the `lines` × `depth` words from `corner` on, which will be packed next, what the tile
+    numbered `turn` of `turns` fetches."""
+
+    x: Operand
+    corner: Point
+    lines: int
+    depth: int
+    turn: Index
+    turns: int
+
+    def _memory(self) -> tuple[Buffer, Index, int, int] | None:
+        """The buffer, the corner's offset, and the strides of the lines and of the terms."""
+        x, (first_line, first) = self.x, self.corner
+        line, term, elements = Axis(0, x.lines), Axis(1, x.terms), x.writer.elements
+        origin = elements.origin(x.var, x.point(Index.of(line), Index.of(term)))
+        if origin is None or not is_worth_it(origin[0]):
+            return None
+        across, along = origin[1].stride(line), origin[1].stride(term)
+        if across is None or along is None:
+            return None
+        moved = (first_line - Index.of(line)) * across + (first - Index.of(term)) * along
+        return elements.inputs[origin[0]], origin[1] + moved, across, along
+
+    def fetch_before_tile(self) -> None:
+        """Where each term has its own cache lines, ask for each only once. A tile that walked
+        down the terms would miss the TLB at every word."""
+        if (memory := self._memory()) is None or memory[2] != 1:
+            return
+        buffer, start, _, along = memory
+        together = _LINE // buffer.format.nbytes
+        requests = ceil_div(self.lines - 1, together) + 1  # they may start anywhere in a line
+        share = ceil_div(self.depth * requests, self.turns)
+        with repeat(self.x.writer.format, share) as at:
+            term, piece = divmod(self.turn * share + at, requests)
+            fetch(self.x.writer, buffer, start + term * along + piece * together, 1)
+
+    def fetch_with_word(self, word: Index) -> None:
+        """Otherwise, follow a few of the lines as the tile goes along its own."""
+        if (memory := self._memory()) is None or memory[2] == 1:
+            return
+        buffer, start, across, along = memory
+        share = min(ceil_div(self.lines, self.turns), _MOST_FOR_A_WORD)
+        for i in range(share):
+            line = (self.turn * share + i) % self.lines
+            fetch(self.x.writer, buffer, start + line * across + word * along, 1)
 
 
 def run(x: Operand, line: Index, term: Index, count: int) -> None:
