@@ -205,6 +205,7 @@ class _Function:
             polling.charge(b, self.costs.rest * self.lanes)
         thread = Thread(b, self.values, sites, block_id, rank, b.block("next"), self.costs.loops)
         thread.streams, thread.ahead = find_streams(self.kernel), self.ahead
+        thread.lookups = memory.find_lookups(self.kernel)
         taken = constant(u32, 1)
         if self.lanes > 1:
             thread, taken = self.gang(thread, thread_id[0])

@@ -5,9 +5,11 @@ Buffers may alias and masked lanes may point anywhere, so nothing is `noalias` o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from accy.backends.cpu.abi import CACHE_LINE
 from accy.backends.cpu.builder import Builder, Value, Values, constant, mangle, spell
-from accy.ir import CpuTarget, Format, Shape, i1, i32, i64, u8
+from accy.ir import CpuTarget, Format, Kernel, Op, Shape, Var, i1, i32, i64, u8
 
 _ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 
@@ -22,6 +24,23 @@ def address(b: Builder, buffer: Value, index: Value) -> Value:
     index = b.resize(index, i32 if index.shape and i32.holds(index.format) else i64)
     text = f"getelementptr {spell(_stored(buffer.format))}, {buffer}, {index}"
     return b.emit(text, buffer.format, index.shape, is_pointer=True)
+
+
+def find_lookups(kernel: Kernel) -> dict[Op, Sequence[Var]]:
+    """The loads at a start plus an offset from a table, with those two.
+
+    Added to the pointer one at a time, the start leaves the loop and the offset costs nothing.
+    """
+    makers = {var: op for op in kernel.body.walk() for var in op.results}
+
+    def is_made_by(var: Var, name: str) -> bool:
+        return var.format is i64 and not var.shape and var in makers and makers[var].name == name
+
+    loads = (op for op in kernel.body.walk() if op.name == "load")
+    sums = {
+        op: makers[op.operands[1]].operands for op in loads if is_made_by(op.operands[1], "add")
+    }
+    return {op: parts for op, parts in sums.items() if is_made_by(parts[1], "load")}
 
 
 def has_mask_registers(target: CpuTarget) -> bool:

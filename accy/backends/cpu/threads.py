@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from accy.backends.cpu import memory, polling
@@ -43,6 +43,7 @@ class Thread:
     trip_costs: Mapping[Op, int] = field(default_factory=dict)
     resumes: dict[int, BasicBlock] = field(default_factory=dict)
     streams: Set[Op] = frozenset()
+    lookups: Mapping[Op, Sequence[Var]] = field(default_factory=dict)
     ahead: Value = field(default=constant(i64, 0))
 
     def region(self, region: Region, *arguments: Value) -> Values:
@@ -173,6 +174,13 @@ def has_trips(b: Builder, lower: Value, upper: Value, step: Value) -> Value:
     return b.both(is_ahead, b.compare(f"{sign}gt", step, 0))
 
 
+def _load(thread: Thread, op: Op, buffer: Value, index: Value, *masking: Value) -> Values:
+    if parts := thread.lookups.get(op):
+        start, index = (thread.values[var] for var in parts)
+        buffer = memory.address(thread.b, buffer, start)
+    return [memory.load(thread.b, buffer, index, *masking, shape=op.attrs["shape"])]
+
+
 def _for(
     thread: Thread, op: Op, lower: Value, upper: Value, step: Value, *initial: Value
 ) -> Values:
@@ -246,7 +254,7 @@ STATEMENTS: dict[str, Callable[..., Values | None]] = {
     "if": _if,
     "while": _while,
     "for": _for,
-    "load": lambda thread, op, *xs: [memory.load(thread.b, *xs, shape=op.attrs["shape"])],
+    "load": _load,
     "store": lambda thread, op, *xs: memory.store(thread.b, *xs),
     "prefetch": _prefetch,
     "atomic": lambda thread, op, *xs: [memory.atomic(thread.b, *xs, **op.attrs)],

@@ -59,8 +59,10 @@ class _PackedMatmul:
             repeat(writer.format, ceil_div(self.words, _STEP_WORDS)) as number,
             repeat(writer.format, rows // tile.height) as band,
         ):
-            first = writer.address.value(number * _STEP_WORDS)
-            step = Step(number, first, minimum(first + _STEP_WORDS, self.words))
+            first = number * _STEP_WORDS
+            step = Step(
+                number, first, minimum(self.words - writer.address.value(first), _STEP_WORDS)
+            )
             slab.add(left, self.right, band, strip, step)
         return slab
 

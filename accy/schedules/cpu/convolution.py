@@ -71,7 +71,7 @@ def cpu(writer: Writer) -> Scheduled:
                     bands = rows // tile.height
                     prefetching.next_in_strips(tile, other, (left, first), depth, band, bands, word)
 
-            slab.add(in_place, right, band, Index(), Step(number, 0, count), prefetch)
+            slab.add(in_place, right, band, Index(), Step(number, Index(), count), prefetch)
     if is_left:
         slab.write(op, (*batch, top, left))
     else:

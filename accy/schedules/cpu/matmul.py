@@ -35,7 +35,7 @@ from accy.tracing.elementwise import minimum
 _PANEL_VECTORS = 8192  # 512 KB of AVX-512 vectors
 _STRIP_VECTORS, _MOST_ROWS = 4096, 512  # the rows' sums wait in the cache beside two strips
 _MOST_PANELS = 16
-# The fewest columns of a wide panel, and the bytes of each row of memory that packing takes at once.
+# The fewest columns of a wide panel, and the bytes that packing takes at once from a row.
 _WIDE_COLUMNS, _RUN_BYTES = 256, 256
 # The processor follows only a few streams at once, and those only if they are long.
 _SWEPT_TERMS, _WIDEST_SWEEP, _FEWEST_SWEEPS = 8, 2048, 4
@@ -163,7 +163,7 @@ def cpu(writer: Writer) -> Scheduled:
         is_last = address.inside(Index(blocking.steps - 1) - number, 1)
 
         def prefetcher(piece: Index, band: Index, strip: Index) -> Callable[[Index], None]:
-            """Ask for whatever will be read from memory next: now, or with each of a tile's words."""
+            """Ask for whatever will be read from memory next: now, or with each word."""
             depth, strips = blocking.depth, blocking.strips
             bands, in_slab = rows // tile.height, height // tile.height
             if is_streamed and is_in_strips:
@@ -197,7 +197,7 @@ def cpu(writer: Writer) -> Scheduled:
                     corner = *batch, slab_top + band * tile.height, left + strip * tile.span
                     prefetching.outputs(tile, op, corner)
                 ahead = prefetcher(piece, band, strip)
-                slab.add(lines, right, band, strip, Step(number, 0, words), ahead)
+                slab.add(lines, right, band, strip, Step(number, Index(), words), ahead)
             with where(is_last):
                 slab.write(op, (*batch, slab_top, left))
     return writer.finish("matrix", math.prod(grid))

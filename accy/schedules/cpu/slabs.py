@@ -29,11 +29,11 @@ def blocks_wanted(products: int) -> int:
 
 
 class Step(NamedTuple):
-    """The panels' words from `start` up to `end`. Step number 0 starts the sums."""
+    """This many of the panels' `words` from `start` on. Step number 0 starts the sums."""
 
     number: Index
-    start: Value | int
-    end: Value | int
+    start: Index
+    words: Value | int
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ class Slab:
                 return [address.load(self.buffer, cell) for cell in cells]
 
             def trip(counter: Value, sums: list[Value]) -> list[Value]:
-                word, before = known(counter, right.depth), iter(sums)
+                place = address.value(step.start) + counter if step.start.high else counter
+                word, before = known(place, right.depth), iter(sums)
                 prefetch(word)
                 ys = right.row(tile, strip, word)
                 xs = (widen(left(row, word), lane) for row in rows)
@@ -83,7 +84,8 @@ class Slab:
 
             number = step.number
             start = k.cond(address.value(number) == 0, zeros, so_far) if number.high else zeros()
-            sums = k.for_loop(step.start, step.end, 1, start, trip)
+            # A loop from 0 has a known bound, so it has no check for Ctrl-C to spill the sums.
+            sums = k.for_loop(0, step.words, 1, start, trip)
             for cell, value in zip(cells, sums, strict=True):
                 address.store(self.buffer, cell, value)
 
