@@ -138,6 +138,8 @@ def _extreme(side: str, ignores_nan: bool, b: Builder, x: Value, y: Value) -> Va
         x, y = y, x
     if _is_plain_number(y):
         return pick(x, y) if ignores_nan else pick(y, x)
+    if side == "max" and y.bits == 0 and not ignores_nan:  # ReLU; the sum makes -0 into +0
+        return b.binary("fadd", pick(y, x), y)
     if ignores_nan:
         x = b.select(_isnan(b, x), y, x)
         y = b.select(_isnan(b, y), x, y)

@@ -135,9 +135,9 @@ def store(b: Builder, buffer: Value, index: Value, value: Value, mask: Value | N
         whole()
     elif not mask.shape:
         b.branch(mask, whole)
-    elif pointer.shape or _masks_natively(b, value.format):
+    elif pointer.shape or has_mask_registers(b.target):
         masked(mask)
-    else:
+    else:  # AVX2 has a masked store, but it is many times slower on AMD's processors
         b.branch(b.all(mask), whole, lambda: masked(mask), is_likely=True)
 
 

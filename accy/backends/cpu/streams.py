@@ -6,6 +6,7 @@ A processor's own prefetcher stops at each page's end, and while a kernel works 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from accy.ir import BufferType, Kernel, Op, Var
@@ -50,13 +51,28 @@ def _streams(loop: Op, numbers: Mapping[Var, int]) -> Iterator[Op]:
     length = numbers.get(upper, PAGE) - numbers.get(lower, 0)
     # How much each value grows in a trip, if it does so evenly.
     strides = {body.params[0]: numbers[step]}
+    sums: dict[Var, tuple[Var, int]] = {}
+    passes: dict[tuple[Var, Var], list[tuple[int, Op]]] = defaultdict(list)
     for op in body.walk():
         if op.name in ("load", "store"):
             buffer, index, *_ = op.operands
             stride = strides.get(index, 0) * buffer.format.nbytes
             if moved_lanes(op) > 1 and is_global(buffer) and stride < PAGE // 2 <= length * stride:
-                yield op
+                if moved_lanes(op) < strides[index]:
+                    yield op
+                else:
+                    base, offset = sums.get(index, (index, 0))
+                    passes[buffer, base].append((offset * buffer.format.nbytes, op))
         elif op.name == "add" and not strides.keys().isdisjoint(op.operands):
             strides[op.result] = sum(strides.get(operand, 0) for operand in op.operands)
+            if op.operands[1] in numbers:
+                sums[op.result] = op.operands[0], numbers[op.operands[1]]
         elif op.name == "mul" and op.operands[0] in strides and op.operands[1] in numbers:
             strides[op.result] = strides[op.operands[0]] * numbers[op.operands[1]]
+    # A window's taps pass over the same memory, so only the one in front need prefetch.
+    for accesses in passes.values():
+        ahead = math.inf
+        for offset, op in sorted(accesses, key=lambda access: -access[0]):
+            if ahead - offset >= PAGE:
+                yield op
+            ahead = offset

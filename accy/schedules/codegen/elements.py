@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from accy import kernel as k
 from accy.ir import Constant, CpuTarget, Format, Op, Target, Type, Var, i1, i32, i64
@@ -42,6 +42,7 @@ class Elements:
         self.address = Addressing(trace, target, format, lambda p: self.at(p.var, p.point))
         self.given: dict[Var, Callable[[Point], Value]] = {}
         self._is_cpu = isinstance(target, CpuTarget)
+        self._masks_words = isinstance(target, CpuTarget) and target.vector_bytes >= 32
         self._known: dict[Element, Value] = {}
 
     def give(self, var: Var, value: Value | Callable[[Point], Value]) -> None:
@@ -67,6 +68,8 @@ class Elements:
                 self._known[element] = self.given[needed](at)
             elif needed in self.inputs:
                 self._known[element] = self.read(needed, ravel(at, needed.shape), mask)
+            elif (padded := self._load_padded(needed, at, mask)) is not None:
+                self._known[element] = padded
             else:
                 op = self.group.producers[needed]
                 sources = self.group.sources(needed, at)
@@ -167,13 +170,32 @@ class Elements:
             case _:
                 return [emit(op.name, *_one_shape(values), **op.attrs)]
 
+    def _load_padded(self, var: Var, point: Point, mask: Mask) -> Value | None:
+        """Adjacent lanes of a padded input, by one load that the pad's own mask guards."""
+        op = self.group.producers[var]
+        if op.name != "pad" or not self._masks_words or var.format.bits < 32:
+            return None
+        inner, fill = self.group.sources(var, point)
+        origin = self.origin(*inner)
+        if origin is None or (start := adjacent(origin[1])) is None or not (lane := origin[1].lane):
+            return None
+        with self.trace.at(op.source):
+            if (is_kept := self._is_kept(op, point)) is None:
+                return None
+            load = partial(self.inputs[origin[0]].load, mask=both(mask, is_kept), lanes=lane.extent)
+            return load(self.address.value(start), other=self.at(*fill))
+
     def _pad(self, op: Op, point: Point, x: Value, fill: Value) -> Value:
+        is_kept = self._is_kept(op, point)
+        padded: Value = x if is_kept is None else select(is_kept, x, fill)
+        return padded
+
+    def _is_kept(self, op: Op, point: Point) -> Mask:
         is_kept: Mask = None
         for (position, gap), extent in zip(pad_steps(op, point), op.operands[0].shape, strict=True):
             is_kept = both(is_kept, self.address.inside(position, extent))
             is_kept = both(is_kept, self.address.inside(gap, 1))
-        padded: Value = x if is_kept is None else select(is_kept, x, fill)
-        return padded
+        return is_kept
 
     def _concatenate(self, op: Op, sources: Sequence[Element], values: Sequence[Value]) -> Value:
         axis: int = op.attrs["axis"]

@@ -254,7 +254,9 @@ def own_rows(writer: Writer, rows: Axes, length: int) -> Iterator[OwnRows]:
     # Across the ends of short runs, every tap of a window would be a gather.
     if (4 if writer.group.has_small_windows else 2) * size(inner) < writer.vector_width():
         outer, inner = (), rows
-    width = min(writer.vector_width(4), power_of_two(size(inner)))
+    # A window's taps and their masks need registers too.
+    registers = writer.target.vector_registers // 8 if writer.group.has_small_windows else 4
+    width = min(writer.vector_width(registers), power_of_two(size(inner)))
     if writer.group.has_small_windows and size(outer) >= _ENOUGH_BANDS:
         # A band's vectors share their windows' addresses and masks, so few lanes need be idle.
         while width > writer.vector_width() and -size(inner) % width > size(inner) // 6:
