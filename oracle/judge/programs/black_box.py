@@ -6,7 +6,8 @@ No stage can be seen inside one, so a fault's site is the op that it first shows
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from accy.ir import SCALAR_OPS, Array, Op, Program, Var
 from oracle.executors.interface import Due, Executor
 from oracle.executors.subject import Subject
 from oracle.judge.comparison import Comparison, any_failed, native
+from oracle.judge.diagnosis import bisection
 from oracle.judge.diagnosis.blame import SEVERAL_OPS, Suspect
 from oracle.judge.diagnosis.causes import FREEDOM_CAUSES, Model, explain
 from oracle.judge.diagnosis.provenance import cell, part
@@ -27,8 +29,6 @@ from oracle.truth.stepwise import alone, values_in
 from reports import Finding
 from reports.findings import Cause
 
-# Each experiment may cost the executor a compile.
-_MOST_OPS_TRIED = 48
 _MOST_ULPS = 32
 
 
@@ -94,29 +94,35 @@ def _site(op: Op) -> str:
 def _first_failing(
     executor: Executor, tolerance: Tolerance, graph: Program, inputs: Sequence[Array]
 ) -> tuple[Op, str, Cause] | None:
-    for op, how, program, operands in _experiments(graph, inputs):
+    """Each op alone on the reference's values; then, for faults of fusion, with all before it."""
+    values = values_in(graph, inputs)
+
+    def failure(program: Program, operands: Sequence[Array]) -> tuple[Comparison, Model] | None:
         with suppress(FaultError, SkipError):
             (observed,) = run(executor, program, operands)
             model = Model.of(program, operands, tolerance)
             if (found := Comparison(model.predict(program), observed)).failed:
-                return op, how, explain(found, model).cause
-    return None
+                return found, model
+        return None
 
+    def may_fail(ops: Sequence[Op]) -> bool:
+        program = bisection.side_by_side(ops)
+        operands = [values[var] for op in ops for var in op.operands]
+        with suppress(FaultError, SkipError):
+            observed = run(executor, program, operands)
+            return any_failed([*map(Comparison, tolerance.evaluate(program, operands), observed)])
+        return True
 
-def _experiments(
-    graph: Program, inputs: Sequence[Array]
-) -> Iterator[tuple[Op, str, Program, Sequence[Array]]]:
-    """Each op alone on the reference's values; then, for faults of fusion, with all before it."""
-    ops = [op for op in graph.body.ops if op.name != "constant"][:_MOST_OPS_TRIED]
-    values = values_in(graph, inputs)
-    for op in ops:
+    ops = [op for op in graph.body.ops if op.name != "constant"]
+    for op in bisection.suspects_alone(ops, may_fail):
         for output in range(len(op.results)):
-            operands = [values[var] for var in op.operands]
-            yield op, "alone fails too", part(alone(op), output), operands
-    for op in ops:
-        for result in op.results:
-            prefix = Program.of(graph.name, replace(graph.body, yields=(result,)), graph.math)
-            yield op, "is the first op to be wrong, though right alone", part(prefix, 0), inputs
+            if found := failure(part(alone(op), output), [values[var] for var in op.operands]):
+                return op, "alone fails too", explain(*found).cause
+    failure_at = functools.cache(lambda var: failure(bisection.up_to(graph, var), inputs))
+    first = bisection.first_wrong_value(graph, lambda var: failure_at(var) is not None)
+    if first and (found := failure_at(first[1])):
+        return first[0], "is the first op to be wrong, though right alone", explain(*found).cause
+    return None
 
 
 def _ulps_needed(
