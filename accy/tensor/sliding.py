@@ -115,7 +115,9 @@ def _slid(
 ) -> Node:
     require(sizes, "bad_arity", "give the size of the window along each axis: row=2, col=2")
     positions(x.axis_names, sizes)
-    windows = _windows(x, sizes, sizes if stride is None else stride, dilation, padding)
+    if stride is None or isinstance(stride, Mapping):
+        stride = {**sizes, **(stride or {})}
+    windows = _windows(x, sizes, stride, dilation, padding)
     return slide(plain(x), fill, [windows.get(name, Window()) for name in x.axis_names])
 
 

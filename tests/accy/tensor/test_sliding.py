@@ -145,6 +145,12 @@ def test_a_pool_steps_by_its_size():
     assert found.numpy().tolist() == [5, 3]
 
 
+@pytest.mark.parametrize("pool", [accy.max_pool, accy.avg_pool])
+def test_so_it_does_along_an_axis_that_its_strides_leave_out(pool):
+    program = accy.jit(lambda x: pool(x, h=2, w=3, stride={"h": 1}))
+    assert program(accy.tensor(integers(4, 6), "h", "w")).axes == {"h": 3, "w": 2}
+
+
 @pytest.mark.parametrize(
     ("kind", "function"),
     [
