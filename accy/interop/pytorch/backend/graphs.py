@@ -19,13 +19,16 @@ import torch
 from accy.errors import Source
 from accy.interop.pytorch.backend.segments import Compiled, RefusedError, Spec, compile_segment, run
 from accy.interop.pytorch.dispatch import is_random
-from accy.ir import AccyError, Freedoms
+from accy.ir import AccyError, Freedoms, reachable
 
 # Each segment keeps its programs, and their temporaries, for this many sets of sizes.
 _KEPT_SIZES = 64
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NEED_DATA = ("_assert_async", "_assert_scalar", "_local_scalar_dense")
 _CHECKPOINTED_RANDOM = ("run_and_save_rng_state", "run_with_rng_state")
+_WRITES_TO_A_COPY = {
+    f"aten.{name}" for name in ("copy", "diagonal_scatter", "select_scatter", "slice_scatter")
+}
 _WARNED: dict[Any, Any] = {}
 
 _Values: TypeAlias = dict[Any, Any]
@@ -57,8 +60,10 @@ class Graph:
         values = self._constants | dict(zip(self._inputs, args, strict=True))
         args.clear()
         waiting = self._steps[::-1]
-        while waiting:
-            waiting += waiting.pop().run(values)[::-1]
+        # The graph has its casts already, and what is compiled now is kept for later calls.
+        with torch._C._DisableAutocast():
+            while waiting:
+                waiting += waiting.pop().run(values)[::-1]
         return torch.fx.node.map_arg(self._results, values.__getitem__)
 
 
@@ -66,6 +71,7 @@ class _Context:
     def __init__(self, options: Options, nodes: Sequence[Any]) -> None:
         self.options = options
         self._places = {node: place for place, node in enumerate(nodes)}
+        self.seen_whole = reachable(filter(_is_as_strided, nodes), _storage_source)
 
     def is_needed_after(self, node: Any, last: Any) -> bool:
         end = self._places[last]
@@ -140,7 +146,7 @@ _Step: TypeAlias = _Eager | _Segment
 def _steps(nodes: Sequence[Any], context: _Context) -> Iterator[_Step]:
     start = 0
     for at, node in enumerate(nodes):
-        if _is_left_to_pytorch(node):
+        if _is_left_to_pytorch(node) or (node in context.seen_whole and _copies_storage(node)):
             if start < at:
                 yield _Segment(nodes[start:at], context)
             yield _Eager(eager := list(_with_items(node)), context)
@@ -154,7 +160,26 @@ def _is_left_to_pytorch(node: Any) -> bool:
     op = node.target
     if not isinstance(op, torch._ops.OpOverload):
         return getattr(op, "__name__", "") in _CHECKPOINTED_RANDOM
-    return op.__name__.startswith(("as_strided", *_NEED_DATA)) or is_random(op)
+    return _is_as_strided(node) or op.__name__.startswith(_NEED_DATA) or is_random(op)
+
+
+def _name(node: Any) -> str:
+    return str(getattr(node.target, "overloadpacket", ""))
+
+
+def _is_as_strided(node: Any) -> bool:
+    return _name(node).startswith("aten.as_strided")
+
+
+def _copies_storage(node: Any) -> bool:
+    """Whether its result has the rest of its operand's storage too, which `as_strided` can see."""
+    return _name(node) in _WRITES_TO_A_COPY
+
+
+def _storage_source(node: Any) -> Sequence[Any]:
+    """The operand whose storage `node` has, or has a copy of."""
+    is_view = _is_item(node) or getattr(node.target, "is_view", False) or _is_as_strided(node)
+    return node.all_input_nodes[:1] if is_view or _copies_storage(node) else ()
 
 
 def _is_item(node: Any) -> bool:
@@ -170,22 +195,23 @@ def _with_items(node: Any) -> Iterator[Any]:
 
 def _in_memory(value: Any) -> Any:
     """PyTorch may keep a negation, or a tensor of zeros, as only a flag."""
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
         return value
-    if not value.is_cpu or value.layout is not torch.strided:
-        kind = f"on {value.device}" if not value.is_cpu else f"of the layout {value.layout}"
-        raise AccyError("unsupported", f"accy's back end takes dense CPU tensors, not one {kind}")
+    if not value.is_cpu:
+        message = f"accy's back end takes dense CPU tensors, not one on {value.device}"
+        raise AccyError("unsupported", message)
     return value.clone() if value.is_neg() or not value.data_ptr() else value
 
 
 def _signature(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor):
-        return Spec(value.dtype, value.shape, value.stride())
+        is_dense = value.layout is torch.strided
+        return Spec(value.dtype, value.shape, value.stride() if is_dense else None)
     return value, repr(value)  # 1 equals True, and 0.0 equals -0.0
 
 
 def _report(node: Any, reason: str, options: Options) -> None:
-    name = str(getattr(node.target, "overloadpacket", ""))
+    name = _name(node)
     reason = reason if reason.startswith(name) else f"{name}: {reason}"
     frames = _FRAME.findall(node.stack_trace or "")
     source = Source(frames[-1][0], int(frames[-1][1])) if frames else None

@@ -17,7 +17,7 @@ import torch
 
 from accy.host.float_mode import in_default_mode
 from accy.interop.pytorch.dispatch import Importer
-from accy.interop.pytorch.dtypes import type_of
+from accy.interop.pytorch.dtypes import type_of, unsupported
 from accy.interop.pytorch.isolation import Snapshot
 from accy.interop.pytorch.storage import Layout
 from accy.interop.pytorch.tensors import Tensors
@@ -29,9 +29,11 @@ from accy.tracing import Trace, prune
 
 
 class Spec(NamedTuple):
+    """A tensor that is not dense has no `strides`."""
+
     dtype: Any
     shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    strides: tuple[int, ...] | None
 
 
 class RefusedError(Exception):
@@ -161,6 +163,11 @@ class _Segment:
         with self._importer:
             self._values[node] = value = run(node, args.__getitem__)
         if isinstance(value, torch.Tensor):
+            # A result is made from its dtype and its layout, which say neither of these.
+            if value.device.type != "cpu":
+                raise unsupported(f"its result is on {value.device}")
+            if value.is_neg():
+                raise unsupported("a view that negates is not supported")
             self._made_as.setdefault(value.untyped_storage(), value)
         # A gradient uses the indices that the forward op has checked or made.
         for op in ops[start:] if "backward" not in str(node.target) else ():
@@ -182,6 +189,8 @@ class _Segment:
         return self._values[node]
 
     def _input(self, node: Any, spec: Spec) -> Any:
+        if spec.strides is None:
+            raise unsupported("sparse and nested tensors are not supported")
         stored = _stored(Layout(spec.shape, spec.strides, 0))
         format = type_of(torch.empty(0, dtype=spec.dtype, device="meta")).format
         parameter = Node(self._trace, self._trace.parameter(Type(format, stored.shape)))

@@ -144,6 +144,42 @@ def test_as_strided_sees_the_whole_storage():
     torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("part", [slice(4, None), slice(4, None, 2)], ids=str)
+def test_as_strided_sees_the_whole_storage_after_a_write_to_a_part(part):
+    def fn(x):
+        copied = torch.slice_scatter(x, x[:1] * 2, 0, 0, 1)
+        x[0].add_(1)
+        return copied[1:].as_strided((3,), (1,), 0) * 2, x.as_strided((2,), (1,)) * 2
+
+    torch.testing.assert_close(compiled(fn)(randn(12)[part]), fn(randn(12)[part]))
+
+
+def test_a_view_that_negates_keeps_its_sign():
+    for fn, x in [
+        (lambda x: x.conj().imag * 2, torch.randn(3, dtype=torch.complex64)),
+        (lambda x: torch._neg_view(x * 2)[1:], randn(3)),
+    ]:
+        with pytest.warns(UserWarning, match="accy leaves"):
+            torch.testing.assert_close(compiled(fn)(x), fn(x))
+
+
+def test_a_result_on_another_device_is_not_made_on_the_cpu():
+    with pytest.warns(UserWarning, match="its result is on meta"):
+        assert compiled(lambda x: (x * 2).to("meta"))(randn(3)).is_meta
+
+
+def test_sparse_gradients_are_added_by_pytorch():
+    def fn(table, ids):
+        return F.embedding(ids, table, sparse=True) * F.embedding(ids + 1, table, sparse=True)
+
+    table, ids = randn(4, 3, grad=True), torch.tensor([1, 2])
+    losses = [f(table, ids).sum() for f in (compiled(fn), fn)]
+    with pytest.warns(UserWarning, match="sparse and nested"):
+        ours, theirs = (torch.autograd.grad(loss, table)[0] for loss in losses)
+    assert ours.is_sparse
+    torch.testing.assert_close(ours.to_dense(), theirs.to_dense())
+
+
 def test_writes_reach_arguments_and_their_aliases():
     def fn(x, part):
         part.mul_(2)
@@ -212,6 +248,16 @@ def test_autocast():
         ours, theirs = compiled(linear)(x), linear(x)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
+
+
+def test_autocast_around_one_backward_call_does_not_change_later_ones():
+    linear, x = nn.Linear(8, 4), randn(3, 8, grad=True)
+    function = compiled(linear)
+    loss = function(x).sum()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss.backward()
+    ours, theirs = (torch.autograd.grad(f(x).sum(), x) for f in (function, linear))
+    torch.testing.assert_close(ours, theirs)
 
 
 LACKING = {
