@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import accy
@@ -19,12 +20,15 @@ def tables(
     path: str, on: str, math: str | None, target: str | None, inputs: Path | None, top: int | None
 ) -> Iterator[str]:
     require_known(on.partition(":")[0], device_names())
-    loaded = (source.load() for source in select(path))
-    programs = [each for each in loaded if isinstance(each, Program)]
+    loaded = {source.name: source.load() for source in select(path)}
+    programs = {name: each for name, each in loaded.items() if isinstance(each, Program)}
     if not programs:
         raise AccyError("nothing_to_check", f"{path} has no program to profile")
     given = None if inputs is None else read_npz(inputs)
-    for program in programs:
+    for name, program in programs.items():
         executable = accy.compile(program, on, math=math, target=target)
         arrays = generate(program, "scaled", 0) if given is None else by_name(program, given)
-        yield executable.profile(*program.arguments.build(arrays)).table(top)
+        profile = executable.profile(*program.arguments.build(arrays))
+        if len(programs) > 1:  # Their own names may be the same, as those of lambdas are.
+            profile = replace(profile, title=f"{name} on {executable.device.name}")
+        yield profile.table(top)

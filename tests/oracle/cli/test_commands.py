@@ -59,6 +59,8 @@ def test_profile_lists_each_program_s_kernels(run):
     assert result.status == 0
     rows = [line.split()[2:] for line in result.lines if line.startswith("100.0%")]
     assert rows == [["1", "0", "flat", "9", "add", f"two.py:{line}"] for line in (4, 5)]
+    titles = [line.split()[0] for line in result.lines if " on interp: " in line]
+    assert titles == [line.split()[0] for line in TWO.splitlines()[3:5]]
 
 
 def test_profile_takes_inputs_by_name(run):
