@@ -13,7 +13,8 @@ from accy.tensor import positional
 from accy.tensor.positional import Ints, Node, cut, expand, full, repeated_number, reshape
 from accy.tensor.reductions import accumulator
 
-_MOST_SHIFTS = 7
+# LLVM takes 10 to 20 seconds for the conversions of 7 x 7 shifts in a narrow format.
+_MOST_SHIFTS, _MOST_NARROW_SHIFTS = 7, 5
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ def overlap_add(x: Node, axis: int) -> Node | None:
     count, length, extent = grid.shape[axis], grid.shape[axis + 1], x.shape[axis + 1]
     shift, room = length - extent, margin.attrs["high"][axis + 1]
     is_skewed = grid.shape == (*before, count, length, *after) and pads_only(margin, axis + 1)
-    if not is_skewed or not 0 < count <= _MOST_SHIFTS or not 0 < count * shift <= room:
+    most = _MOST_NARROW_SHIFTS if x.format.is_narrow else _MOST_SHIFTS
+    if not is_skewed or not 0 < count <= most or not 0 < count * shift <= room:
         return None
 
     def shifted(row: int) -> Node:

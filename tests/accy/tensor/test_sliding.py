@@ -134,6 +134,17 @@ def test_pooling_and_its_gradients(order, size, stride, edge):
         np.testing.assert_allclose(gradient.numpy(*"chw"), inside, rtol=1e-6)
 
 
+def test_the_gradient_of_a_large_narrow_window_is_not_unrolled():
+    x, w = np.ones((1, 1, 2, 15, 17), np.float32), integers(1, 3, 2, 7, 7)
+    _, dy, dx, _ = by_taps(x, w, 1, 1, 0)
+    pairs = (x, "ngchw"), (w, "gfchw"), (dy, "ngfhw")
+    args = [accy.tensor(array.astype(np.float16), *names) for array, names in pairs]
+    gradient = accy.grad(lambda x, w, dy: (accy.conv(x, w, "h", "w", over="c") * dy).sum())
+    executable = accy.compile(accy.trace(gradient, *(accy.spec("f16", **a.axes) for a in args)))
+    assert max(len(list(each.kernel.body.walk())) for each in executable.kernels) < 1500
+    np.testing.assert_array_equal(executable(*(each.numpy() for each in args)), dx)
+
+
 def test_same_padding_puts_the_odd_element_last():
     x, w = accy.tensor([1.0, 2, 3, 4], "t"), accy.tensor([1.0, 10], "t")
     found = accy.jit(lambda x, w: accy.conv(x, w, "t", padding="same"))(x, w)
