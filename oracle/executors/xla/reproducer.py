@@ -1,104 +1,37 @@
-"""Write a case as a script that needs only JAX, and exits with 1 until the fault is fixed."""
+"""Write a case as a script that needs only JAX."""
 
 from __future__ import annotations
 
-import base64
-import textwrap
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import jinja2
-import numpy as np
-
-from accy.ir import Array, as_format
+from accy.ir import Array
+from oracle.executors import reproducer
 from oracle.executors.interface import Due
-from oracle.truth.enclosure import bits_of, is_nan
 
-_MOST_SPELLED = 64
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("oracle.executors.xla", "."),
-    trim_blocks=True,
-    keep_trailing_newline=True,
-    undefined=jinja2.StrictUndefined,
-)
+_HEADER = """
+import jax
+import numpy as np
+from jax.extend.backend import get_backend, get_compile_options
+
+jax.config.update("jax_enable_x64", True)
+"""
+_RUN = """
+client = get_backend("cpu")
+device = client.devices()[0]
+executable = client.compile_and_load(MODULE, [device], get_compile_options(1, 1))
+results = executable.execute([jax.device_put(x, device) for x in inputs])
+results = [np.asarray(result) for result in results]
+"""
 
 
 def script(module: str, inputs: Sequence[Array], due: Due | None, jaxlib: str) -> str:
-    lines = [line for at, x in enumerate(inputs) for line in _assignment(f"arg{at}", np.asarray(x))]
-    return _TEMPLATES.get_template("reproduce.jinja").render(
-        module=module,
-        jaxlib=jaxlib,
-        assignments=lines,
-        is_packed=any("zlib" in line for line in lines),
-        arguments=", ".join(f"arg{at}" for at in range(len(inputs))),
-        due=due,
-        expectation=due and _expectation(due),
+    return reproducer.script(
+        inputs,
+        due,
+        compiler="XLA on the CPU",
+        seen_with=jaxlib,
+        version='f"jax {jax.__version__}"',
+        header=f'{_HEADER}\nMODULE = r"""\n{module}"""',
+        run=_RUN,
+        dtypes="jax.numpy",
     )
-
-
-def _expectation(due: Due) -> dict[str, str]:
-    """What was expected, in words and as a test of `observed`."""
-    allowed = due.allowed
-    lo, hi = (_number(np.asarray(end)) for end in (allowed.lo, allowed.hi))
-    if allowed.exact_nan:
-        bits = hex(bits_of(np.asarray(allowed.lo)).item())
-        return {"words": f"the NaN {bits}, unchanged", "test": f"bits == {bits}"}
-    if allowed.is_nan:
-        return {"words": "nan", "test": "np.isnan(observed)"}
-    words = lo if lo == hi else f"from {lo} to {hi}"
-    test = f"observed == {lo}" if lo == hi else f"{lo} <= observed <= {hi}"
-    if lo == "0.0" or hi == "-0.0":
-        test += f" and {'not ' * (lo == '0.0')}np.signbit(observed)"
-    if allowed.may_be_nan:
-        words, test = f"{words}, or nan", f"np.isnan(observed) or ({test})"
-    return {"words": words.replace("np.", ""), "test": test}
-
-
-def _assignment(name: str, x: Array) -> Iterator[str]:
-    """Code that rebuilds an array bit for bit: a fill with exceptions, a list, or base64."""
-    dtype, flat = _dtype(x), bits_of(x.ravel())
-    values, counts = np.unique(flat, return_counts=True)
-    odd = np.flatnonzero(flat != values[counts.argmax()]) if flat.size else flat
-    if _has_unusual_nan(x) and flat.size <= _MOST_SPELLED:
-        listed = _wrapped(", ".join(map(hex, flat)))
-        yield f"{name} = np.array([{listed}], np.{flat.dtype}).view({dtype}).reshape({x.shape})"
-    elif flat.size <= _MOST_SPELLED and 4 * odd.size >= flat.size - 2:
-        listed = _wrapped(", ".join(map(_number, x.ravel())))
-        yield f"{name} = np.array([{listed}], {dtype})" + f".reshape({x.shape})" * (x.ndim != 1)
-    elif odd.size <= _MOST_SPELLED and not _has_unusual_nan(x):
-        fill = values.view(x.dtype)[counts.argmax()]
-        yield f"{name} = np.full({x.shape}, {_number(fill)}, {dtype})"
-        for at in odd:
-            index = ", ".join(map(str, np.unravel_index(at, x.shape)))
-            yield f"{name}[{index}] = {_number(x.ravel()[at])}"
-    else:
-        packed = base64.b64encode(zlib.compress(x.tobytes())).decode()
-        rows = "".join(f"{packed[at : at + 100]}\n" for at in range(0, len(packed), 100))
-        yield f'{name} = zlib.decompress(base64.b64decode("""\n{rows}"""))'
-        yield f"{name} = np.frombuffer({name}, {dtype}).reshape({x.shape})"
-
-
-def _has_unusual_nan(x: Array) -> bool:
-    """Whether a NaN in `x` has other bits than `np.nan` or `-np.nan` would give it."""
-    nans = bits_of(x[is_nan(x)])
-    return nans.size > 0 and not np.isin(nans, bits_of(np.array([np.nan, -np.nan], x.dtype))).all()
-
-
-def _number(x: Array) -> str:
-    if not as_format(x.dtype).is_float:
-        return str(x)
-    with np.errstate(invalid="ignore"):
-        number = float(x)
-    return (
-        repr(number) if np.isfinite(number) else f"{'-' * int(np.signbit(number))}np.{abs(number)}"
-    )
-
-
-def _dtype(x: Array) -> str:
-    is_numpys = x.dtype.type.__module__ == "numpy"
-    return f"np.{x.dtype.type.__name__}" if is_numpys else f"jax.numpy.{x.dtype}"
-
-
-def _wrapped(items: str) -> str:
-    rows = textwrap.wrap(items, 96)
-    return items if len(items) < 60 else "".join(f"\n    {row}" for row in rows) + "\n"
