@@ -1,6 +1,6 @@
 """The executors `torch` and `inductor`: a program as PyTorch code, run eagerly or compiled.
 
-A program's largest tensor decides how it is written, so that reducing a case seldom changes that.
+A program's largest input decides how it is written, so that reducing a case seldom changes that.
 """
 
 from __future__ import annotations
@@ -57,9 +57,6 @@ class Inductor(Torch):
     compiler = "torch.compile"
     freedoms = deviations.COMPILED_FREEDOMS
 
-    def __init__(self, target: Target | None = None) -> None:
-        super().__init__(target)
-
     def source(self, program: Program) -> str:
         return _compiled_source(program)
 
@@ -70,8 +67,8 @@ class Inductor(Torch):
 
 
 def _choice(program: Program) -> int:
-    types = (var.type for var in program.body.params)
-    return zlib.crc32(str(max(program.body.params, key=lambda x: x.size).type).encode()) if next(types, None) else 1
+    largest = max(program.body.params, key=lambda var: var.size, default=None)
+    return zlib.crc32(str(largest and largest.type).encode())
 
 
 @functools.lru_cache(maxsize=128)

@@ -127,7 +127,9 @@ class Code:
         return self[var] if number is None or var.format is i1 else literal(number)
 
     def full(self, type: Type | Var, number: Number) -> str:
-        return f"torch.full({self.shape(type.shape)}, {literal(number)}, dtype={dtype(type.format)})"
+        return (
+            f"torch.full({self.shape(type.shape)}, {literal(number)}, dtype={dtype(type.format)})"
+        )
 
     def expression(self, op: Op) -> str | None:
         """What the first rule that applies makes of `op`. The last one always applies."""

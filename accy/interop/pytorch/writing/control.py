@@ -73,7 +73,9 @@ def _iterate(code: Code, op: Op, *operands: str) -> None:
     """All elements step together, and each keeps its carries once it has stopped."""
     count, once = op.attrs["carries"], _function(code, op.regions[0])
     state = trip, running, *carries = [code.fresh() for _ in range(2 + count)]
-    test = _define(code, state, [f"    return ({trip} < {op.attrs['max_steps']}) & {running}.any()"])
+    test = _define(
+        code, state, [f"    return ({trip} < {op.attrs['max_steps']}) & {running}.any()"]
+    )
     kept = [f"torch.where({running}, new[{at}], {old})" for at, old in enumerate(carries)]
     body = [
         f"    new = {once}({', '.join([*carries, *operands[count:]])})",

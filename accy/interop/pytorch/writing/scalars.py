@@ -13,7 +13,9 @@ _OPERATORS = {
     **{"and": "&", "or": "|", "xor": "^"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
 }
-_METHODS = "abs ceil cos erf exp exp2 expm1 floor isnan log log1p log2 rsqrt sin sqrt tan tanh trunc"
+_METHODS = (
+    "abs ceil cos erf exp exp2 expm1 floor isnan log log1p log2 rsqrt sin sqrt tan tanh trunc"
+)
 _MOST_INLINE = 16
 
 
@@ -27,7 +29,9 @@ def _constant(code: Code, op: Op) -> str:
         is_plain = not is_storage_only(format) and (not format.is_float or np.isfinite(array).all())
     held = format if is_plain else format.signed
     items = array.view(held.dtype).reshape(() if value.is_uniform else value.type.shape).tolist()
-    text = f"torch.tensor({items}, dtype={dtype(held)})" + f".view({dtype(format)})" * (not is_plain)
+    text = f"torch.tensor({items}, dtype={dtype(held)})" + f".view({dtype(format)})" * (
+        not is_plain
+    )
     if value.is_uniform:
         return f"{text}.expand({code.shape(value.type.shape)})"
     if array.size <= _MOST_INLINE:
@@ -64,7 +68,9 @@ def _divide(code: Code, op: Op, x: str, y: str) -> str:
     call = '{}.div({}, rounding_mode="trunc")' if op.name == "div" else "{}.fmod({})"
     if code.number(divisor) not in (None, 0, -1):
         return call.format(x, code.scalar(divisor))
-    is_open = f"({y} == 0) | ({x} == {format.min}) & ({y} == -1)" if format.is_signed else f"{y} == 0"
+    is_open = (
+        f"({y} == 0) | ({x} == {format.min}) & ({y} == -1)" if format.is_signed else f"{y} == 0"
+    )
     safe = code.let(f"torch.where({is_open}, 1, {y})")
     by_zero = x if op.name == "rem" else -1 if format.is_signed else format.max
     return f"torch.where({y} == 0, {by_zero}, {call.format(x, safe)})"

@@ -115,14 +115,20 @@ def _scatter(code: Code, op: Op, x: str, updates: str, *_: str) -> str:
     return permuted(f"{rows}[:-1].reshape({code.shape(shape)})", inverse(order))
 
 
+def starts_from_identity(code: Code, op: Op) -> bool:
+    """Whether PyTorch's reductions, which take no init, can stand for `op`. Either zero will do."""
+    number, neutral = code.number(op.operands[1]), identity(op.attrs["op"], op.result.format)
+    if number is None or not op.attrs["axes"]:
+        return False
+    return number == neutral or (math.isnan(number) and math.isnan(neutral))
+
+
 def _reduce(code: Code, op: Op, x: str, init: str) -> str:
-    source, start = op.operands
-    name, axes, format = op.attrs["op"], op.attrs["axes"], source.format
+    source, name, axes = op.operands[0], op.attrs["op"], op.attrs["axes"]
     if not source.size:
         return f"{init}.expand({code.shape(op.result.shape)})"
     total = reduced(code, name, source, axes) if axes else x
-    number, neutral = code.number(start), identity(name, format)
-    if number is not None and axes and literal(number + 0) == literal(neutral + 0):
+    if starts_from_identity(code, op):
         return total
     return _COMBINED.get(name, f"torch.{name}({{}}, {{}})").format(total, init)
 
