@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from accy.host.extras import EXTRAS, require_extra
-from accy.interop.pytorch.writing import refusal, to_torch
+from accy.interop.pytorch.writing import refusal, sorts, to_torch
 from accy.interop.pytorch.writing.code import Style, dtype
 from accy.ir import Array, Op, Program, Target
 from oracle.executors.interface import Due, Executor
@@ -61,7 +61,7 @@ class Inductor(Torch):
         return _compiled_source(program)
 
     def refusal(self, op: Op) -> str:
-        if op.name == "scan" and op.attrs["length"] > _MOST_UNROLLED:
+        if op.name == "scan" and op.attrs["length"] > _MOST_UNROLLED and not sorts.network(op):
             return f"torch.compile would unroll a scan of more than {_MOST_UNROLLED} steps"
         return refusal(op)
 

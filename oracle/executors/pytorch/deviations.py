@@ -60,8 +60,8 @@ def _combined(op: Op, result: Enclosure, *operands: Enclosure) -> Enclosure:
     return _any_nan(op, _with_either_zero(result))
 
 
-_MOVE_NANS = """abs bitcast broadcast concatenate constant copysign gather if iterate neg pad reshape
-scan select slice stop_gradient transpose while"""
+_MOVE_NANS = """abs bitcast broadcast concatenate constant copysign gather if iterate neg pad
+reshape scan select slice stop_gradient transpose while"""
 
 OPEN_CASES = MappingProxyType(
     {

@@ -11,6 +11,7 @@ from accy.interop.lowerings.functions import logaddexp
 from accy.interop.lowerings.scans import associative_scan
 from accy.interop.pytorch.dtypes import cast, opmath, widen
 from accy.interop.pytorch.rules.table import Call, Rule, along
+from accy.interop.pytorch.writing import sorts
 from accy.ir import i1, i64, other_axes
 from accy.ir.graph_ops import Combiner, identity
 from accy.tensor import reductions
@@ -129,14 +130,9 @@ def _sort(
     call: Call, x: Node, dim: int = -1, descending: bool = False, *, stable: bool | None = None
 ) -> list[Node]:
     """It is always stable, but notes if it need not be. NaN is the greatest value."""
-
-    def precedes(first: list[Node], second: list[Node]) -> Node:
-        (a,), (b,) = (second, first) if descending else (first, second)
-        return (a < b) | ((b != b) & (a == a))
-
     x, axis = along(x, dim)
     count = call.shape[axis] if call.shape else 1
-    results = sorting.sort([x], axis, precedes)
+    results = sorting.sort([x], axis, sorts.descending if descending else sorts.ascending)
     if not stable and (loop := x.trace.producer(results[1].var, "scan")):
         operands = [Node(x.trace, var) for var in loop.operands]
         results = reemit(loop, operands, unstable_along=(axis,))

@@ -13,8 +13,8 @@ import numpy as np
 
 from accy.ir import Constant, Format, Number, Op, Region, Type, Var, i1
 
-# It takes the code, the op and the names of its operands. It returns an expression for the result,
-# or None if its statements have assigned the results.
+# It takes the code, the op and the names of its operands. It returns an expression for the last
+# result, or None if its statements have assigned them all.
 Rule: TypeAlias = Callable[..., str | None]
 
 _RENAMED = {"i1": "bool", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
@@ -146,10 +146,10 @@ class Code:
         outer, blocks = self._lines, []
         for op in region.ops:
             self._lines = []
-            if op.results and not any(var.size for var in op.results):
+            if not any(var.size for var in op.results):
                 self.add(*(f"{self[var]} = {self._empty(var)}" for var in op.results))
-            elif (expression := self.expression(op)) and expression != self[op.result]:
-                self.add(f"{self[op.result]} = {expression}")
+            elif (expression := self.expression(op)) and expression != self[op.results[-1]]:
+                self.add(f"{self[op.results[-1]]} = {expression}")
             self._producers.update(dict.fromkeys(op.results, op))
             blocks.append(({self[var] for var in op.results}, self._lines))
         self._lines = outer

@@ -2,7 +2,7 @@
 
 import math
 
-from accy.interop.pytorch.writing import windows
+from accy.interop.pytorch.writing import sorts, windows
 from accy.interop.pytorch.writing.code import Code, Rule, listed
 from accy.interop.pytorch.writing.tensors import padded, reduced, starts_from_identity
 from accy.ir import Op, Var, f32, i1, other_axes
@@ -14,26 +14,30 @@ def _reduction(code: Code, var: Var, name: str) -> Op | None:
     return op if op and is_plain and starts_from_identity(code, op) else None
 
 
-def _axis_across(code: Code, var: Var, name: str, x: Var) -> int | None:
-    """The axis, if `var` is a reduction of `x` along just one, repeated to the shape of `x`."""
+def _across(code: Code, var: Var, name: str) -> tuple[Var, int] | None:
+    """The tensor and the axis, if `var` is a reduction along just one, repeated along it."""
     spread = code.producer(var, "broadcast")
     op = spread and _reduction(code, spread.operands[0], name)
-    if not spread or not op or op.operands[0] is not x or len(op.attrs["axes"]) != 1:
+    if not spread or not op or len(op.attrs["axes"]) != 1:
         return None
-    (axis,) = op.attrs["axes"]
-    return int(axis) if spread.attrs["axes"] == other_axes(len(x.shape), [axis]) else None
+    x, (axis,) = op.operands[0], op.attrs["axes"]
+    is_undone = x.shape == var.shape and spread.attrs["axes"] == other_axes(len(x.shape), [axis])
+    return (x, axis) if is_undone else None
 
 
 def _softmax(code: Code, op: Op) -> str | None:
-    powers, total = op.operands
-    exp = code.producer(powers, "exp")
+    exp, found = code.producer(op.operands[0], "exp"), _across(code, op.operands[1], "add")
     shifted = exp and code.producer(exp.operands[0], "sub")
-    if not shifted or (axis := _axis_across(code, total, "add", powers)) is None:
+    if not shifted or not found:
+        return None
+    terms, axis = found
+    summed = code.producer(terms, "exp")
+    if not summed or summed.operands != shifted.results:
         return None
     x, most = shifted.operands
     if detached := code.producer(most, "stop_gradient"):
         (most,) = detached.operands
-    return f"{code[x]}.softmax({axis})" if _axis_across(code, most, "maximum", x) == axis else None
+    return f"{code[x]}.softmax({axis})" if _across(code, most, "maximum") == (x, axis) else None
 
 
 def _mean(code: Code, op: Op) -> str | None:
@@ -62,7 +66,7 @@ def _first_extreme(code: Code, op: Op) -> str | None:
     if not bool(either) == has_nans == x.format.is_float or x.format is i1:
         return None
     for name, method in ("maximum", "argmax"), ("minimum", "argmin"):
-        if _axis_across(code, extreme, name, x) == axis and code.number(last) == x.shape[axis] - 1:
+        if _across(code, extreme, name) == (x, axis) and code.number(last) == x.shape[axis] - 1:
             return f"{code[x]}.{method}({axis}).int()"
     return None
 
@@ -108,5 +112,6 @@ RULES: dict[str, Rule] = {
     "div": lambda code, op, *_: _softmax(code, op) or _mean(code, op),
     "dot": windows.convolution,
     "reduce": _reduce,
+    "scan": sorts.sort,
     "slice": lambda code, op, x: _negative_padding(code, op) or windows.unfold(code, op),
 }

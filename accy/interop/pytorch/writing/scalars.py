@@ -8,11 +8,9 @@ import numpy as np
 from accy.interop.pytorch.writing.code import Code, Rule, dtype, is_storage_only, literal, number_of
 from accy.ir import Constant, Format, Op, Type, f8e4m3, i1
 
-_OPERATORS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"},
-    **{"and": "&", "or": "|", "xor": "^"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
-}
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+_OPERATORS |= {"and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _METHODS = (
     "abs ceil cos erf exp exp2 expm1 floor isnan log log1p log2 rsqrt sin sqrt tan tanh trunc"
 )

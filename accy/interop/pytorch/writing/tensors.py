@@ -8,10 +8,8 @@ from accy.ir.graph_ops import identity
 from accy.tensor.positional import inverse
 
 _COMBINED = {"add": "{} + {}", "mul": "{} * {}", "and": "{} & {}", "or": "{} | {}"}
-_REDUCTIONS = {
-    **{"add": "sum", "mul": "prod", "and": "amin", "or": "amax"},
-    **{"minimum": "amin", "maximum": "amax", "fmin": "amin", "fmax": "amax"},
-}
+_REDUCTIONS = {"add": "sum", "mul": "prod", "and": "amin", "or": "amax"}
+_REDUCTIONS |= {"minimum": "amin", "maximum": "amax", "fmin": "amin", "fmax": "amax"}
 
 
 def _broadcast(code: Code, op: Op, x: str) -> str:
@@ -50,7 +48,7 @@ def padded(code: Code, op: Op, low: list[int], high: list[int]) -> str | None:
 
 
 def pad_interior(code: Code, op: Op) -> str:
-    """Assign the result of the pad `op`, with only its fill so far. Return the view for the rest."""
+    """Assign the pad's result, with only its fill so far. Return the view for its operand."""
     y, (x, fill) = code[op.result], op.operands
     code.add(f"{y} = {code[fill]}.expand({code.shape(op.result.shape)}).clone()")
     steps = [gap + 1 for gap in op.attrs["interior"]]
