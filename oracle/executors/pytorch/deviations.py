@@ -20,7 +20,22 @@ FREEDOMS = frozenset({"reciprocal"})
 # Inductor's option emulate_precision_casts, which is off by default.
 COMPILED_FREEDOMS = FREEDOMS | {"excess"}
 
-ULPS = MappingProxyType({"rsqrt": 1.5})
+# PyTorch states no bounds. Its vector headers call SLEEF, whose names give its bounds.
+_SLEEF_U10 = "atan2 cos exp exp2 expm1 log log2 pow sin tan tanh"
+ULPS = MappingProxyType(
+    {
+        **{f"{name} {format}": 1 for name in _SLEEF_U10.split() for format in ("f32", "f64")},
+        "cos f32": 3.5,
+        "sin f32": 3.5,
+        "erf f64": 1,
+        # Measured. SLEEF's is just past its bound for the largest subnormal.
+        "log1p f32": 1.5,
+        "log1p f64": 1.5,
+        # It is `1 / sqrt(x)`, which rounds twice.
+        "rsqrt f32": 1.5,
+        "rsqrt f64": 1.5,
+    }
+)
 
 
 def _any_nan(op: Op, result: Enclosure, *operands: Enclosure) -> Enclosure:

@@ -109,7 +109,7 @@ def _negative_padding(code: Code, op: Op) -> str | None:
 
 RULES: dict[str, Rule] = {
     "convert": _narrowed,
-    "div": lambda code, op, *_: _softmax(code, op) or _mean(code, op),
+    "div": lambda code, op, a, b: _softmax(code, op) or _mean(code, op),
     "dot": windows.convolution,
     "reduce": _reduce,
     "scan": sorts.sort,

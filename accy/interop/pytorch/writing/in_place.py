@@ -64,9 +64,5 @@ def _select(code: Code, op: Op, predicate: str, if_true: str, if_false: str) -> 
     return y
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(("sub", "mul", "neg", "abs", "xor", "or"), _update),
-    "concatenate": _concatenate,
-    "pad": _pad,
-    "select": _select,
-}
+RULES: dict[str, Rule] = dict.fromkeys(("sub", "mul", "neg", "abs", "xor", "or"), _update)
+RULES |= {"concatenate": _concatenate, "pad": _pad, "select": _select}
