@@ -6,6 +6,10 @@ A program's largest input decides how it is written, so that reducing a case sel
 from __future__ import annotations
 
 import functools
+import math
+import os
+import shutil
+import sys
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,13 +18,15 @@ from typing import Any
 from accy.host.extras import EXTRAS, require_extra
 from accy.interop.pytorch.writing import refusal, sorts, to_torch
 from accy.interop.pytorch.writing.code import Style, dtype
-from accy.ir import Array, Op, Program, Target
+from accy.ir import AccyError, Array, Op, Program, Target
 from oracle.executors.interface import Due, Executor
 from oracle.executors.pytorch import deviations
 from oracle.executors.pytorch.reproducer import script
 
 # torch.compile unrolls a Python loop, and each copy of the body may cost a run of the C++ compiler.
 _MOST_UNROLLED = 16
+# A call at other sizes may make a tensor twice as large, or give it this many elements.
+_SMALL = 1 << 16
 
 
 class Torch(Executor):
@@ -56,6 +62,14 @@ class Inductor(Torch):
     name = "inductor"
     compiler = "torch.compile"
     freedoms = deviations.COMPILED_FREEDOMS
+
+    def __init__(self, target: Target | None = None) -> None:
+        super().__init__(target)
+        # Inductor's own choice. Without it, every case would be reported as a crash.
+        cxx = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+        if not shutil.which(cxx):
+            advice = f"the executor inductor needs the C++ compiler {cxx}. Install it, or set CXX."
+            raise AccyError("no_device", advice)
 
     def source(self, program: Program) -> str:
         return _compiled_source(program)
@@ -94,12 +108,15 @@ def _resized(program: Program, style: Style, *, is_smaller: bool) -> dict[int, i
     resized: dict[int, int] = {}
     if any(op.name in ("if", "iterate", "while") for op in program.body.walk()):
         return resized  # Zeros might never end a loop, and would try only one branch.
+    values = [*program.body.params, *(var for op in program.body.walk() for var in op.results)]
     for extent in sorted({n for port in program.inputs for n in port.shape if n > 1}):
         wider = resized | {extent: extent // 2 + 1 if is_smaller and extent > 4 else extent + 19}
+        if any(math.prod(wider.get(n, n) for n in x.shape) > 2 * x.size + _SMALL for x in values):
+            continue
         text = to_torch(program, replace(style, dynamic=tuple(wider)))
         try:
             exec(f"{text}\nf({_zeros(program, wider)})", {})
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError, ValueError):
             continue
         resized = wider
     return resized

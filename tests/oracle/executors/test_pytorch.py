@@ -37,6 +37,13 @@ def test_without_pytorch_it_is_unavailable_and_says_what_to_install(name, monkey
     assert "pip install '.[torch]'" in Panel.of(name).unavailable[name]
 
 
+@pytest.mark.extras
+def test_without_a_cpp_compiler_inductor_is_unavailable(monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "no-such-compiler" in Panel.of("inductor").unavailable["inductor"]
+
+
 @pytest.mark.parametrize(
     ("function", "a", "b", "signs"),
     [

@@ -14,10 +14,6 @@ _ON_ANY_DTYPE = {"bitcast", "broadcast", "constant", "convert", "reshape", "tran
 @in_default_mode
 def to_torch(program: Program, style: Style = _PLAIN) -> str:
     """A module whose function `f` takes the program's inputs and returns its outputs, in order."""
-    if not isinstance(program, Program):
-        raise AccyError(
-            "bad_operand", f"a {type(program).__name__} is not a program. Use accy.trace first."
-        )
     body = prune(program).body
     for op in body.walk():
         if reason := refusal(op):

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from accy.interop.pytorch.writing.code import Code, Rule, listed
 from accy.ir import Op, Region
 
-# `torch.cond` and `torch.while_loop` need results that alias nothing and have the same strides.
+# `torch.cond` and `torch.while_loop` need operands and results that alias nothing, with fixed
+# strides.
 _COPY = ".clone(memory_format=torch.contiguous_format)"
 
 
@@ -72,13 +73,14 @@ def _scan(code: Code, op: Op, *operands: str) -> None:
 def _iterate(code: Code, op: Op, *operands: str) -> None:
     """All elements step together, and each keeps its carries once it has stopped."""
     count, once = op.attrs["carries"], _function(code, op.regions[0])
+    fixed = [code.let(x + _COPY * code.style.traced) for x in operands[count:]]
     state = trip, running, *carries = [code.fresh() for _ in range(2 + count)]
     test = _define(
         code, state, [f"    return ({trip} < {op.attrs['max_steps']}) & {running}.any()"]
     )
     kept = [f"torch.where({running}, new[{at}], {old})" for at, old in enumerate(carries)]
     body = [
-        f"    new = {once}({', '.join([*carries, *operands[count:]])})",
+        f"    new = {once}({', '.join([*carries, *fixed])})",
         f"    return {_copies(code, [f'({trip} + 1)', f'({running} & new[-1])', *kept])}",
     ]
     start = ["torch.tensor(0)", f"torch.ones_like({operands[0]}, dtype=torch.bool)"]
