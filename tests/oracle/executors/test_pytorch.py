@@ -24,9 +24,11 @@ def reproduce(tmp_path):
         assert "accy" not in text
         assert "ml_dtypes" not in text
         (tmp_path / "reproduce.py").write_text(text, encoding="utf-8")
-        with pytest.raises(SystemExit) as end:
+        try:
             runpy.run_path(str(tmp_path / "reproduce.py"))
-        return end.value.code
+        except SystemExit as end:
+            return end.code
+        return 0
 
     return run
 
@@ -85,6 +87,14 @@ def test_a_planted_fault_is_saved_with_a_script_that_shows_it(reproduce, monkeyp
     text = (tmp_path / "out" / finding["case"] / "reproduce.py").read_text()
     assert reproduce(text) == 1
     assert reproduce(text.replace("|", "&")) == 0
+
+
+@pytest.mark.extras
+def test_a_result_of_the_wrong_type_fails_its_script(reproduce):
+    program = accy.trace(lambda x: x.sum(), accy.spec("i32", n=9))
+    text = Torch().reproducer(program, [np.ones(9, np.int32)], None)
+    assert reproduce(text) == 0
+    assert reproduce(text.replace("sum(dtype=torch.int32)", "sum()")) == 1
 
 
 @pytest.mark.extras
