@@ -31,9 +31,7 @@ ULPS = MappingProxyType(
         # Measured. SLEEF's is just past its bound for the largest subnormal.
         "log1p f32": 1.5,
         "log1p f64": 1.5,
-        # It is `1 / sqrt(x)`, which rounds twice.
-        "rsqrt f32": 1.5,
-        "rsqrt f64": 1.5,
+        "rsqrt": 1.5,  # measured. It is `1 / sqrt(x)`, which rounds twice, in narrow formats too.
     }
 )
 
