@@ -6,7 +6,7 @@ from accy.host import forks as _forks  # noqa: F401 (it registers its hooks)
 # Modules compute constants as they are imported.
 with _float_mode.default_mode():
     from accy import kernel, tile
-    from accy.interop import from_jax, from_stablehlo, from_torch, to_stablehlo
+    from accy.interop import from_jax, from_stablehlo, from_torch, to_onnx, to_stablehlo
     from accy.ir import (
         AccyError,
         Kernel,
@@ -210,6 +210,7 @@ __all__ = [
     "tensor",
     "tf32_round",
     "tile",
+    "to_onnx",
     "to_stablehlo",
     "trace",
     "trunc",

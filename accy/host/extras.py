@@ -40,6 +40,8 @@ EXTRAS = {
     for extra in (
         Extra("jax", "StableHLO, JAX and XLA", ("jax", "jaxlib")),
         Extra("torch", "PyTorch functions and modules", ("torch",)),
+        Extra("onnx", "ONNX and ONNX Runtime", ("onnx", "onnxruntime")),
+        Extra("iree", "the executor iree", ("iree-base-compiler", "iree-base-runtime")),
         Extra("cuda", "CUDA C and assembling PTX", _CUDA),
         Extra("nvcc", "CUDA C with host code", ("nvidia-cuda-nvcc",)),
         Extra("triton", "Triton kernels", ("triton",)),

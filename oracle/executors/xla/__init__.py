@@ -1,27 +1,22 @@
-"""The executor `xla`: a program as StableHLO, compiled by jaxlib's XLA for the CPU.
-
-An imported program runs as it was imported, since accy's rewrite of it may avoid XLA's fault.
-"""
+"""The executor `xla`: a program as StableHLO, compiled by jaxlib's XLA for the CPU."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from accy.host.extras import EXTRAS, require_extra
-from accy.interop.stablehlo.reading import unwidened
-from accy.interop.stablehlo.writing import refusal, to_stablehlo
-from accy.ir import Array, Op, Program, Target
-from oracle.executors.interface import Due, Executor
+from accy.ir import Array, Program, Target
+from oracle.executors.interface import Due
+from oracle.executors.stablehlo import StableHloExecutor, module
 from oracle.executors.xla import deviations
 from oracle.executors.xla.reproducer import script
 
 
-class Xla(Executor):
+class Xla(StableHloExecutor):
     name = "xla"
     freedoms = deviations.FREEDOMS
     ulps = deviations.ULPS
@@ -35,43 +30,19 @@ class Xla(Executor):
     def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Array]:
         import jax
 
-        executable = _compile(_module(program))
+        executable = _compile(module(program))
         with jax.enable_x64(True):
             arguments = [jax.device_put(x, executable.local_devices()[0]) for x in inputs]
             return list(map(np.asarray, executable.execute(arguments)))
 
-    def as_run(self, program: Program) -> Program:
-        return _unwidened(program, program.original) if program.original else program
-
-    def refusal(self, op: Op) -> str:
-        return refusal(op)
-
     def reproducer(self, program: Program, inputs: Sequence[Array], due: Due | None) -> str:
-        return script(_module(program), inputs, due, self._jaxlib)
-
-
-def _module(program: Program) -> str:
-    return program.original or _written(program)
-
-
-# The search for a fault's site compiles the same single ops for one set of inputs after another.
-@functools.lru_cache(maxsize=128)
-def _written(program: Program) -> str:
-    return to_stablehlo(program)
-
-
-@functools.lru_cache(maxsize=2)
-def _unwidened(program: Program, original: str) -> Program:
-    """Importing makes long sums of narrow floats accumulate in f32, which XLA need not do."""
-    if not any(op.name == "convert" for op in program.body.walk()):
-        return program
-    return replace(program, body=unwidened(original)).with_original(original)
+        return script(module(program), inputs, due, self._jaxlib)
 
 
 @functools.lru_cache(maxsize=128)
-def _compile(module: str) -> Any:
+def _compile(text: str) -> Any:
     from jax.extend.backend import get_backend, get_compile_options
 
     client = get_backend("cpu")
     options = get_compile_options(num_replicas=1, num_partitions=1)
-    return client.compile_and_load(module, client.devices()[:1], options)
+    return client.compile_and_load(text, client.devices()[:1], options)

@@ -5,14 +5,10 @@ Whatever else it does, such as taking `x + 0` for `x`, is a finding.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from types import MappingProxyType
 
-import numpy as np
-
-from accy.ir import Array, Op, bf16, f8e5m2
-from oracle.truth.enclosure import Enclosure, bits_of, ordinal
-from oracle.truth.latitude import Leeway
+from accy.ir import bf16, f8e5m2
+from oracle.executors import leeways
 
 FREEDOMS = frozenset(
     {
@@ -45,45 +41,15 @@ ULPS = MappingProxyType(
     }
 )
 
-
-def _any_nan(op: Op, result: Enclosure, *operands: Enclosure) -> Enclosure:
-    """StableHLO says nothing of a NaN's bits, and XLA moves these formats by way of wider ones."""
-    if result.format not in (bf16, f8e5m2):
-        return result
-    return replace(result, exact_nan=np.broadcast_to(False, result.shape))
-
-
-def _signalled(op: Op, power: Enclosure, *operands: Enclosure) -> Enclosure:
-    """StableHLO's `power` is IEEE's, which unlike C's has no exceptions for a signalling NaN."""
-    quiet = 1 << (power.format.fraction_bits - 1)
-    a, b = (x.is_nan & (bits_of(x.lo) & quiet == 0) for x in operands)
-    return replace(power, may_be_nan=power.may_be_nan | a | b)
-
-
-def _without_init(op: Op, total: Enclosure, *operands: Enclosure) -> Enclosure:
-    """StableHLO does not say how often a sum's init enters, so negative zeros may sum to -0."""
-    if not total.format.is_float or op.attrs.get("op", "add") != "add":
-        return total
-    is_open = (bits_of(total.lo) == 0) & (_positive_terms(op, *operands) == 0)
-    if not is_open.any():
-        return total
-    return replace(total, lo=np.where(is_open, np.negative(total.lo), total.lo))
-
-
-def _positive_terms(op: Op, a: Enclosure, b: Enclosure) -> Array:
-    """How many terms of each sum surely have no sign bit. An init of +0 is not among them."""
-    if op.name == "reduce":
-        return np.asarray((ordinal(a.lo) >= 0).sum(op.attrs["axes"]) + (ordinal(b.lo) > 0))
-    positive = np.matmul(ordinal(a.lo) >= 0, ordinal(b.lo) >= 0, dtype=np.float32)
-    return np.asarray(positive + np.matmul(ordinal(a.hi) < 0, ordinal(b.hi) < 0, dtype=np.float32))
-
-
+# StableHLO says nothing of a NaN's bits, and XLA moves these formats by way of wider ones.
+_NARROW_NAN = leeways.nan_bits("a narrow NaN's bits", bf16, f8e5m2)
 _SEEN_TO_CHANGE_NANS = "abs concatenate neg pad scan scatter select while"
 
 OPEN_CASES = MappingProxyType(
     {
-        **dict.fromkeys(_SEEN_TO_CHANGE_NANS.split(), Leeway("a narrow NaN's bits", _any_nan)),
-        **dict.fromkeys(("reduce", "dot"), Leeway("the sign of a sum of zeros", _without_init)),
-        "pow": Leeway("a power of a signalling NaN", _signalled),
+        **dict.fromkeys(_SEEN_TO_CHANGE_NANS.split(), _NARROW_NAN),
+        # StableHLO does not say how often a sum's init enters, and its `power` is IEEE 754's.
+        **dict.fromkeys(("reduce", "dot"), leeways.SUM_OF_ZEROS),
+        "pow": leeways.SIGNALLED_POWER,
     }
 )

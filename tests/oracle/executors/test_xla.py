@@ -180,7 +180,7 @@ def test_a_planted_fault_is_reduced_and_saved_with_a_script_that_shows_it(
     def swapped(program):
         return accy.to_stablehlo(program).replace("stablehlo.xor", "stablehlo.or")
 
-    monkeypatch.setattr("oracle.executors.xla.to_stablehlo", swapped)
+    monkeypatch.setattr("oracle.executors.stablehlo.to_stablehlo", swapped)
     program = accy.trace(lambda a, b: (a ^ b) + 1, *[accy.spec("u16", n=9)] * 2)
     oracle.check(program, on="xla", inputs=[np.ones(9, np.uint16)] * 2, out=tmp_path / "out")
     (finding,) = json.loads((tmp_path / "out/report.json").read_text())["findings"]

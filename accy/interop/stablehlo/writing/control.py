@@ -1,19 +1,15 @@
 """Branches and loops. StableHLO's one loop is `while`, and its regions see the values around."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
-from accy.interop.lowerings.reductions import ScalarFunction
+from accy.interop.exporting.loops import Step, loop_rules
+from accy.interop.exporting.writer import Rule, write
+from accy.interop.stablehlo.writing.native import native, native_all
 from accy.interop.stablehlo.writing.text import array
-from accy.interop.stablehlo.writing.writer import Rule, native, native_all, write
-from accy.ir import Op, Region, Type, i1
+from accy.ir import Op, Region, Type
 from accy.tensor import regions
 from accy.tensor.indexing import counter
 from accy.tensor.positional import Node, full, reshape
-from accy.tensor.reductions import reduce
-from accy.tracing.elementwise import select
-
-_Step = Callable[[list[Node]], list[Node]]
 
 
 def _if(op: Op, predicate: Node, *operands: Node) -> list[Node]:
@@ -24,15 +20,10 @@ def _if(op: Op, predicate: Node, *operands: Node) -> list[Node]:
     return native_all("if", list(map(regions.type_of, op.results)), predicate, bodies=bodies)
 
 
-def _loop(test: _Step, body: _Step, carries: Sequence[Node]) -> list[Node]:
+def _loop(test: Step, body: Step, carries: Sequence[Node]) -> list[Node]:
     types = [x.type for x in carries]
     bodies = regions.build(types, test), regions.build(types, body)
     return native_all("while", types, *carries, bodies=bodies)
-
-
-def _while(op: Op, *carries: Node) -> list[Node]:
-    test, body = op.regions
-    return _loop(partial(write, test), partial(write, body), carries)
 
 
 def _scan(op: Op, *operands: Node) -> list[Node]:
@@ -67,21 +58,4 @@ def _with_row(x: Node, row: Node, at: Node) -> Node:
     return native("dynamic_update_slice", x, x, reshape(row, (1, *row.shape)), *_corner(x, at))
 
 
-def _iterate(op: Op, *operands: Node) -> list[Node]:
-    """All elements step together, and each keeps its carries once it has stopped."""
-    count, most = op.attrs["carries"], op.attrs["max_steps"]
-
-    def test(state: list[Node]) -> list[Node]:
-        trip, running, *_ = state
-        return [(trip < most) & reduce(running, "or", False, range(running.rank))]
-
-    def step(state: list[Node]) -> list[Node]:
-        trip, running, *carries = state
-        *stepped, go_on = ScalarFunction(op.regions[0])([*carries, *operands[count:]])
-        return [trip + 1, running & go_on, *map(partial(select, running), stepped, carries)]
-
-    start = full(counter(most), 0), full(i1, True, operands[0].shape), *operands[:count]
-    return _loop(test, step, start)[2:]
-
-
-RULES: dict[str, Rule] = {"if": _if, "iterate": _iterate, "scan": _scan, "while": _while}
+RULES: dict[str, Rule] = {"if": _if, "scan": _scan, **loop_rules(_loop)}

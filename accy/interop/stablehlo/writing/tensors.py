@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
+from accy.interop.exporting.indices import last_only, signed_index
+from accy.interop.exporting.writer import Rule
+from accy.interop.stablehlo.writing.native import native, native_all
 from accy.interop.stablehlo.writing.text import array, record
-from accy.interop.stablehlo.writing.writer import Rule, native, native_all
-from accy.ir import Format, Op, Region, Type, i32, i64, u64
+from accy.ir import Format, Op, Region, Type
 from accy.ir.graph_ops import identity
 from accy.tensor import regions
-from accy.tensor.indexing import counter, gather, scatter
+from accy.tensor.indexing import counter
 from accy.tensor.positional import (
     Node,
     concatenate,
     extents,
     full,
-    iota,
     repeated_number,
     reshape,
 )
-from accy.tracing.elementwise import minimum, select
 from accy.tracing.value import apply
 
 # By default, a GPU or a TPU rounds the operands of an f32 matmul.
@@ -55,15 +55,9 @@ def _pad(op: Op, x: Node, fill: Node) -> Node:
     )
 
 
-def _signed(ids: Node) -> Node:
-    """An index that is out of range stays out of range, on the same side."""
-    ids = minimum(ids, i64.max) if ids.format is u64 else ids
-    return ids.astype(i32 if i32.holds(ids.format) else i64)
-
-
 def _stacked(indices: Sequence[Node]) -> Node:
     """The indices side by side, on a new last axis."""
-    signed = list(map(_signed, indices))
+    signed = list(map(signed_index, indices))
     widest = max((ids.format for ids in signed), key=lambda format: format.bits)
     columns = [reshape(ids.astype(widest), (*ids.shape, 1)) for ids in signed]
     return concatenate(columns, indices[0].rank)
@@ -89,7 +83,7 @@ def _scatter(op: Op, x: Node, updates: Node, *indices: Node) -> Node:
     if not updates.type.size:
         return x
     if op.attrs["op"] == "replace" and indices[0].type.size > 1:
-        indices = _last_only(indices, extents(x, axes))
+        indices = last_only(indices, extents(x, axes))
     numbers = record(
         "scatter",
         update_window_dims=range(rank, updates.rank),
@@ -99,15 +93,6 @@ def _scatter(op: Op, x: Node, updates: Node, *indices: Node) -> Node:
     )
     operands, body = (x, _stacked(indices), updates), _combiner(op.attrs["op"], x.format)
     return native("scatter", op, *operands, bodies=[body], scatter_dimension_numbers=numbers)
-
-
-def _last_only(indices: Sequence[Node], places: Sequence[int]) -> tuple[Node, ...]:
-    """StableHLO does not order updates, so all but the last to each element go out of range."""
-    first, every = indices[0], range(len(places))
-    count = first.type.size
-    turns = reshape(iota(counter(count), [count]), first.shape)
-    last = scatter(full(turns.format, 0, places), indices, turns, every, "maximum")
-    return select(gather(last, indices, every) == turns, _signed(first), -1), *indices[1:]
 
 
 def _combiner(name: str, format: Format) -> Region:

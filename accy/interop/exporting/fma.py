@@ -1,4 +1,4 @@
-"""`fma`, which StableHLO lacks, from ops that leave a compiler nothing to round differently."""
+"""`fma`, from ops that leave a compiler nothing to round differently."""
 
 from __future__ import annotations
 

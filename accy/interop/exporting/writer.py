@@ -1,16 +1,17 @@
-"""A trace that turns each of our ops into StableHLO's as it arrives.
+"""A trace that turns each of our ops into another format's as it arrives.
 
-So a rule may use any of our ops, with the contract's meaning, beside the `native` ones.
+So a rule may use any of our ops, with the contract's meaning, beside the `foreign` ones.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
-from accy.ir import Constant, Op, Region, Type, Var, infer
+from accy.ir import AccyError, Constant, Op, Program, Region, Type, Var, infer
 from accy.ir.nodes import Attrs
 from accy.tensor import regions
 from accy.tensor.positional import Node, emit_all, nodes, vars_of
-from accy.tracing import Trace, current_trace
+from accy.tracing import Trace, current_trace, prune
 
 # It takes the op, for its attributes, regions and result types; and then the operands.
 Rule: TypeAlias = Callable[..., Node | Sequence[Node]]
@@ -43,21 +44,18 @@ class Writer(Trace):
         return results
 
 
-def native_all(
-    name: str, types: Sequence[Type], *operands: Node, bodies: Sequence[Region] = (), **attrs: str
+def foreign(
+    name: str,
+    types: Sequence[Type],
+    operands: Sequence[Node],
+    bodies: Sequence[Region],
+    attrs: Mapping[str, Any],
 ) -> list[Node]:
-    """Add StableHLO's own op. Its attributes are MLIR text."""
-    qualified = name if "." in name else f"stablehlo.{name}"
+    """Add an op of the other format."""
     results = tuple(map(Var, types))
-    op = Op(qualified, tuple(vars_of(operands)), results, Attrs(attrs), tuple(bodies))
+    op = Op(name, tuple(vars_of(operands)), results, Attrs(attrs), tuple(bodies))
     current_trace("graph").scopes[-1].ops.append(op)
     return nodes(results)
-
-
-def native(name: str, like: Op | Node, *operands: Node, **attrs: Any) -> Node:
-    """Add a StableHLO op with one result, whose type is that of `like` or of its result."""
-    var = like.result if isinstance(like, Op) else like.var
-    return native_all(name, [regions.type_of(var)], *operands, **attrs)[0]
 
 
 def write(region: Region, arguments: Sequence[Node]) -> list[Node]:
@@ -68,3 +66,28 @@ def write(region: Region, arguments: Sequence[Node]) -> list[Node]:
         lambda x: x,
         lambda op, operands: emit_all(op.name, *operands, regions=op.regions, **op.attrs),
     )
+
+
+def translate(program: Program, rules: Mapping[str, Rule], language: str) -> Program:
+    """`program` with only constants and the ops of `language` in its body."""
+    if not isinstance(program, Program):
+        raise AccyError(
+            "bad_operand", f"a {type(program).__name__} is not a program. Use accy.trace first."
+        )
+    body = prune(program).body
+    for op in body.walk():
+        if reason := inexpressible(language, op):
+            raise AccyError("unsupported", reason, op.source)
+    with Writer(rules) as writer:
+        params = nodes(writer.parameter(var.type) for var in body.params)
+        written = writer.finish(vars_of(write(body, params)))
+    return prune(replace(program, body=written))
+
+
+def inexpressible(language: str, op: Op) -> str:
+    """The reason why `language` cannot express `op`, or an empty string if it can."""
+    if op.name == "custom_call":
+        return f"{language} cannot hold the kernel of a custom_call"
+    if (rounding := op.attrs.get("rounding", "nearest_even")) != "nearest_even":
+        return f"{language} has no directed rounding, which {op.name} needs for {rounding=!s}"
+    return ""

@@ -1,0 +1,35 @@
+"""Recognising compositions of ours that are one op of ONNX's."""
+
+import math
+
+from accy.ir import other_axes
+from accy.tensor.positional import Node, repeated_number
+
+
+def softmax_of(numerator: Node, denominator: Node) -> tuple[Node, int] | None:
+    """`x` and the axis, if the quotient is `e / sum(e)` for `e = exp(x - max(x))`."""
+    trace = numerator.trace
+    power = trace.producer(numerator.var, "exp")
+    difference = power and trace.producer(power.operands[0], "sub")
+    if difference is None or numerator.format.is_narrow:
+        return None
+    x, shift = map(numerator.like, difference.operands)
+    axis = _reduced_axis(denominator, numerator, "add", 0)
+    if axis is None or axis != _reduced_axis(shift, x, "maximum", -math.inf):
+        return None
+    return x, axis
+
+
+def _reduced_axis(spread: Node, x: Node, combiner: str, init: float) -> int | None:
+    """The one axis along which `spread` repeats a reduction of `x`."""
+    broadcast = x.trace.producer(spread.var, "broadcast")
+    reduction = broadcast and x.trace.producer(broadcast.operands[0], "reduce")
+    if broadcast is None or reduction is None or reduction.operands[0] is not x.var:
+        return None
+    axes: tuple[int, ...] = reduction.attrs["axes"]
+    is_plain = (reduction.attrs["op"], repeated_number(x.like(reduction.operands[1]))) == (
+        combiner,
+        init,
+    )
+    is_in_place = broadcast.attrs["axes"] == other_axes(x.rank, axes)
+    return axes[0] if is_plain and is_in_place and len(axes) == 1 else None

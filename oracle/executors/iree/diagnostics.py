@@ -1,0 +1,2 @@
+def failure(m):
+    return RuntimeError(m)
