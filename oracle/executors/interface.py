@@ -13,6 +13,10 @@ from oracle.truth import Enclosure
 from oracle.truth.latitude import OpenCases
 
 
+class SkipError(Exception):
+    """An executor was not run, for the reason given."""
+
+
 @dataclass(frozen=True)
 class Due:
     """The expected value of the element at `index` in the program's output number `output`."""

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from accy.interop.stablehlo.checks import Check
 from accy.ir import AccyError, Array, Freedoms, Program
+from oracle.executors.interface import SkipError as SkipError
 from properties import Launch
 from properties.inputs import STABILITY_KINDS
 from properties.transforms import Derivation
@@ -158,10 +159,6 @@ class FaultError(Exception):
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
         self.fault = fault
-
-
-class SkipError(Exception):
-    """An executor was not run, for the reason given."""
 
 
 def lines(*remarks: str) -> str:

@@ -100,6 +100,6 @@ RULES: dict[str, Rule] = {
     "fmax": _ignoring_nan,
     "fmin": _ignoring_nan,
     "log2": composed(_log2),
-    "trunc": lambda op, x: select(x < 0, ceil(x), floor(x)),
+    "trunc": lambda op, x: select(x > 0, floor(x), ceil(x)),
     "umulhi": composed(_high_product),
 }

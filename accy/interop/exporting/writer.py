@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from accy import limits
 from accy.ir import AccyError, Constant, Op, Program, Region, Type, Var, infer
 from accy.ir.nodes import Attrs
 from accy.tensor import regions
@@ -18,9 +19,12 @@ Rule: TypeAlias = Callable[..., Node | Sequence[Node]]
 
 
 class Writer(Trace):
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
+    """If it `spreads`, a long constant of one repeated value is a broadcast of that value."""
+
+    def __init__(self, rules: Mapping[str, Rule], spreads: bool) -> None:
         super().__init__("graph", by_user=False)
         self._rules = rules
+        self._spreads = spreads
 
     def check(self, vars: Sequence[Var]) -> None:
         """The program was checked when it was built."""
@@ -30,18 +34,26 @@ class Writer(Trace):
     ) -> tuple[Var, ...]:
         types, complete = infer(name, self.dialect, [x.type for x in operands], attrs, regions)
         op = Op(name, operands, tuple(map(Var, types)), complete, tuple(regions))
-        if name == "constant":
+        if name == "constant" and not (self._spreads and _is_long_splat(complete["value"])):
             self.scopes[-1].ops.append(op)
             results = op.results
+        elif name == "constant":
+            scalar = Constant(Type(op.result.format), complete["value"].data)
+            results = self.emit("broadcast", *self.emit(name, value=scalar), shape=op.result.shape)
         elif all(0 in var.shape for var in op.results):
             empties = (Constant.full(Type(var.format, var.shape), 0) for var in op.results)
             return tuple(self.emit("constant", value=value)[0] for value in empties)
         else:
             made = self._rules[name](op, *nodes(operands))
             results = tuple(vars_of([made] if isinstance(made, Node) else made))
-        for var in results:  # so that rules can tell a constant, however it was spread
-            self.producers.setdefault(var, op)
+        # Rules see the ops that were asked for, so they can tell a constant or a composition.
+        self.producers.update((var, op) for var in results if var not in operands)
         return results
+
+
+def _is_long_splat(value: Constant) -> bool:
+    """Lists of axes and extents are short, and must stay constants for shape inference."""
+    return value.is_uniform and value.type.size > 2 * limits.RANK
 
 
 def foreign(
@@ -68,7 +80,9 @@ def write(region: Region, arguments: Sequence[Node]) -> list[Node]:
     )
 
 
-def translate(program: Program, rules: Mapping[str, Rule], language: str) -> Program:
+def translate(
+    program: Program, rules: Mapping[str, Rule], language: str, *, spreads: bool = False
+) -> Program:
     """`program` with only constants and the ops of `language` in its body."""
     if not isinstance(program, Program):
         raise AccyError(
@@ -78,7 +92,7 @@ def translate(program: Program, rules: Mapping[str, Rule], language: str) -> Pro
     for op in body.walk():
         if reason := inexpressible(language, op):
             raise AccyError("unsupported", reason, op.source)
-    with Writer(rules) as writer:
+    with Writer(rules, spreads) as writer:
         params = nodes(writer.parameter(var.type) for var in body.params)
         written = writer.finish(vars_of(write(body, params)))
     return prune(replace(program, body=written))

@@ -15,7 +15,7 @@ RULES = {**scalars.RULES, **tensors.RULES, **reductions.RULES, **control.RULES}
 def to_onnx(program: Program) -> Any:
     """An `onnx.ModelProto` that has the program's inputs and outputs, flat and in their order."""
     require_extra("onnx", "accy.to_onnx")
-    return model.model(translate(program, RULES, "ONNX"))
+    return model.model(translate(program, RULES, "ONNX", spreads=True))
 
 
 def refusal(op: Op) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from accy import limits
 from accy.interop.onnx.native import LATER_OPS, OPSET, element_type
-from accy.ir import Constant, Op, Program, Region, Type, Var, i64
+from accy.ir import Constant, Op, Program, Region, Var
 
 _PROTOBUF_BYTES = 2**31 - 1
 _SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
@@ -82,7 +82,7 @@ class _Builder:
         from onnx import helper
 
         if op.name == "constant":
-            yield from self._constant(op.result, op.attrs["value"])
+            self._names[op.result] = self._initializer(op.attrs["value"])
             return
         unnamed = [var for var in op.results if var not in self._names]
         self._names.update(zip(unnamed, self._fresh(unnamed), strict=True))
@@ -92,20 +92,6 @@ class _Builder:
         }
         operands, results = ([self._names[x] for x in xs] for xs in (op.operands, op.results))
         yield helper.make_node(op.name, operands, results, **op.attrs, **bodies)
-
-    def _constant(self, var: Var, value: Constant) -> Iterator[Any]:
-        from onnx import helper, numpy_helper
-
-        # Shapes and axes stay as they are, so that shape inference can read them.
-        if not value.is_uniform or value.type.size <= 2 * limits.RANK:
-            self._names[var] = self._initializer(value)
-            return
-        shape = self._initializer(Constant.of(np.array(var.shape, i64.dtype)))
-        element = numpy_helper.from_array(
-            np.array(Constant(Type(var.format, (1,)), value.data).array)
-        )
-        (self._names[var],) = self._fresh([var])
-        yield helper.make_node("ConstantOfShape", [shape], [self._names[var]], value=element)
 
 
 def _infos(names: Sequence[str], vars: Sequence[Var]) -> list[Any]:

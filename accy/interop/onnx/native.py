@@ -12,7 +12,7 @@ from accy.tensor.positional import Node, constant
 
 # The first in which every float op takes bf16. A model has a later one only if an op needs it.
 OPSET = 22
-LATER_OPS = {"BitCast": 26, "Expm1": 29, "Log1p": 29}
+LATER_OPS = {"BitCast": 26}
 # Guards and compositions need these ops in any format, and ONNX Runtime has no such kernels.
 _AVOIDED = {"Max": {i16, u16}, "Min": {i16, u16}, "Where": {i1, i16, u16, u64}}
 

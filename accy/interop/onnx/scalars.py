@@ -12,9 +12,9 @@ from accy.interop.exporting.fma import Lanes
 from accy.interop.exporting.writer import Rule
 from accy.interop.onnx.native import element_type, formats, native
 from accy.interop.onnx.patterns import softmax_of
-from accy.ir import Format, Op, Type, f32, i1, i32, i64, u8
-from accy.tensor.positional import Node, emit, repeated_constant, reshape
-from accy.tracing.elementwise import copysign, isnan, popcount, select, sqrt
+from accy.ir import Format, Op, Type, f32, f64, i1, i32, i64, u8
+from accy.tensor.positional import Node, emit, repeated_constant, repeated_number, reshape
+from accy.tracing.elementwise import copysign, exp, isnan, log, popcount, select, sqrt
 
 
 def _elementwise(name: str, to: Format, *operands: Node, **attrs: Any) -> Node:
@@ -42,15 +42,17 @@ def _plain(name: str, op: Op, *operands: Node, **attrs: Any) -> Node:
         return _elementwise(name, to, *operands, **attrs)
     wide = f32 if format.is_float else u8 if format is i1 else i32
     is_predicate = name.startswith(("Equal", "Less", "Greater"))
-    widened = (x.astype(wide) for x in operands)
+    widened = (
+        x.astype(wide) if (n := repeated_number(x)) is None else x.full(n, wide) for x in operands
+    )
     return _elementwise(name, i1 if is_predicate else wide, *widened, **attrs).astype(to)
 
 
-def _in_f32(function: Callable[..., Any]) -> Rule:
-    """A composition that would round too often in a narrow format."""
+def _widened(wide: Format, function: Callable[..., Any]) -> Rule:
+    """A composition that would round too often in a format narrower than `wide`."""
 
     def rule(op: Op, *operands: Node) -> Node:
-        result: Node = function(*(x.astype(f32) if x.format.is_narrow else x for x in operands))
+        result: Node = function(*(x if x.format is f64 else x.astype(wide) for x in operands))
         return result.astype(op.result.format)
 
     return rule
@@ -120,6 +122,20 @@ def _atan2(y: Lanes, x: Lanes) -> Lanes:
     return select(isnan(x), x, copysign(select(has_sign(x), math.pi - angle, angle), y))
 
 
+def _expm1(x: Lanes) -> Lanes:
+    """Dividing by the logarithm cancels the rounding of the power, as Kahan showed."""
+    power = exp(x)
+    less = power - 1
+    corrected = select((less > -1) & (power < math.inf), less * (x / log(power)), less)
+    return select(abs(less) > 0, corrected, x)
+
+
+def _log1p(x: Lanes) -> Lanes:
+    total = 1 + x
+    kept, logarithm = total - 1, log(total)
+    return select(abs(kept) > 0, select(x < math.inf, logarithm * (x / kept), x), x)
+
+
 def _divide(op: Op, a: Node, b: Node) -> Node:
     if found := softmax_of(a, b):
         logits, axis = found
@@ -140,7 +156,7 @@ def _bitcast(op: Op, x: Node) -> Node:
     return native("BitCast", Type(to, x.shape), x, to=element_type(to))
 
 
-_SAME_NAMES = "add sub mul sqrt floor ceil exp expm1 log log1p tanh erf sin cos tan pow"
+_SAME_NAMES = "add sub mul sqrt floor ceil exp log tanh erf sin cos tan pow"
 _NATIVE = {name: name.capitalize() for name in _SAME_NAMES.split()}
 _NATIVE |= {"minimum": "Min", "maximum": "Max", "round_even": "Round", "isnan": "IsNaN"}
 _NATIVE |= {"eq": "Equal", "lt": "Less", "le": "LessOrEqual"}
@@ -152,15 +168,17 @@ RULES: dict[str, Rule] = {
     **{name: partial(_logical, name.capitalize()) for name in ("and", "or", "xor", "not")},
     **{name: partial(_sign_op, name.capitalize()) for name in ("abs", "neg")},
     **dict.fromkeys(("shl", "shr", "ushr"), partial(scalars.shift, _shift)),
-    "atan2": _in_f32(_atan2),
+    "atan2": _widened(f32, _atan2),
     "bitcast": _bitcast,
     "clz": scalars.composed(_clz),
     "convert": partial(scalars.convert, _cast),
     "div": _divide,
+    "expm1": _widened(f64, _expm1),
+    "log1p": _widened(f64, _log1p),
     "ne": lambda op, a, b: ~(a == b),
     "popcount": scalars.composed(_popcount),
     "rem": partial(scalars.divide, partial(_plain, "Mod", fmod=1)),
-    "round": _in_f32(exact.round_half_away),
-    "rsqrt": _in_f32(lambda x: _elementwise("Reciprocal", x.format, sqrt(x))),
+    "round": _widened(f32, exact.round_half_away),
+    "rsqrt": _widened(f32, lambda x: _elementwise("Reciprocal", x.format, sqrt(x))),
     "select": _select,
 }

@@ -24,7 +24,7 @@ from accy.tensor.positional import (
     reshape,
     transpose,
 )
-from accy.tracing.elementwise import select
+from accy.tracing.elementwise import isnan, select
 from accy.tracing.value import apply
 
 _REDUCTIONS = {"replace": "none", "add": "add", "mul": "mul", "minimum": "min", "maximum": "max"}
@@ -148,14 +148,17 @@ def _update_rows(name: str, table: Node, row: Node, updates: Node) -> Node:
         return _update_rows(name, table.bitcast(u8), row, updates.bitcast(u8)).bitcast(format)
     if format in formats("ScatterND") and name in _REDUCTIONS:
         column = reshape(row, (row.type.size, 1))
-        return native("ScatterND", table.type, table, column, updates, reduction=_REDUCTIONS[name])
+        new = native("ScatterND", table.type, table, column, updates, reduction=_REDUCTIONS[name])
+        if format.is_float and name in ("minimum", "maximum"):  # which need not keep a NaN
+            return select(_update_rows("or", isnan(table), row, isnan(updates)), math.nan, new)
+        return new
     return counted_loop(row.type.size, partial(_update_one, name, row, updates), [table])[0]
 
 
 def _update_one(name: str, row: Node, updates: Node, trip: Node, carries: list[Node]) -> list[Node]:
     turn, (table,) = reshape(trip, [1]), carries
     at = indexing.gather(row, turn)
-    combined = apply(name, indexing.gather(table, at), indexing.gather(updates, turn))
+    combined: Node = apply(name, indexing.gather(table, at), indexing.gather(updates, turn))
     return [_update_rows("replace", table, at, combined)]
 
 
