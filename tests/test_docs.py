@@ -34,7 +34,7 @@ def marked(page):
 
 
 def heavy_imports(page):
-    return re.findall(r"^(?:import|from) (jax|torch|triton|ray)\b", script(page), re.MULTILINE)
+    return re.findall(r"^(?:import|from) (jax|onnx|torch|triton|ray)\b", script(page), re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", list(map(marked, filter(script, PAGES))))

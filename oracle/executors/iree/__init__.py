@@ -3,45 +3,19 @@
 from __future__ import annotations
 
 import functools
-import json
+import inspect
+import subprocess
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from accy.host.extras import EXTRAS, require_extra
-from accy.ir import SCALAR_OPS, Array, Op, Program, Target, f64
+from accy.ir import SCALAR_OPS, AccyError, Array, Op, Program, Shape, Target, f64
 from oracle.executors import reproducer
 from oracle.executors.interface import Due, SkipError
-from oracle.executors.iree import deviations, diagnostics
+from oracle.executors.iree import deviations, diagnostics, tools
 from oracle.executors.samples import sample
 from oracle.executors.stablehlo import StableHloExecutor, module
-
-FLAGS = (
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-    "--iree-input-demote-f64-to-f32=false",
-)
-# It runs on the caller's thread. The run's own workers already fill the cores.
-DRIVER = "local-sync"
-
-_LISTED_FLAGS = json.dumps(FLAGS, indent=4)
-_HEADER = """
-from importlib.metadata import version
-
-import iree.compiler
-import iree.runtime
-import numpy as np
-"""
-_RUN = f"""
-binary = iree.compiler.compile_str(MODULE, input_type="stablehlo", extra_args=FLAGS)
-config = iree.runtime.Config("{DRIVER}")
-loaded = iree.runtime.VmModule.copy_buffer(config.vm_instance, binary)
-results = iree.runtime.load_vm_module(loaded, config).main(*inputs)
-results = [results] if isinstance(results, iree.runtime.DeviceArray) else results or []
-results = [np.array(x.to_host()) for x in results]
-"""
 
 
 class Iree(StableHloExecutor):
@@ -58,28 +32,36 @@ class Iree(StableHloExecutor):
     def refusal(self, op: Op) -> str:
         return super().refusal(op) or (_unimplemented(sample(op)) if _is_doubtful(op) else "")
 
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Array]:
+        binary = _compile(module(program))
+        if isinstance(binary, Exception):
+            raise binary.with_traceback(None)
+        try:
+            return tools.run_module(binary, list(map(np.asarray, inputs)), _types(program))
+        except subprocess.TimeoutExpired:
+            raise AccyError("hang", f"It was stopped after {tools.SECONDS} s.") from None
+        except subprocess.CalledProcessError as error:
+            said = error.stderr.decode(errors="replace")
+            raise diagnostics.run_failure(error.returncode, said) from None
+
     def reproducer(self, program: Program, inputs: Sequence[Array], due: Due | None) -> str:
+        *_, code = inspect.getsource(tools).split('"""', 2)
+        code = code.replace(
+            "import numpy", "import ml_dtypes  # it names bf16 and f8\nimport numpy"
+        )
         return reproducer.script(
             inputs,
             due,
             compiler="IREE's llvm-cpu",
             seen_with=self._version,
-            version="f\"IREE {version('iree-base-compiler')}\"",
-            header=f'{_HEADER}\nMODULE = r"""\n{module(program)}"""\nFLAGS = {_LISTED_FLAGS}',
-            run=_RUN,
+            version="f\"IREE {distribution('iree-base-compiler').version}\"",
+            header=f'{code}\n\nMODULE = r"""\n{module(program)}"""',
+            run=f"results = run_module(compile_module(MODULE), inputs, {_types(program)})",
         )
 
-    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Array]:
-        import iree.runtime
 
-        binary = _compile(module(program))
-        if isinstance(binary, Exception):
-            raise binary.with_traceback(None)
-        config = _config()
-        loaded = iree.runtime.VmModule.copy_buffer(config.vm_instance, binary)
-        results = iree.runtime.load_vm_module(loaded, config).main(*map(np.asarray, inputs))
-        results = [results] if len(program.outputs) == 1 else results or []
-        return [np.array(x.to_host()) for x in results]
+def _types(program: Program) -> list[tuple[str, Shape]]:
+    return [(port.format.dtype.name, port.shape) for port in program.outputs]
 
 
 def _is_doubtful(op: Op) -> bool:
@@ -102,19 +84,12 @@ def _unimplemented(program: Program) -> str:
     return str(outcome) if isinstance(outcome, SkipError) else ""
 
 
-@functools.cache
-def _config() -> Any:
-    import iree.runtime
-
-    return iree.runtime.Config(DRIVER)
-
-
 @functools.lru_cache(maxsize=128)
 def _compile(text: str) -> bytes | Exception:
     """A failure is returned, so that it is cached for the program's other inputs."""
-    from iree.compiler import CompilerToolError, compile_str
+    from iree.compiler import CompilerToolError
 
     try:
-        return bytes(compile_str(text, input_type="stablehlo", extra_args=FLAGS))
+        return tools.compile_module(text)
     except CompilerToolError as error:
-        return diagnostics.failure(str(error))
+        return diagnostics.compile_failure(str(error))

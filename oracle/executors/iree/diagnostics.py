@@ -1,17 +1,24 @@
-"""What a failure of `iree-compile` means: something that IREE lacks, or a fault."""
+"""What a failure of one of IREE's tools means: something that IREE lacks, or a fault."""
 
 from __future__ import annotations
 
 import re
 
 from accy.ir import AccyError
+from oracle.child_process import ending
 from oracle.executors.interface import SkipError
 
 _MOST_SHOWN = 300
 _MOST_WORDS = 8
 
 
-def failure(output: str) -> Exception:
+def run_failure(status: int, output: str) -> AccyError:
+    if code := re.search(r"\b([A-Z_]{5,}); (.*)", output):
+        return AccyError(code[1], code[2][:_MOST_SHOWN])
+    return AccyError("crash", f"{ending(status)} {output[:_MOST_SHOWN]}".strip())
+
+
+def compile_failure(output: str) -> Exception:
     """The error's kind is the start of the first diagnostic, so unlike faults get unlike sites."""
     if missing := re.search(r"error: undefined symbol: (\w+)", output):
         return SkipError(f"IREE's embedded C library has no {missing[1]}")

@@ -102,9 +102,7 @@ def _failure(message: str, program: Program) -> Exception:
     if reason := _missing_kernel(program):
         return SkipError(reason)
     status = re.search(r": ([A-Z_]+) :", message)
-    node = re.search(
-        r"(?:while running|implementation for|find kernel for) ([\w.]+)", message
-    )
+    node = re.search(r"(?:while running|implementation for|find kernel for) ([\w.]+)", message)
     return AccyError(" of ".join(each[1] for each in (status, node) if each) or "failure", message)
 
 
