@@ -11,7 +11,6 @@ from accy.interop.exporting import scalars
 from accy.interop.exporting.fma import Lanes
 from accy.interop.exporting.writer import Rule
 from accy.interop.onnx.native import element_type, formats, native
-from accy.interop.onnx.patterns import softmax_of
 from accy.ir import Format, Op, Type, f32, f64, i1, i32, i64, u8
 from accy.tensor.positional import Node, emit, repeated_constant, repeated_number, reshape
 from accy.tracing.elementwise import copysign, exp, isnan, log, popcount, select, sqrt
@@ -136,13 +135,6 @@ def _log1p(x: Lanes) -> Lanes:
     return select(abs(kept) > 0, select(x < math.inf, logarithm * (x / kept), x), x)
 
 
-def _divide(op: Op, a: Node, b: Node) -> Node:
-    if found := softmax_of(a, b):
-        logits, axis = found
-        return native("Softmax", logits.type, logits, axis=axis)
-    return scalars.divide(partial(_plain, "Div"), op, a, b)
-
-
 def _cast(op: Op, x: Node) -> Node:
     to = op.result.format
     overflow = {"saturate": 0} if to.is_float and to.bits == 8 else {}
@@ -172,7 +164,7 @@ RULES: dict[str, Rule] = {
     "bitcast": _bitcast,
     "clz": scalars.composed(_clz),
     "convert": partial(scalars.convert, _cast),
-    "div": _divide,
+    "div": partial(scalars.divide, partial(_plain, "Div")),
     "expm1": _widened(f64, _expm1),
     "log1p": _widened(f64, _log1p),
     "ne": lambda op, a, b: ~(a == b),

@@ -150,7 +150,8 @@ def _update_rows(name: str, table: Node, row: Node, updates: Node) -> Node:
         column = reshape(row, (row.type.size, 1))
         new = native("ScatterND", table.type, table, column, updates, reduction=_REDUCTIONS[name])
         if format.is_float and name in ("minimum", "maximum"):  # which need not keep a NaN
-            return select(_update_rows("or", isnan(table), row, isnan(updates)), math.nan, new)
+            gets_nan = _update_rows("or", table.full(False, i1), row, isnan(updates))
+            return select(gets_nan, math.nan, select(isnan(table), table, new))
         return new
     return counted_loop(row.type.size, partial(_update_one, name, row, updates), [table])[0]
 

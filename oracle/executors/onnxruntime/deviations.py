@@ -24,15 +24,19 @@ ULPS = MappingProxyType(
     {
         "atan2 f32": 4,  # it is composed from `Atan`
         "cos f32": 3,
+        "cos f64": 4,  # but for results near zero, as for sin
         "exp f64": 2,
         "expm1 f64": 4,  # it is composed from `Exp` and `Log`
         "log f32": 4,
         "log f64": 2,
         "log1p f64": 4,
         "log2 f64": 3,
+        "pow f32": 2,  # a cube is two multiplications
+        "pow f64": 2,
         "rsqrt f32": 1.5,
         "rsqrt f64": 1.5,
         "sin f32": 3,
+        "sin f64": 4,
         "tan f32": 2,
         "tanh f32": 6,
         "tanh f64": 8,

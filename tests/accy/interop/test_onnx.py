@@ -27,8 +27,8 @@ def checked(program):
     return model
 
 
-def op_types(function, *specs):
-    return [node.op_type for node in checked(accy.trace(function, *specs)).graph.node]
+def op_types(function, *specs, math="fast"):
+    return [node.op_type for node in checked(accy.trace(function, *specs, math=math)).graph.node]
 
 
 def on_the_reference(program, inputs):
@@ -111,6 +111,7 @@ def test_a_layer_is_written_with_the_ops_that_people_would_use():
 
     specs = accy.spec("f32", m=8, k=4), accy.spec("f32", k=4, n=6), F32
     assert op_types(layer, *specs) == ["MatMul", "Add", "Softmax"]
+    assert op_types(layer, *specs, math="strict")[-1] == "Div"
     assert op_types(lambda x: x.cumsum("n").sum(), F32) == ["CumSum", "ReduceSum"]
 
 
@@ -182,7 +183,8 @@ def test_scatters_drop_and_gathers_clamp_what_is_out_of_range(format):
         x, updates, ids = nodes(trace.parameter(Type(f, (6,))) for f in (format, format, accy.i32))
         ys = [emit("scatter", x, updates, ids, axes=(0,), op=op) for op in ("replace", *names)]
         program = Program.of("all", trace.finish(vars_of([*ys, gather(x, ids)])))
-    numbers = [1, 0, 2, 3, 1, 2], [0, np.nan if format.is_float else 2, 3, 1, 2, 3]
+    odd = np.nan if format.is_float else 2
+    numbers = [1, 0, 2, 3, 1, -odd], [0, odd, 3, 1, 2, 3]
     inputs = [*np.array(numbers).astype(format.dtype), np.array([2, 2, -1, 0, 2, 6], np.int32)]
     run = on_the_reference if format.is_narrow else on_the_runtime
     assert wrong_outputs(program, inputs, run) == []

@@ -1,12 +1,23 @@
-"""Recognising compositions of ours that are one op of ONNX's."""
+"""Recognising a softmax, which is five ops in the IR."""
 
 import math
+from collections.abc import Sequence
 
-from accy.ir import other_axes
+from accy.interop.onnx import scalars
+from accy.interop.onnx.native import native
+from accy.ir import Op, other_axes
 from accy.tensor.positional import Node, repeated_number
 
 
-def softmax_of(numerator: Node, denominator: Node) -> tuple[Node, int] | None:
+def divide(op: Op, a: Node, b: Node) -> Node | Sequence[Node]:
+    """The rule for `div` under `reciprocal`. A runtime's `Softmax` may take that freedom."""
+    if found := _softmax_of(a, b):
+        logits, axis = found
+        return native("Softmax", logits.type, logits, axis=axis)
+    return scalars.RULES["div"](op, a, b)
+
+
+def _softmax_of(numerator: Node, denominator: Node) -> tuple[Node, int] | None:
     """`x` and the axis, if the quotient is `e / sum(e)` for `e = exp(x - max(x))`."""
     trace = numerator.trace
     power = trace.producer(numerator.var, "exp")
