@@ -5,10 +5,15 @@ Whatever else it does, such as giving NaN for `pow(0, 0)`, is a finding.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from types import MappingProxyType
 
-from accy.ir import bf16, f8e4m3, f8e5m2, f16
+import numpy as np
+
+from accy.ir import Op, bf16, f8e4m3, f8e5m2, f16
 from oracle.executors import leeways
+from oracle.truth.enclosure import Enclosure, ordinal
+from oracle.truth.latitude import Leeway
 
 FREEDOMS = frozenset(
     {
@@ -42,6 +47,15 @@ ULPS = MappingProxyType(
     }
 )
 
+
+def _power(op: Op, power: Enclosure, *operands: Enclosure) -> Enclosure:
+    """A power that its error takes just below the least normal is then flushed."""
+    place, zero = ordinal(power.lo), np.zeros((), power.format.dtype)
+    is_least = (place > 0) & (place <= 1 << power.format.fraction_bits)
+    power = replace(power, lo=np.where(is_least, zero, power.lo))
+    return leeways.SIGNALLED_POWER.widen(op, power, *operands) if op.name == "pow" else power
+
+
 # StableHLO says nothing of a NaN's bits.
 _NARROW_NAN = leeways.nan_bits("a narrow NaN's bits", bf16, f16, f8e4m3, f8e5m2)
 _SEEN_TO_CHANGE_NANS = "abs neg select"
@@ -51,6 +65,8 @@ OPEN_CASES = MappingProxyType(
         **dict.fromkeys(_SEEN_TO_CHANGE_NANS.split(), _NARROW_NAN),
         # StableHLO does not say how often a sum's init enters, and its `power` is IEEE 754's.
         **dict.fromkeys(("reduce", "dot"), leeways.SUM_OF_ZEROS),
-        "pow": leeways.SIGNALLED_POWER,
+        **dict.fromkeys(
+            ("exp2", "pow"), Leeway("a tiny power, or one of a signalling NaN", _power)
+        ),
     }
 )

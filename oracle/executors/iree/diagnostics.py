@@ -27,7 +27,7 @@ def compile_failure(output: str) -> Exception:
         status = re.search(r"Error code: (\S+)", output)
         return AccyError("compiler_crash", f"iree-compile ended with {status and status[1]}")
     diagnostic = first[1]
-    illegal = re.match(r"failed to legalize operation '((?:arith|math)\.\w+)'", diagnostic)
+    illegal = re.match(r"failed to legalize operation '((?:arith|chlo|math)\.\w+)'", diagnostic)
     if illegal and (narrow := re.search(r"f8E\w+", diagnostic)):
         return SkipError(f"IREE cannot lower {illegal[1]} for {narrow[0]}")
     words = re.findall(r"\b[A-Za-z_.]+\b", re.split(r": | loc\(|<|\(", diagnostic)[0])

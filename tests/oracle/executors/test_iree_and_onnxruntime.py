@@ -80,6 +80,13 @@ def test_only_what_iree_lacks_is_a_skip(output, outcome):
     assert isinstance(diagnostics.compile_failure(output), outcome)
 
 
+def test_iree_may_flush_only_the_least_normal_power():
+    program = accy.trace(accy.exp2, accy.spec("bf16", n=2))
+    x = np.array([-126, -125], accy.bf16.dtype)
+    (power,) = oracle.truth.evaluate(program, [x], open_cases=Iree.open_cases)
+    assert power.lo.astype(float).tolist() == [0, 2.0**-125]
+
+
 @pytest.mark.extras
 def test_every_format_goes_in_and_comes_out_to_the_bit(executor):
     rng = np.random.default_rng(0)
