@@ -17,7 +17,13 @@ from oracle.executors.interface import Executor
 
 _GROUP = "accy.executors"
 # Named here and not in the package's metadata, so that a bare checkout has them too.
-_BUILT_IN = (EntryPoint("xla", "oracle.executors.xla:Xla", _GROUP),)
+_BUILT_IN = (
+    EntryPoint("inductor", "oracle.executors.pytorch:Inductor", _GROUP),
+    EntryPoint("iree", "oracle.executors.iree:Iree", _GROUP),
+    EntryPoint("onnxruntime", "oracle.executors.onnxruntime:OnnxRuntime", _GROUP),
+    EntryPoint("torch", "oracle.executors.pytorch:Torch", _GROUP),
+    EntryPoint("xla", "oracle.executors.xla:Xla", _GROUP),
+)
 DEFAULT_EXECUTORS = ("interp", "cpu", "emu")
 _TARGET_FAMILIES = {"cpu": CpuTarget, "emu": GpuTarget, "cuda": GpuTarget}
 
