@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import jinja2
 import numpy as np
 
-from accy.ir import Array, as_format
+from accy.ir import Array, Program, as_format
 from oracle.executors.interface import Due
 from oracle.truth.enclosure import bits_of, is_nan
 
@@ -28,6 +28,7 @@ observed, bits = element.item(), int.from_bytes(element.tobytes(), "little")
 
 
 def script(
+    program: Program,
     inputs: Sequence[Array],
     due: Due | None,
     *,
@@ -44,7 +45,8 @@ def script(
     `header` has the imports, with NumPy as `np`, and the program. `run` is code that makes a list
     `results` from the list `inputs` of arrays. `dtypes` is the module that has the dtypes which
     NumPy lacks; with None, such inputs are given as their bits. `observe` is code that gets the
-    Python number `observed` and its `bits` from the `INDEX` of the result `element`.
+    Python number `observed` and its `bits` from the `INDEX` of the result `element`. With nothing
+    `due`, the script checks the results' types.
     """
     arrays = [np.asarray(x) for x in inputs]
     arrays = [x if dtypes or _is_numpys(x) else bits_of(x) for x in arrays]
@@ -60,6 +62,7 @@ def script(
         arguments=", ".join(f"arg{at}" for at in range(len(inputs))),
         run=run,
         observe=observe,
+        types=[(port.format.dtype.name, port.shape) for port in program.outputs],
         due=due,
         expectation=due and _expectation(due),
     )

@@ -50,6 +50,7 @@ class Iree(StableHloExecutor):
             "import numpy", "import ml_dtypes  # it names bf16 and f8\nimport numpy"
         )
         return reproducer.script(
+            program,
             inputs,
             due,
             compiler="IREE's llvm-cpu",

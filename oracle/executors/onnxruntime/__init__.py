@@ -61,7 +61,7 @@ class OnnxRuntime(Executor):
         return refusal(op) or _missing_kernel(sample(op))
 
     def reproducer(self, program: Program, inputs: Sequence[Array], due: Due | None) -> str:
-        return script(to_onnx(_numbered(program)), inputs, due, self._version)
+        return script(to_onnx(_numbered(program)), program, inputs, due, self._version)
 
 
 def _numbered(program: Program) -> Program:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from accy.ir import Array
+from accy.ir import Array, Program
 from oracle.executors import reproducer
 from oracle.executors.interface import Due
 
@@ -41,13 +41,14 @@ results = [
 """
 
 
-def script(model: Any, inputs: Sequence[Array], due: Due | None, version: str) -> str:
+def script(model: Any, program: Program, inputs: Sequence[Array], due: Due | None, version: str) -> str:
     """It takes the initializers out of `model`, since ONNX's text does not keep all their bits."""
     import onnx
 
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
     model.graph.ClearField("initializer")
     return reproducer.script(
+        program,
         [*inputs, *constants.values()],
         due,
         compiler="ONNX Runtime on the CPU",

@@ -13,15 +13,6 @@ _RUN = """
 dtypes = [{}]
 results = f(*(torch.tensor(x).view(dtype) for x, dtype in zip(inputs, dtypes)))
 """
-# For a finding with no wrong element, which is an exception or a result of the wrong type.
-_TYPES = """
-expected = [{}]
-observed = [(result.dtype, list(result.shape)) for result in results]
-if observed != expected:
-    print("expected", expected)
-    print("observed", observed)
-    raise SystemExit(1)
-"""
 _OBSERVE = """
 element = element[INDEX]
 as_bytes = torch.empty(1, dtype=element.dtype).copy_(element).view(torch.uint8)
@@ -38,15 +29,15 @@ def script(
     version: str,
 ) -> str:
     run = _RUN.format(", ".join(dtype(port.format) for port in program.inputs))
-    types = ", ".join(f"({dtype(port.format)}, {list(port.shape)})" for port in program.outputs)
     return reproducer.script(
+        program,
         inputs,
         due,
         compiler=f"{compiler} on the CPU",
         seen_with=version,
         version='f"torch {torch.__version__}"',
         header=f"import numpy as np\n{source}",
-        run=run if due else run + _TYPES.format(types),
+        run=run,
         dtypes=None,
         observe=_OBSERVE,
     )

@@ -36,7 +36,7 @@ class Xla(StableHloExecutor):
             return list(map(np.asarray, executable.execute(arguments)))
 
     def reproducer(self, program: Program, inputs: Sequence[Array], due: Due | None) -> str:
-        return script(module(program), inputs, due, self._jaxlib)
+        return script(module(program), program, inputs, due, self._jaxlib)
 
 
 @functools.lru_cache(maxsize=128)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from accy.ir import Array
+from accy.ir import Array, Program
 from oracle.executors import reproducer
 from oracle.executors.interface import Due
 
@@ -24,8 +24,9 @@ results = [np.asarray(result) for result in results]
 """
 
 
-def script(module: str, inputs: Sequence[Array], due: Due | None, jaxlib: str) -> str:
+def script(module: str, program: Program, inputs: Sequence[Array], due: Due | None, jaxlib: str) -> str:
     return reproducer.script(
+        program,
         inputs,
         due,
         compiler="XLA on the CPU",

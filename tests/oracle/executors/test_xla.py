@@ -146,8 +146,8 @@ def test_a_reproducer_holds_its_inputs_to_the_bit(format, reproduce):
     sparse[7, : values.specials(format).size] = values.specials(format)
     inputs = [mixed, mixed[:12].reshape(3, 4), mixed[:0], np.asarray(mixed[0]), sparse, sparse[0]]
     specs = [accy.spec(format, dict(zip("ab", x.shape, strict=False))) for x in inputs]
-    module = accy.to_stablehlo(accy.trace(lambda *xs: xs, *specs))
-    found = reproduce(script(module, inputs, None, "jaxlib"))
+    program = accy.trace(lambda *xs: xs, *specs)
+    found = reproduce(script(accy.to_stablehlo(program), program, inputs, None, "jaxlib"))
     for at, x in enumerate(inputs):
         assert (found[f"arg{at}"].shape, found[f"arg{at}"].tobytes()) == (x.shape, x.tobytes())
 
@@ -171,6 +171,13 @@ def test_a_reproducer_fails_only_on_a_wrong_element(given, lo, hi, status, xla, 
     inputs = [np.full(8, given, np.float32)]
     text = xla.reproducer(accy.trace(lambda x: x, F32), inputs, Due(0, (3,), allowed))
     assert reproduce(text) == status
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("wrong", [lambda x: x.astype(accy.f16), lambda x: x.sum()])
+def test_a_reproducer_fails_on_a_result_of_the_wrong_type(wrong, reproduce):
+    module, program = accy.to_stablehlo(accy.trace(wrong, F32)), accy.trace(lambda x: x, F32)
+    assert reproduce(script(module, program, [np.ones(8, np.float32)], None, "jaxlib")) == 1
 
 
 @pytest.mark.extras
