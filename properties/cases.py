@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from accy.ir import Array, Freedoms, Program
+from accy.ir import Array, Freedoms, Program, Target
 from properties.launches import Launch
 from properties.transforms import Derivation
+
+_OWN_DEVICES = ("interp", "cpu", "emu")
 
 
 class Cell(NamedTuple):
@@ -26,6 +28,22 @@ class InputSet:
     arrays: tuple[Array, ...]
 
 
+@dataclass(frozen=True)
+class Devices:
+    """Which of `interp`, `cpu` and `emu` run a case, and for which target if not for their own.
+
+    Every other executor runs it as it would any case. The kernels of a case that `is_large` are
+    compared with the reference alone, since the interpreter would take too long.
+    """
+
+    names: tuple[str, ...] = _OWN_DEVICES
+    target: Target | None = None
+    is_large: bool = False
+
+    def leaves_out(self, device: str) -> bool:
+        return device in _OWN_DEVICES and device not in self.names
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """A program or launch with its inputs. `cells` has one entry for each output, or is empty.
@@ -38,6 +56,7 @@ class Case:
     inputs: tuple[InputSet, ...]
     cells: tuple[Cell, ...] = ()
     derivations: tuple[Derivation, ...] = ()
+    devices: Devices = Devices()
 
     @property
     def math(self) -> Freedoms:

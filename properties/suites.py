@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from properties import kernels, ops, programs
+from properties import kernels, ops, programs, thresholds
 from properties.cases import Case, Cell
 
 
@@ -28,5 +28,6 @@ SUITES = {
         Suite("ops", ops.BATCHES, ops.cases, ops.CELLS),
         Suite("kernels", kernels.BATCHES, kernels.cases),
         Suite("programs", programs.BATCHES, programs.cases),
+        Suite("thresholds", thresholds.BATCHES, thresholds.cases),
     )
 }

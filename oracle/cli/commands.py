@@ -63,7 +63,8 @@ OnOption = Annotated[
     Option("--on", metavar="NAMES", help="Executors. Default: interp,cpu,emu, and cuda on a GPU."),
 ]
 SuiteOption = Annotated[
-    list[str] | None, Option("--suite", metavar="NAMES", help="Any of ops,kernels,programs.")
+    list[str] | None,
+    Option("--suite", metavar="NAMES", help="Any of ops,kernels,programs,thresholds."),
 ]
 MathOption = Annotated[
     str | None,
@@ -354,7 +355,8 @@ def qualify(
         Option(metavar="NAMES", help="The GPU, as in cuda:1, and any others. Default: cuda."),
     ] = None,
     suite: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Any of ops,kernels,programs,forms.")
+        list[str] | None,
+        Option(metavar="NAMES", help="Any of ops,kernels,programs,thresholds,forms."),
     ] = None,
     answers: Annotated[
         Path | None,

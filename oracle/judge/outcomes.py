@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from accy.interop.stablehlo.checks import Check
 from accy.ir import AccyError, Array, Freedoms, Program
 from properties import Launch
+from properties.cases import Devices
 from properties.inputs import STABILITY_KINDS
 from properties.transforms import Derivation
 from reports.evidence import Listing, Mismatch
@@ -78,6 +79,7 @@ class Trial:
     seed: int = 0
     input_kind: str = ""
     only_enclosures: bool = False
+    devices: Devices = field(default_factory=Devices)
     guard: Guard = lambda executor, phase: nullcontext()
 
     @property

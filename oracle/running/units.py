@@ -69,7 +69,9 @@ class SuiteUnit:
             cells = tuple(Cell(*cell) for cell in case.cells)
             for inputs in case.inputs:
                 origin = f"{self}: {case.name} on {inputs.kind} inputs"
-                trial = Trial(function, inputs.arrays, self.suite, origin, cells)
+                trial = Trial(
+                    function, inputs.arrays, self.suite, origin, cells, devices=case.devices
+                )
                 yield replace(trial, derivations=case.derivations, is_strict=self.math == _STRICT)
 
 

@@ -18,6 +18,7 @@ from oracle.judge.outcomes import stopped
 from oracle.reducer import Budget
 from oracle.reducer.findings import shrink
 from oracle.running.environment import new_report
+from oracle.running.panels import narrowed
 from oracle.running.pool import Death, Mark, UnusableWorkerError
 from oracle.running.units import Unit
 from reports import Finding, Report
@@ -54,7 +55,7 @@ class Task:
         for number, trial in itertools.islice(enumerate(self.unit.trials()), self.first, None):
             guard = functools.partial(self._guard, mark, number)
             if isinstance(trial, Trial):
-                part = judge(replace(trial, guard=guard), panel)
+                part = judge(replace(trial, guard=guard), narrowed(panel, trial.devices))
             else:
                 part = trial(panel, guard)
             part.unavailable.update(panel.unavailable)

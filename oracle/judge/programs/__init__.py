@@ -366,6 +366,8 @@ class ProgramJudge:
 
     def _against_interpreter(self, executor: DeviceExecutor, record: Record) -> list[Comparison]:
         """Nothing, where the record is the interpreter's or plainly the same as it."""
+        if self.trial.devices.is_large:
+            return []
         launch, target = record.launch, executor.device.target
         shape = launch.grid, launch.block, launch.scalars
         key = launch.kernel, target, shape, _digest(record.inputs)
