@@ -23,7 +23,7 @@ def narrowed(panel: Panel, devices: Devices) -> Panel:
 
 @functools.lru_cache(maxsize=8)
 def retargeted(executor: Executor, target: Target | None) -> Executor:
-    if target is None or not isinstance(executor, DeviceExecutor):
+    if not isinstance(executor, DeviceExecutor) or target in (None, executor.device.target):
         return executor
     device = accy.device(executor.device.name, target=target)
     return DeviceExecutor(device, pipeline=executor.pipeline, name=executor.name)

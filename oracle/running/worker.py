@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from accy.ir import AccyError, Target
+from accy.ir import AccyError, Target, as_target
 from oracle.executors.device import DeviceExecutor, isolated
 from oracle.executors.registry import Panel
 from oracle.judge import REFERENCE, Fault, FaultError, SkipError, Trial, judge
@@ -18,7 +18,7 @@ from oracle.judge.outcomes import stopped
 from oracle.reducer import Budget
 from oracle.reducer.findings import shrink
 from oracle.running.environment import new_report
-from oracle.running.panels import narrowed
+from oracle.running.panels import narrowed, retargeted
 from oracle.running.pool import Death, Mark, UnusableWorkerError
 from oracle.running.units import Unit
 from reports import Finding, Report
@@ -110,6 +110,8 @@ class Reduction:
             return
         panel = _panel(self.on, self.target)
         (executor,) = panel.executors
+        if name := self.finding.settings.get("target"):  # a suite's case may have its own
+            executor = retargeted(executor, as_target(name))
         patience = min(self.budget.seconds, _CANDIDATE_SECONDS)
         smaller = shrink(self.finding, isolated(executor, patience), self.budget)
         if _is_poisoned(panel):

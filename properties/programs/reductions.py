@@ -86,9 +86,13 @@ def _softmax(gen: ProgramGenerator, x: Node) -> Node | None:
 
 
 def _normalize(gen: ProgramGenerator, x: Node) -> Node | None:
+    """As a layer norm or an RMS norm does."""
     if not x.rank or not x.format.is_float:
         return None
-    scale = accy.rsqrt(across(gen, x * x, "add", _some_axes(gen, x)) + 1)
+    axes = _some_axes(gen, x)
+    if x.type.size and gen.chance(0.5):
+        x = x - across(gen, x, "add", axes) / math.prod(x.shape[axis] for axis in axes)
+    scale = accy.rsqrt(across(gen, x * x, "add", axes) + 1)
     return x * scale * gen.tensor(x.type)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import random
 from collections.abc import Iterator
 
 from hypothesis import strategies as st
@@ -14,9 +15,17 @@ from properties.cases import Case
 from properties.choices import Chooser, mostly
 from properties.generation import generate, seeds
 from properties.inputs import choose_inputs
-from properties.programs import calls, elementwise, loops, movement, reductions, rewrite_triggers
+from properties.programs import (
+    calls,
+    elementwise,
+    loops,
+    modules,
+    movement,
+    reductions,
+    rewrite_triggers,
+)
 from properties.programs.generator import ProgramGenerator, Recipe
-from properties.programs.templates import AIMED, ANY, Template
+from properties.programs.templates import AIMED, ANY, NARROW_INTEGERS, Template
 from properties.programs.transform_templates import RULES
 from properties.transforms import Derivation, Name, Transform
 
@@ -31,6 +40,7 @@ _MATH = (*["strict"] * 24, *["fast"] * 6, *FREEDOMS, ",".join(FREEDOMS))
 # At the ends of the range these freedoms allow nearly anything. The ops suite takes them there.
 _LOOSE_AT_THE_ENDS = {"approx", "reciprocal"}
 _MILDER = {"edges": "one_special", "huge": "random"}
+_FOR_MODULES = "small_integers", "one_special"
 
 _STEPS = mostly(
     elementwise.STEPS,
@@ -112,13 +122,22 @@ def _batch(seed: int, batch: int) -> tuple[Recipe, ...]:
     aimed = (AIMED[turn % len(AIMED)] for turn in (2 * batch, 2 * batch + 1))
     templates = ANY, ANY, ANY, *aimed, RULES[batch % len(RULES)]
     (recipes,) = generate(st.tuples(*map(_recipes, templates)), 1, "programs", seed, batch)
-    return recipes
+    if batch % 2:
+        return recipes
+    return *recipes, *generate(_recipes(NARROW_INTEGERS), 1, "narrow integers", seed, batch)
+
+
+def _module_seed(seed: int, batch: int) -> int:
+    return random.Random(repr(("module", seed, batch))).getrandbits(64)
 
 
 def cases(seed: int, batch: int) -> Iterator[Case]:
-    return map(_case, _batch(seed, batch))
+    yield from map(_case, _batch(seed, batch))
+    program = modules.module(own := _module_seed(seed, batch))
+    yield Case(program.name, program, choose_inputs(program, seed=own, kinds=_FOR_MODULES))
 
 
 def functions(seed: int, batch: int) -> Iterator[Program]:
     """The programs of `cases`, without the cost of their inputs."""
-    return (_program(recipe)[0] for recipe in _batch(seed, batch))
+    yield from (_program(recipe)[0] for recipe in _batch(seed, batch))
+    yield modules.module(_module_seed(seed, batch))
