@@ -334,10 +334,20 @@ def faults(
         Option(parser=seconds, metavar="TIME", help="Time limit for each fault. Default: 3m."),
     ] = None,
     jobs: JobsOption = None,
+    mutants: Annotated[
+        int | None,
+        Option(
+            min=1, metavar="N", help="Try N random mutants of the passes and schedules instead."
+        ),
+    ] = None,
 ) -> None:
     """Plant each known fault, and say whether the suites catch it."""
+    from accy.ir import require
     from oracle.cli import faults
 
+    if mutants:
+        require(not (patterns or describe), "bad_usage", "--mutants takes no NAME and no --list")
+        raise typer.Exit(faults.run_sample(mutants, seed, budget or 180, jobs or cores()))
     chosen = faults.choose(names(patterns or None))
     if describe:
         raise typer.Exit(faults.describe(chosen))

@@ -1,15 +1,19 @@
-"""`accy faults`: a line for each planted fault as its run ends, then the totals."""
+"""`accy faults`: a line for each fault or mutant as its run ends, then the totals."""
 
 from __future__ import annotations
 
 import fnmatch
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from accy.ir import require
 from oracle.cli.console import say
 from oracle.cli.options import Status
 from oracle.hunting import MutationRun, hunt_all
+from oracle.hunting.mutants import sample
+from oracle.hunting.pool import run_mutants
+from oracle.hunting.sampling import Fate, MutantRun
 from properties.faults import FAULTS, PlantedFault
 
 _NAME_WIDTH = max(map(len, FAULTS))
@@ -83,3 +87,34 @@ def _totals(runs: Sequence[MutationRun], seed: int) -> Iterator[str]:
         yield f"escaped: {', '.join(escaped)}"
     if failed := [each.fault.name for each in runs if each.error]:
         yield f"could not be run: {', '.join(failed)}"
+
+
+def run_sample(count: int, seed: int, budget: float, jobs: int) -> Status:
+    """A survivor is no failure, since it may change only the speed of the code."""
+    chosen, runs, errors = sample(count, seed), [], 0
+    say(f"{'':10}{'reached':>8}{'tried':>7}{'changed':>8}  mutant")
+    for mutant, each in run_mutants(chosen, seed=seed, budget=budget, jobs=jobs):
+        if isinstance(each, Exception):
+            errors += 1
+            say(f"{'ERROR':33}  {mutant}: {each}")
+        else:
+            runs.append(each)
+            say(f"{each.fate:10}{each.reached:8}{each.tried:7}{each.changed:8}  {mutant}")
+    for line in ("", *_sample_totals(runs, seed)):
+        say(line)
+    if errors:
+        return Status.INTERNAL_ERROR
+    return Status.OK if len(runs) == len(chosen) else Status.INCOMPLETE
+
+
+def _sample_totals(runs: Sequence[MutantRun], seed: int) -> Iterator[str]:
+    fates = Counter(each.fate for each in runs)
+    short = Counter(each.fate for each in runs if each.is_cut_short)
+    found, changing = fates[Fate.RAISED] + fates[Fate.CAUGHT], len(runs) - fates[Fate.UNCHANGED]
+    yield f"{len(runs)} mutants with seed {seed}"
+    yield f"{fates[Fate.UNCHANGED]} changed no code; time ran out for {short[Fate.UNCHANGED]}"
+    if changing:
+        share = f"{found} of the other {changing} had a finding ({found / changing:.0%})"
+        yield f"{share}: {fates[Fate.RAISED]} raised, and {fates[Fate.CAUGHT]} gave wrong code"
+    yield f"{fates[Fate.SURVIVED]} survived; time ran out for {short[Fate.SURVIVED]}"
+    yield from (f"  {each.mutant}" for each in runs if each.fate is Fate.SURVIVED)

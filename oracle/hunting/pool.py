@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from oracle.executors.registry import DEFAULT_EXECUTORS
+from oracle.hunting.mutants import Mutant
 from oracle.hunting.runs import MutationRun, hunt
+from oracle.hunting.sampling import MutantRun, run_mutant
 from oracle.running.pool import Death, Ended, Mark
 from oracle.running.runner import Runner
 from properties.faults import PlantedFault
@@ -55,3 +59,31 @@ def hunt_all(
                 yield ended[given]
                 given += 1
     yield from (ended[position] for position in sorted(ended) if position > given)
+
+
+@dataclass(frozen=True)
+class _MutantJob:
+    mutant: Mutant
+    sample: tuple[Mutant, ...]
+    seed: int
+    budget: float
+    on: Sequence[str] = DEFAULT_EXECUTORS
+    timeout: float = math.inf  # it keeps to its budget itself
+
+    def results(self, mark: Mark) -> Iterator[MutantRun]:
+        yield run_mutant(self.mutant, self.sample, self.seed, self.budget)
+
+    def resumed(self, done: int, death: Death | None) -> _MutantJob | None:
+        return None if death or done else self
+
+
+def run_mutants(
+    sample: Sequence[Mutant], *, seed: int, budget: float, jobs: int
+) -> Iterator[tuple[Mutant, MutantRun | Exception]]:
+    """Each mutant's run or what ended it, as they finish, until a signal interrupts them."""
+    work = (_MutantJob(mutant, tuple(sample), seed, budget) for mutant in sample)
+    with Runner.local(jobs) as runner:
+        for job, result in filter(None, runner.events(work)):
+            assert isinstance(job, _MutantJob)
+            if ended := result.error if isinstance(result, Ended) else result:
+                yield job.mutant, ended

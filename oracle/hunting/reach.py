@@ -35,7 +35,9 @@ class SuiteCase:
         self._sound: dict[tuple[str, int], Any] = {}
 
     def is_changed(self, fault: PlantedFault, faulty: DeviceExecutor) -> bool:
-        function = self.trials[0].function
+        function, devices = self.trials[0].function, self.trials[0].devices
+        if devices.leaves_out(fault.device) or devices.target:
+            return False
         try:
             if fault.is_in_transform:
                 return self._is_derived_otherwise(fault)
@@ -47,7 +49,7 @@ class SuiteCase:
                 given = faulty.pipeline[fault.stage](before, context_of(faulty))
             else:
                 given = fault.rewritten(after)
-            return _outline(given) != _outline(after)
+            return outline(given) != outline(after)
         except Exception:
             # The judge will meet it again, and say whose it is.
             return True
@@ -91,7 +93,7 @@ def _made(unit: SuiteUnit) -> list[SuiteCase]:
 _kept = functools.cache(_made)
 
 
-def _outline(value: Any) -> object:
+def outline(value: Any) -> object:
     """Equal for two results of a stage only if the later stages treat them alike."""
     if isinstance(value, Plan):
         return str(value), [

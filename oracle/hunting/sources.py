@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import functools
 import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType
+from typing import Any
 
 import accy.passes.pipeline
 
@@ -37,23 +39,31 @@ def functions() -> Mapping[CodeType, list[FunctionType]]:
     return found
 
 
-@contextmanager
-def replaced(path: Path, tree: ast.Module) -> Iterator[None]:
-    """Give the file's functions the code that they have in `tree`."""
-    codes = {_identity(code): code for code in _inside(compiled(path, tree))}
-    swaps = [
-        (function, old, codes[_identity(old)])
-        for old, owners in functions().items()
-        if _identity(old) in codes
-        for function in owners
-    ]
-    for function, _, new in swaps:
-        function.__code__ = new
-    try:
-        yield
-    finally:
-        for function, old, _ in swaps:
+def namespace(path: Path) -> dict[str, Any]:
+    parts = path.relative_to(ROOT.parent).with_suffix("").parts
+    return vars(import_module(".".join(parts).removesuffix(".__init__")))
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Inside a `with` block, which may be entered many times, each function has its other code."""
+
+    codes: Sequence[tuple[FunctionType, CodeType, CodeType]]
+
+    def __enter__(self) -> None:
+        for function, _, new in self.codes:
+            function.__code__ = new
+
+    def __exit__(self, *exception: object) -> None:
+        for function, old, _ in self.codes:
             function.__code__ = old
+
+
+def replaced(path: Path, tree: ast.Module) -> Replacement:
+    """The file's functions, with the code that they have in `tree`."""
+    codes = {_identity(code): code for code in _inside(compiled(path, tree))}
+    known = ((old, owners) for old, owners in functions().items() if _identity(old) in codes)
+    return Replacement([(x, old, codes[_identity(old)]) for old, owners in known for x in owners])
 
 
 def _identity(code: CodeType) -> object:

@@ -8,6 +8,7 @@ meets those ops as its users write them. No MLIR is needed to generate one.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import accy
 from accy.interop.lowerings import pooling, sorting
@@ -160,7 +161,13 @@ def _pool_gradient(gen: _Module, x: Node) -> Node:
     """Of integers, since which element a window selects depends on the order if one is a NaN."""
     if x.format.is_float:
         return _pool(gen, x)
-    each = gen.pool_windows(x, is_plain=True)
+    # StableHLO does not say what a window of nothing but padding selects.
+    each = [
+        replace(window, low=window.low % window.size, high=window.high % window.size)
+        for window in gen.pool_windows(x, is_plain=True)
+    ]
+    if not all(map(Window.count, each, x.shape)):
+        return x
     source = gen.input(x.format, list(map(Window.count, each, x.shape)))
     zero, add = gen.constant(x.format, 0), _combiner("add", x.format)
     return gen.write(

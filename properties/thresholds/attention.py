@@ -116,6 +116,7 @@ ROWS = (
     row(_attention, CPU, 3, 5, 6, 2, form="costly queries"),
     row(_attention, CPU, 3, 5, 2, 2, form="unit axis"),
     row(_attention, LARGE_CPU, 1, 260, 256, 256, form="linear"),
+    row(_attention, GPU, 2, 5, 2, 3, format=f16, accumulate=f16, form="linear"),
     row(_keys_first, ALL, 3, 9),
     row(_keys_first, GPU, 2, 515, math="rescale"),
     row(_narrowed_weights, GPU, 165, math="rescale"),

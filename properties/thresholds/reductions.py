@@ -89,10 +89,9 @@ def _kept_row(b: Builder, length: int) -> list[Node]:
     return [b.total(x, 1), b.total(x, 1, op="maximum")]
 
 
-def _counting(b: Builder, rows: int, length: int) -> Node:
-    """Rows that are in no buffer."""
-    start = b.broadcast_in_dim(b.x(rows, format=i32), (rows, length), (0,))
-    return b.total(start + b.iota(i32, start.shape, 1), 1)
+def _repeated_rows(b: Builder, rows: int, length: int) -> Node:
+    """Rows whose elements are adjacent in no buffer."""
+    return b.total(b.broadcast_in_dim(b.x(rows), (rows, length), (0,)), 1)
 
 
 ROWS = (
@@ -149,5 +148,5 @@ ROWS = (
     row(_cumsum, NEON, 9),
     row(_reduce, CPU, 9, 3, 2, axes=(0, 2), format=u8, op="maximum"),
     row(_cumsum, AVX512, 37, format=u8),
-    row(_counting, GPU, 3, 131),
+    row(_repeated_rows, GPU, 3, 131),
 )
