@@ -62,6 +62,8 @@ class _Settings(NamedTuple):
     standard: Standard = Standard.DEFAULT
     # That of the statistical test, for a case that may need one.
     seed: int = 0
+    # Whether its kernels are too large to compare with the interpreter.
+    is_large: bool = False
 
 
 class _LaunchSettings(NamedTuple):

@@ -14,17 +14,28 @@ from pathlib import Path
 from oracle.hunting import sources
 
 _OPERATORS: Mapping[type[ast.AST], type[ast.AST]] = {
-    ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add,
-    ast.FloorDiv: ast.Mod, ast.Mod: ast.FloorDiv, ast.Div: ast.Mult,
-
-        ast.LShift: ast.RShift,
-        ast.RShift: ast.LShift,
-        ast.BitAnd: ast.BitOr,
-        ast.BitOr: ast.BitAnd
-    ,
-    ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt,
-    ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.Is: ast.IsNot, ast.IsNot: ast.Is,
-    ast.In: ast.NotIn, ast.NotIn: ast.In, ast.And: ast.Or, ast.Or: ast.And,
+    ast.Add: ast.Sub,
+    ast.Sub: ast.Add,
+    ast.Mult: ast.Add,
+    ast.FloorDiv: ast.Mod,
+    ast.Mod: ast.FloorDiv,
+    ast.Div: ast.Mult,
+    ast.LShift: ast.RShift,
+    ast.RShift: ast.LShift,
+    ast.BitAnd: ast.BitOr,
+    ast.BitOr: ast.BitAnd,
+    ast.Lt: ast.LtE,
+    ast.LtE: ast.Lt,
+    ast.Gt: ast.GtE,
+    ast.GtE: ast.Gt,
+    ast.Eq: ast.NotEq,
+    ast.NotEq: ast.Eq,
+    ast.Is: ast.IsNot,
+    ast.IsNot: ast.Is,
+    ast.In: ast.NotIn,
+    ast.NotIn: ast.In,
+    ast.And: ast.Or,
+    ast.Or: ast.And,
 }
 _PAIRS = ("min", "max"), ("any", "all")
 _FUNCTIONS = {name: other for pair in _PAIRS for name, other in (pair, pair[::-1])}
@@ -91,12 +102,15 @@ def _with_changes(
     return sources.replaced(path, Changer().visit(tree))
 
 
-def _mutants(path: Path) -> Iterator[Mutant]:
+@functools.cache
+def _mutants(path: Path) -> list[Mutant]:
     tree = sources.parse(path)
     positions = {node: at for at, node in enumerate(ast.walk(tree))}
-    for node in _in_functions(tree, is_inside=False):
-        for old, new in _changes(node):
-            yield Mutant(path, positions[old], old.lineno, ast.unparse(old), ast.unparse(new))
+    return [
+        Mutant(path, positions[old], old.lineno, ast.unparse(old), ast.unparse(new))
+        for node in _in_functions(tree, is_inside=False)
+        for old, new in _changes(node)
+    ]
 
 
 def _in_functions(node: ast.AST, *, is_inside: bool) -> Iterator[ast.AST]:

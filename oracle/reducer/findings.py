@@ -18,6 +18,7 @@ from oracle.judge.launches.recorded import RecordedLaunch
 from oracle.judge.programs import checks
 from oracle.reducer import Budget, count_ops, reduce
 from properties import Launch
+from properties.cases import Devices
 from properties.launches import layouts_in
 from properties.transforms import Derivation, Transform
 from reports import Finding
@@ -77,6 +78,7 @@ def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]
         must_write=finding.cause == Cause.NEVER_WRITTEN,
         standard=Standard.of(settings.get("standard", Standard.DEFAULT)),
         seed=settings.get("seed", 0),
+        devices=Devices(is_large=bool(settings.get("is_large"))),
     )
 
 

@@ -139,6 +139,12 @@ FAULTS = (
         ),
     ),
     PlantedFault(
+        "packed-strip-right-aligned",
+        "split",
+        Kind.VECTOR_TAIL,
+        Edit("passes.pack:_packed", ": columns.shape[-1]]", "-columns.shape[-1] :]"),
+    ),
+    PlantedFault(
         "groups-granted-contraction",
         "fuse",
         Kind.CONTRACTION,

@@ -129,6 +129,12 @@ FAULTS = (
         ),
     ),
     PlantedFault(
+        "windows-restart-at-each-step",
+        "schedule",
+        Kind.OTHER,
+        Edit("schedules.cpu.convolution:_read_windows", "first + word", "word"),
+    ),
+    PlantedFault(
         "carries-updated-in-place",
         "schedule",
         Kind.LOOP_SWAP,

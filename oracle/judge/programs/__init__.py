@@ -91,6 +91,7 @@ class ProgramJudge:
             **trial.settings(),
             "checks": checks.as_settings(trial.checks),
             "strict": trial.is_strict,
+            "is_large": trial.devices.is_large,
         }
         return self.program, trial.inputs, {key: each for key, each in settings.items() if each}
 

@@ -27,3 +27,16 @@ def test_a_name_that_matches_nothing_is_bad_usage(run, name):
     result = run("faults", name)
     assert result.status == 2
     assert "--list" in result.err
+
+
+def test_mutants_cannot_be_chosen_by_name(run):
+    result = run("faults", "times-zero", "--mutants", 3)
+    assert result.status == 2
+    assert "--mutants takes no NAME" in result.err
+
+
+@pytest.mark.slow
+def test_there_is_a_line_for_each_mutant_and_then_the_totals(run):
+    result = run("faults", "--mutants", 3, "--budget", "2s", "-j", 1)
+    assert all("  ->  " in line for line in result.lines[1:4])
+    assert (result.status, result.lines[5]) == (0, "3 mutants with seed 0")
