@@ -99,7 +99,8 @@ def _with_changes(
             self.generic_visit(node)
             return chosen[node](node) if isinstance(node, ast.expr) and node in chosen else node
 
-    return sources.replaced(path, Changer().visit(tree))
+    Changer().visit(tree)
+    return sources.replaced(path, tree)
 
 
 @functools.cache

@@ -236,7 +236,7 @@ def _narrow_integers(gen: ProgramGenerator) -> Node:
         operands = [_input(gen, *shape, format=format), gen.pick((1, 2, 7, 100, format.max))]
         name = gen.pick(("sub", "sub", "sub", "add", "mul", "xor"))
         op = gen.pick((*_EXTREMES, *_EXTREMES, gen.combiner(format)))
-        x = apply(name, *gen.shuffled(operands))
+        x: Node = apply(name, *gen.shuffled(operands))
         gen.tensors.append(gen.builder.reduce(x, op, identity(op, format), (axis,)))
     return gen.tensors.pop()
 

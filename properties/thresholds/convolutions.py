@@ -87,7 +87,7 @@ def _gradients(
     """Those of the image and of the kernel. With no `filters` the convolution is depthwise."""
     x = _tensor(b, _IMAGES[layout], f32, batch=batch, row=side, col=side, channels=channels)
     out = {"out": filters} if filters else {}
-    w = _tensor(b, _KERNELS[layout], f32, row=3, col=3, channels=channels, **out)
+    w = _tensor(b, _KERNELS[layout], f32, False, row=3, col=3, channels=channels, **out)
     names = [name.replace("in", "out") if filters else name for name in _IMAGES[layout]]
     sizes = {"batch": batch, "row": side - 2, "col": side - 2, "in": channels, **out}
     dy = named(b.x(*(sizes[name] for name in names)), names)

@@ -171,4 +171,6 @@ ROWS = (
     row(_matmul, GPU, 5, 6, 4, left="scaled", format=i8, accumulate=i8),
     row(_matmul, ALL, 5, 6, 4, left="repeated", right="converted"),
     row(_matmul, ALL, 2, 4, 3, 5, then="transpose"),
+    row(_matmul, CPU, 6, 3, 40, format=f16, accumulate=f16),
+    row(_matmul, LARGE_CPU, 200, 300, 470, right="transposed"),
 )
