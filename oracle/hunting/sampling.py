@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -77,7 +77,9 @@ def run_mutant(mutant: Mutant, sample: tuple[Mutant, ...], seed: int, budget: fl
         each for each in _index(sample, seed) if (mutant.path, mutant.position) in each.reached
     ]
     mutated, fate, tried, changed = mutant.applied(), Fate.UNCHANGED, 0, 0
-    with suppress(_OutOfTime), _limited(budget):
+    # Time may run out halfway through a swap of code, so the last swap back comes after that.
+    with ExitStack() as stack, suppress(_OutOfTime), _limited(budget):
+        stack.push(mutated)
         for case in cases:
             compiled = None
             with mutated, suppress(Exception):
@@ -137,7 +139,7 @@ def _limited(seconds: float) -> Iterator[None]:
         raise _OutOfTime
 
     before = signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    signal.setitimer(signal.ITIMER_PROF, seconds, 1)  # again, if a finalizer swallowed it
     try:
         yield
     finally:
