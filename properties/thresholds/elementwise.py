@@ -90,6 +90,11 @@ def _scatter_one(b: Builder) -> Node:
     return b.scatter(b.x(5, 3), b.x(1, format=i32), b.x(1, 3))
 
 
+def _inside_the_padding(b: Builder, rows: int) -> Node:
+    """A slice of a padded tensor, which has none of the padding."""
+    return b.slice(b.pad(b.x(rows, 16), 7, (1, 0), (1, 0)), (1, 0), (rows + 1, 16))
+
+
 ROWS = (
     row(_flat, ALL, 1),
     row(_flat, ALL, 4101, format=u8),
@@ -133,4 +138,7 @@ ROWS = (
     row(_by_rows, CPU, 3, 2, format=u8),
     row(_transposed, NEON, 16, 16),
     row(_gather, GPU, 5, 259, 17),
+    row(_padded, AVX512, 3, 37),
+    row(_padded, AVX512, 2, 9, interior=2),
+    row(_inside_the_padding, AVX512, 3),
 )
