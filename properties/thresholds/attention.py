@@ -94,6 +94,15 @@ def _not_attention(b: Builder, m: int, keys: int) -> list[Node]:
     return [*mixed, b.cumsum(shared, 0)]
 
 
+def _with_statistics(b: Builder, keys: int) -> Node:
+    """A result that also needs each row's maximum and total, as a log-sum-exp does."""
+    scores = b.matmul(b.x(2, 2), b.x(2, keys)) * 0.125
+    peak = b.total(scores, 1, op="maximum")
+    powers = accy.exp(scores - b.broadcast_in_dim(peak, scores.shape, (0,)))
+    mixed = b.matmul(powers, abs(b.x(keys, 3)))
+    return mixed + b.broadcast_in_dim(peak + b.total(powers, 1), mixed.shape, (0,))
+
+
 ROWS = (
     row(_attention, ALL, 2, 3, 9, 4, 5),
     row(_attention, ALL, 5, 7, 3, 35, is_transposed=True),
@@ -122,4 +131,5 @@ ROWS = (
     row(_narrowed_weights, GPU, 165, math="rescale"),
     row(_not_attention, CPU, 3, 5),
     row(_narrowed_weights, GPU, 165, math="rescale", format=i32),
+    row(_with_statistics, GPU, 165, math="rescale"),
 )

@@ -148,5 +148,5 @@ ROWS = (
     row(_cumsum, NEON, 9),
     row(_reduce, CPU, 9, 3, 2, axes=(0, 2), format=u8, op="maximum"),
     row(_cumsum, AVX512, 37, format=u8),
-    row(_repeated_rows, GPU, 3, 131),
+    row(_repeated_rows, GPU, 1, 131),
 )
