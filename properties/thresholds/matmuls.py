@@ -34,6 +34,8 @@ def _operand(b: Builder, form: str, format: Format, *shape: int) -> Node:
             return b.full(format, 2, shape)
         case "scaled":
             return b.x(*shape, format=format) * 2
+        case "tiny":  # the product of two is subnormal in f32
+            return b.x(*shape, format=format) * 2.0**-64
         case "scaled transposed":
             return b.swap(b.x(*batch, columns, rows, format=format)) * 2
         case "converted":
@@ -173,4 +175,5 @@ ROWS = (
     row(_matmul, ALL, 2, 4, 3, 5, then="transpose"),
     row(_matmul, CPU, 6, 3, 40, format=f16, accumulate=f16),
     row(_matmul, LARGE_CPU, 200, 300, 470, right="transposed"),
+    row(_matmul, AVX512, 64, 64, 64, format=bf16, accumulate=f32, left="tiny", right="tiny"),
 )
