@@ -116,18 +116,18 @@ class _Module(Chooser):
                 return window
 
     def pool_windows(self, x: Node, *, is_plain: bool = False) -> list[Window]:
-        along = self.shuffled(range(x.rank))[: self.between(1, 2)]
+        along = self.shuffled(range(x.rank))[: self.between(2, 3)]
         return [
-            self.window(extent, (0, 0, 1, 1, 2), is_plain=is_plain) if axis in along else Window()
+            self.window(extent, (0, 1, 1, 2), is_plain=is_plain) if axis in along else Window()
             for axis, extent in enumerate(x.shape)
         ]
 
 
 def _pad(gen: _Module, x: Node) -> Node:
-    low, high = ([gen.pick((0, 0, 1, 2, -1, -(n // 3))) * (n > 2) for n in x.shape] for _ in "lh")
-    has_gaps = gen.chance(0.3)
+    low, high = ([gen.pick((0, 1, 2, -1, -1, -(n // 3))) * (n > 2) for n in x.shape] for _ in "lh")
+    has_gaps = gen.chance(0.2)
     interior = [gen.pick((0, 1, 2)) * has_gaps for _ in x.shape]
-    fill = gen.constant(x.format, identity(gen.op, x.format) if gen.chance(0.7) else 5)
+    fill = gen.constant(x.format, identity(gen.op, x.format) if gen.chance(0.85) else 5)
     return gen.write(
         "pad",
         [x, fill],
@@ -245,7 +245,7 @@ _LAYERS: tuple[_Step, ...] = (*[_pool] * 4, *[_convolution] * 3, _pool_gradient,
 
 
 def module(seed: int) -> Program:
-    """Two chains of one or two layers."""
+    """Two chains of one or two layers, and a pool of a padded matrix."""
     gen, results = _Module(seed), []
     for _ in range(2):
         space = [gen.pick((3, 4, 5, 7, 8, 9)) for _ in range(gen.between(1, 2))]
@@ -257,4 +257,7 @@ def module(seed: int) -> Program:
                     x = gen.pick(_PRODUCERS)(gen, x) if gen.chance(0.7) else x
                     x = gen.pick(_LAYERS)(gen, x)
         results.append(x)
+    x, gen.op = gen.input(gen.pick(_FORMATS), [gen.between(3, 9), 5]), gen.pick(_COMBINERS)
+    with x.trace:
+        results.append(_pool(gen, _pad(gen, x)))
     return gen.finish(results)
