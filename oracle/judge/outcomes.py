@@ -13,6 +13,7 @@ from accy.interop.stablehlo.checks import Check
 from accy.ir import AccyError, Array, Freedoms, Program
 from oracle.executors.interface import SkipError as SkipError
 from properties import Launch
+from properties.cases import Devices
 from properties.inputs import STABILITY_KINDS
 from properties.transforms import Derivation
 from reports.evidence import Listing, Mismatch
@@ -79,6 +80,7 @@ class Trial:
     seed: int = 0
     input_kind: str = ""
     only_enclosures: bool = False
+    devices: Devices = field(default_factory=Devices)
     guard: Guard = lambda executor, phase: nullcontext()
 
     @property

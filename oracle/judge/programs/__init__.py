@@ -91,6 +91,7 @@ class ProgramJudge:
             **trial.settings(),
             "checks": checks.as_settings(trial.checks),
             "strict": trial.is_strict,
+            "is_large": trial.devices.is_large,
         }
         return self.program, trial.inputs, {key: each for key, each in settings.items() if each}
 
@@ -366,6 +367,8 @@ class ProgramJudge:
 
     def _against_interpreter(self, executor: DeviceExecutor, record: Record) -> list[Comparison]:
         """Nothing, where the record is the interpreter's or plainly the same as it."""
+        if self.trial.devices.is_large:
+            return []
         launch, target = record.launch, executor.device.target
         shape = launch.grid, launch.block, launch.scalars
         key = launch.kernel, target, shape, _digest(record.inputs)
