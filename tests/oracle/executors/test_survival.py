@@ -84,7 +84,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
 
 @pytest.mark.parametrize("function", [PROGRAM, LAUNCH])
 def test_an_element_that_is_never_stored_is_unwritten(function):
-    stores = r"(?m)call void @llvm\.masked\.store.*|^ *store float.*"
+    stores = r"(?m)call void @llvm\.masked\.store.*|^ *store (<\d+ x )?float.*"
     executor = with_code_changed("cpu", stores, "")
     (finding,) = findings(function, executor)
     assert (finding.stage, finding.cause) == ("cpu back end", "unwritten output")
