@@ -41,7 +41,9 @@ results = [
 """
 
 
-def script(model: Any, program: Program, inputs: Sequence[Array], due: Due | None, version: str) -> str:
+def script(
+    model: Any, program: Program, inputs: Sequence[Array], due: Due | None, version: str
+) -> str:
     """It takes the initializers out of `model`, since ONNX's text does not keep all their bits."""
     import onnx
 

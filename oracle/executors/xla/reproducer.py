@@ -24,7 +24,9 @@ results = [np.asarray(result) for result in results]
 """
 
 
-def script(module: str, program: Program, inputs: Sequence[Array], due: Due | None, jaxlib: str) -> str:
+def script(
+    module: str, program: Program, inputs: Sequence[Array], due: Due | None, jaxlib: str
+) -> str:
     return reproducer.script(
         program,
         inputs,
