@@ -46,6 +46,7 @@ def _attention(
     *batch, m, keys, depth, n = extents
     q, k, v = (b.x(*batch, *s, format=format) for s in ((m, depth), (keys, depth), (keys, n)))
     q = accy.tanh(q) if form == "costly queries" else q * 0.25 + 0.25
+    v = abs(v) if format.is_narrow else v  # if rounded weights cancel, the sum is inconclusive
     scores = b.matmul(q, b.swap(k), accumulate)
     if form == "divided last":
         powers = _weights(b, scores * 0.125, "unnormalised")

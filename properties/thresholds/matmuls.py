@@ -131,6 +131,7 @@ ROWS = (
     row(_matmul, LARGE_CPU, 20, 130, 130, right="uniform"),
     row(_matmul, LARGE_CPU, 40, 4200, 70),
     row(_matmul, LARGE_CPU, 45, 300, 470, right="transposed"),
+    row(_matmul, LARGE_CPU, 260, 260, 520, right="transposed"),
     row(_matmul, LARGE_CPU, 70, 300, 470, right="heads"),
     row(_matmul, LARGE_CPU, 1100, 9, 130, then="add"),
     row(_matmul, LARGE_CPU, 700, 200, 12),

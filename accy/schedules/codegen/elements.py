@@ -173,7 +173,7 @@ class Elements:
     def _load_padded(self, var: Var, point: Point, mask: Mask) -> Value | None:
         """Adjacent lanes of a padded input, by one load that the pad's own mask guards."""
         op = self.group.producers[var]
-        if op.name != "pad" or not self._masks_words or var.format.bits < 32:
+        if op.name != "pad" or var.format.bits < 32 or not self._masks_words:
             return None
         inner, fill = self.group.sources(var, point)
         origin = self.origin(*inner)
