@@ -31,13 +31,29 @@ def op_types(function, *specs, math="fast"):
     return [node.op_type for node in checked(accy.trace(function, *specs, math=math)).graph.node]
 
 
+def elementary_ops():
+    """NumPy's errors depend on the processor, except in `longdouble`, where it calls libm."""
+    from onnx.reference.op_run import OpRun
+
+    def op(name, function):
+        def run(self, *xs):
+            return (function(*(x.astype(np.longdouble) for x in xs)).astype(xs[0].dtype),)
+
+        return type(name, (OpRun,), {"op_domain": "", "_run": run})
+
+    names = {"Atan": "arctan", "Pow": "power"}
+    every = "Atan", "Cos", "Exp", "Log", "Pow", "Sin", "Tan", "Tanh"
+    return [op(name, getattr(np, names.get(name, name.lower()))) for name in every]
+
+
 def on_the_reference(program, inputs):
     model = checked(program)
     from onnx.reference import ReferenceEvaluator
 
     feeds = {port.name: x for port, x in zip(model.graph.input, inputs, strict=True)}
     with np.errstate(all="ignore"):
-        return [np.asarray(x) for x in ReferenceEvaluator(model).run(None, feeds)]
+        evaluator = ReferenceEvaluator(model, new_ops=elementary_ops())
+        return [np.asarray(x) for x in evaluator.run(None, feeds)]
 
 
 def on_the_runtime(program, inputs):
@@ -144,8 +160,8 @@ def test_scalar_ops_are_right_at_the_edges(format):
     rng = np.random.default_rng(0)
     variants = [each for each in VARIANTS if each.format is format and each.op in RULES]
     variants = [each for each in variants if set(each.formats) == {format}]
-    # These are single ops, and the evaluator's error in them depends on NumPy's.
-    variants = [each for each in variants if each.op not in ("erf", "exp")]
+    # This is a single op, which the evaluator computes with too little precision.
+    variants = [each for each in variants if each.op != "erf"]
     variants = [each for each in variants if each.rounding == "nearest_even"]
     edges, others = (f(rng, [format] * 3, 200) for f in (operands.crossed_edges, operands.sample))
     inputs = [np.concatenate(pair) for pair in zip(edges, others, strict=True)]
