@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.backends.cpu import toolchain
+from accy.backends.cpu import polling, toolchain
 from accy.backends.cpu.streams import find_streams
 from accy.ir import TARGETS
 from tests.accy.programs import product, schedules, softmax
@@ -81,6 +81,22 @@ def test_a_products_sums_stay_in_registers(format, target, side):
     multiplying = [body for _, body in loops if re.search("vfmadd|vdpbf16ps", body)]
     assert multiplying
     assert not any(re.search(r"[yz]mm\d+, \d*\(%rsp\)", body) for body in multiplying)
+
+
+def test_attentions_tiles_do_not_check_for_interrupts():
+    """The check is a call, around which LLVM may keep the sums on the stack."""
+
+    def attention(q, k, v):
+        scores = q.contract(k, "d")
+        return (scores - scores.max("key")).contract(v, "key")
+
+    extents = {"query": 64, "d": 64}, {"key": 512, "d": 64}, {"key": 512, "e": 64}
+    program = accy.trace(attention, *(accy.spec(accy.f32, each) for each in extents))
+    (launch,) = accy.compile(program, target="avx2").kernels
+    loops = [op for op in launch.kernel.body.walk() if op.name == "for"]
+    tiles = {loop for loop in loops if any(op.name == "fma" for op in loop.regions[0].ops)}
+    assert len(tiles) == 2
+    assert tiles.isdisjoint(polling.find_costs(launch.kernel).loops)
 
 
 def test_bf16_products_use_the_instruction_for_pairs():
