@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import accy
-from accy.interop.pytorch.dtypes import to_array, to_tensor
 from accy.interop.pytorch.writing import refusal, to_torch
 from accy.interop.pytorch.writing.code import Style
 from properties import SUITES, choose_inputs
-from tests.accy.interop.pytorch.support import torch
+from tests.accy.interop.pytorch.support import to_array, to_tensor, torch
 
 pytestmark = pytest.mark.extras
 F = torch.nn.functional
