@@ -84,9 +84,9 @@ class Region:
             for region in op.regions:
                 yield from region.walk()
 
-    def producers(self) -> dict[Var, Op]:
-        """The op that gives each value, leaving out those inside nested regions."""
-        return {var: op for op in self.ops for var in op.results}
+    def producers(self, *, nested: bool = False) -> dict[Var, Op]:
+        """The op that gives each value. Those in the ops' own regions count only if `nested`."""
+        return {var: op for op in (self.walk() if nested else self.ops) for var in op.results}
 
     def captures(self) -> tuple[Var, ...]:
         """The values from outside that are used at any depth, in order of first use."""

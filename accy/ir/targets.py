@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from accy.errors import AccyError
+from accy.ir.formats import Format
 
 WARP = 32
 MAX_STATIC_SHARED_BYTES = 48 * 1024
@@ -47,6 +48,14 @@ class CpuTarget:
     @property
     def has_fma_pairs(self) -> bool:
         return "+avx512bf16" in self.features
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.vector_bytes == 64
+
+    def masks_natively(self, format: Format) -> bool:
+        """Whether adjacent lanes are masked by one instruction, and not by a branch for each."""
+        return self.has_mask_registers or (self.vector_bytes == 32 and format.bits >= 32)
 
 
 @dataclass(frozen=True)

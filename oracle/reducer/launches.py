@@ -82,7 +82,7 @@ def _exposures(best: Candidate, store: Op) -> Iterator[Candidate]:
     if store.name != "store" or store.operands[0] not in sizes:
         return
     buffer, index, value, *mask = store.operands
-    producers = {var: op for op in best.body.walk() for var in op.results}
+    producers = best.body.producers(nested=True)
     for var in producers[value].operands if value in producers else ():
         is_computed = var in producers and producers[var].name != "constant"
         if is_computed and isinstance(var.type, Type):

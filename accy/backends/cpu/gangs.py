@@ -118,7 +118,7 @@ class Gang(Thread):
         ramp, kept = self.unwrapped(self.ramps[index_var]), mask
         if is_global(buffer):
             memory.prefetch(b, self.values[buffer], ramp.first, self.lanes, self.ahead)
-        if not memory.has_mask_registers(b.target):
+        if not b.target.has_mask_registers:
             # Masks are slow here, so only a whole gang takes the quick way.
             ramp = replace(ramp, holds=b.both(ramp.holds, b.all(mask)))
             kept = mask.full(True)

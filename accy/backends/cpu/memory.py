@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from accy.backends.cpu.abi import CACHE_LINE
 from accy.backends.cpu.builder import Builder, Value, Values, constant, mangle, spell
-from accy.ir import CpuTarget, Format, Kernel, Op, Shape, Var, i1, i32, i64, u8
+from accy.ir import Format, Kernel, Op, Shape, Var, i1, i32, i64, u8
 
 _ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 
@@ -31,7 +31,7 @@ def find_lookups(kernel: Kernel) -> dict[Op, Sequence[Var]]:
 
     Added to the pointer one at a time, the start leaves the loop and the offset costs nothing.
     """
-    makers = {var: op for op in kernel.body.walk() for var in op.results}
+    makers = kernel.body.producers(nested=True)
 
     def is_made_by(var: Var, name: str) -> bool:
         return var.format is i64 and not var.shape and var in makers and makers[var].name == name
@@ -41,15 +41,6 @@ def find_lookups(kernel: Kernel) -> dict[Op, Sequence[Var]]:
         op: makers[op.operands[1]].operands for op in loads if is_made_by(op.operands[1], "add")
     }
     return {op: parts for op, parts in sums.items() if is_made_by(parts[1], "load")}
-
-
-def has_mask_registers(target: CpuTarget) -> bool:
-    return target.vector_bytes == 64
-
-
-def _masks_natively(b: Builder, format: Format) -> bool:
-    """Whether adjacent lanes are masked by one instruction, and not by a branch for each."""
-    return has_mask_registers(b.target) or (b.target.vector_bytes == 32 and format.bits >= 32)
 
 
 def _masked_name(verb: str, pointer: Value, shape: Shape) -> str:
@@ -85,7 +76,7 @@ def load(
         (loaded,) = whole()
     elif not mask.shape:
         (loaded,) = b.branch(mask, whole, lambda: [fallback])
-    elif pointer.shape or _masks_natively(b, format):
+    elif pointer.shape or b.target.masks_natively(format):
         (loaded,) = masked(mask)
     else:
         (loaded,) = b.branch(b.all(mask), whole, lambda: masked(mask), is_likely=True)
@@ -119,7 +110,7 @@ def store(b: Builder, buffer: Value, index: Value, value: Value, mask: Value | N
 
     def masked(flags: Value) -> Values:
         may_narrow = value.format.is_integer or value.format.is_narrow
-        if has_mask_registers(b.target) and may_narrow and not pointer.shape:
+        if b.target.has_mask_registers and may_narrow and not pointer.shape:
             flags = _opaque(b, flags)
         name = _masked_name("scatter" if pointer.shape else "store", pointer, value.shape)
         b.perform(b.call_text("void", name, (value, pointer, constant(i32, alignment), flags)))
@@ -135,7 +126,7 @@ def store(b: Builder, buffer: Value, index: Value, value: Value, mask: Value | N
         whole()
     elif not mask.shape:
         b.branch(mask, whole)
-    elif pointer.shape or has_mask_registers(b.target):
+    elif pointer.shape or b.target.has_mask_registers:
         masked(mask)
     else:  # AVX2 has a masked store, but it is many times slower on AMD's processors
         b.branch(b.all(mask), whole, lambda: masked(mask), is_likely=True)

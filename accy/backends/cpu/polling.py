@@ -29,7 +29,7 @@ class Costs:
 
 
 def find_costs(kernel: Kernel) -> Costs:
-    producers = {var: op for op in kernel.body.walk() for var in op.results}
+    producers = kernel.body.producers(nested=True)
     loops: dict[Op, int] = {}
 
     def of_region(region: Region) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 
 from accy import kernel as k
-from accy.ir import Constant, CpuTarget, Format, Op, Target, Type, Var, i1, i32, i64
+from accy.ir import Constant, CpuTarget, Format, Op, Target, Type, Var, f32, i1, i32, i64
 from accy.kernel import Buffer, Value
 from accy.kernel.values import emit
 from accy.schedules.codegen.loops import across_lanes
@@ -42,7 +42,7 @@ class Elements:
         self.address = Addressing(trace, target, format, lambda p: self.at(p.var, p.point))
         self.given: dict[Var, Callable[[Point], Value]] = {}
         self._is_cpu = isinstance(target, CpuTarget)
-        self._masks_words = isinstance(target, CpuTarget) and target.vector_bytes >= 32
+        self._masks_words = isinstance(target, CpuTarget) and target.masks_natively(f32)
         self._known: dict[Element, Value] = {}
 
     def give(self, var: Var, value: Value | Callable[[Point], Value]) -> None:
