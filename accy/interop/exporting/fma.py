@@ -1,4 +1,7 @@
-"""`fma`, from ops that leave a compiler nothing to round differently."""
+"""`fma`, from ops that leave a compiler nothing to round differently.
+
+No result that may be -0 is the first choice of a float `select`, where ONNX Runtime loses its sign.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,9 @@ def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     if a.format is f64:
         return _in_integers(a, b, c)
     # The product is exact in f64, and a sum that is rounded to odd can be rounded again.
-    total = nearest_sum(a.astype(f64) * b.astype(f64), c.astype(f64)).to_odd()
+    product, addend = a.astype(f64) * b.astype(f64), c.astype(f64)
+    plain = product + addend
+    total = select(abs(plain) > 0, nearest_sum(product, addend).to_odd(), plain)
     # Compilers reach a narrow format by way of f32.
     return (nearest_in(total, f32).to_odd() if a.format.is_narrow else total).astype(a.format)
 
@@ -64,8 +69,9 @@ def _in_integers(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     is_negative = has_sign(total.high)
     size = _rounded(total.negated(is_negative), exponent - _POINT)
     has_product = _is_ordinary(a) & _is_ordinary(b)
-    special = select(has_product, select(c == 0, a * b, c), a * b + c)
-    return select(has_product & _is_ordinary(c), select(is_negative, -size, size), special)
+    special = select(has_product, select(c == 0, bits(a * b), bits(c)), bits(a * b + c))
+    ordinary = select(is_negative, bits(-size), bits(size))
+    return select(has_product & _is_ordinary(c), ordinary, special).bitcast(f64)
 
 
 def _is_ordinary(x: Lanes) -> Lanes:

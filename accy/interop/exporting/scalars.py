@@ -11,7 +11,6 @@ from accy.interop.exporting.writer import Rule
 from accy.ir import FORMATS, Format, Op, f32, f64, i1
 from accy.tensor.positional import Node, repeated_number
 from accy.tracing.elementwise import ceil, floor, isnan, log, minimum, pow, select, ushr
-from accy.tracing.value import apply
 
 # The other format's op, which takes our op and then operands for which it is defined.
 Unguarded: TypeAlias = Callable[..., Node]
@@ -87,18 +86,10 @@ def convert(unguarded: Unguarded, op: Op, x: Node) -> Node:
     return select(is_high, to.max, select(is_low, to.min, inside))
 
 
-def _ignoring_nan(op: Op, a: Node, b: Node) -> Node:
-    if a.format.is_float:
-        return composed(exact.RULES[op.name])(op, a, b)
-    return apply("minimum" if op.name == "fmin" else "maximum", a, b)
-
-
 RULES: dict[str, Rule] = {
     **{name: composed(exact.RULES[name]) for name in ("copysign", "tf32_round")},
     "exp2": lambda op, x: pow(2, x),
     "fma": composed(fma.fma),
-    "fmax": _ignoring_nan,
-    "fmin": _ignoring_nan,
     "log2": composed(_log2),
     "trunc": lambda op, x: select(x > 0, floor(x), ceil(x)),
     "umulhi": composed(_high_product),

@@ -2,23 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from accy.interop.exporting.loops import Step, loop_rules
+from accy.interop.exporting.control import Step, control_rules
 from accy.interop.exporting.writer import Rule, write
 from accy.interop.onnx.native import native_all
-from accy.ir import Op, Region, Type, i1, i64
+from accy.ir import Op, Type, i1, i64
 from accy.tensor import regions
 from accy.tensor.positional import Node, cut, full
 
 # A body receives the number of its trip and the loop's condition, before the carries.
 _HEAD = Type(i64), Type(i1)
-
-
-def _if(op: Op, predicate: Node, *operands: Node) -> list[Node]:
-    def branch(region: Region) -> Region:
-        return regions.build([], lambda _: write(region, operands))
-
-    bodies = list(map(branch, op.regions))
-    return native_all("If", list(map(regions.type_of, op.results)), predicate, bodies=bodies)
 
 
 def _while(test: Step, body: Step, carries: Sequence[Node]) -> list[Node]:
@@ -70,4 +62,4 @@ def _scan(op: Op, *operands: Node) -> list[Node]:
     )
 
 
-RULES: dict[str, Rule] = {"if": _if, "scan": _scan, **loop_rules(_while)}
+RULES: dict[str, Rule] = {"scan": _scan, **control_rules("If", _while)}

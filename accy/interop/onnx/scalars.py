@@ -12,8 +12,10 @@ from accy.interop.exporting.fma import Lanes
 from accy.interop.exporting.writer import Rule
 from accy.interop.onnx.native import element_type, formats, native
 from accy.ir import Format, Op, Type, f32, f64, i1, i32, i64, u8
+from accy.ir.graph_ops import identity
 from accy.tensor.positional import Node, emit, repeated_constant, repeated_number, reshape
 from accy.tracing.elementwise import copysign, exp, isnan, log, popcount, select, sqrt
+from accy.tracing.value import apply
 
 
 def _elementwise(name: str, to: Format, *operands: Node, **attrs: Any) -> Node:
@@ -79,6 +81,14 @@ def _select(op: Op, predicate: Node, a: Node, b: Node) -> Node:
         return select(predicate, a.bitcast(u8), b.bitcast(u8)).bitcast(format)
     wide = i64 if format.bits == 64 else i32
     return select(predicate, a.astype(wide), b.astype(wide)).astype(format)
+
+
+def _ignoring_nan(extreme: str, op: Op, a: Node, b: Node) -> Node:
+    """Each operand is `Where`'s last, since ONNX Runtime turns a -0 that is its second into +0."""
+    if not a.format.is_float:
+        return apply(extreme, a, b)
+    left, right = (select(isnan(x), identity(extreme, a.format), x) for x in (a, b))
+    return select(isnan(a) & isnan(b), math.nan, apply(extreme, left, right))
 
 
 def _shift(op: Op, x: Node, amount: Node) -> Node:
@@ -166,6 +176,8 @@ RULES: dict[str, Rule] = {
     "convert": partial(scalars.convert, _cast),
     "div": partial(scalars.divide, partial(_plain, "Div")),
     "expm1": _widened(f64, _expm1),
+    "fmax": partial(_ignoring_nan, "maximum"),
+    "fmin": partial(_ignoring_nan, "minimum"),
     "log1p": _widened(f64, _log1p),
     "ne": lambda op, a, b: ~(a == b),
     "popcount": scalars.composed(_popcount),

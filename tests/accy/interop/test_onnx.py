@@ -182,6 +182,18 @@ def test_sums_and_products_of_integers_wrap(format):
 
 
 @pytest.mark.extras
+@pytest.mark.parametrize("format", [np.float16, np.float32, np.float64])
+def test_an_op_that_is_no_select_keeps_a_negative_zero_on_the_runtime(format):
+    def function(a, b, c):
+        return accy.fmin(a, c), accy.fmax(c, a), accy.fma(a, b, c)
+
+    tiny = np.finfo(format).smallest_subnormal
+    rows = [[-0.0, np.nan, -0.0, -tiny], [1, 1, 1, tiny], [np.nan, -0.0, -0.0, 0]]
+    program = accy.trace(function, *[accy.spec(format, n=4)] * 3)
+    assert wrong_outputs(program, list(np.array(rows, format)), on_the_runtime) == []
+
+
+@pytest.mark.extras
 @pytest.mark.parametrize("at", range(6))
 def test_an_extreme_keeps_a_nan_wherever_it_is(at):
     x = np.arange(6, dtype=np.float32)

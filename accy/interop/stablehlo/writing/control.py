@@ -2,22 +2,14 @@
 
 from collections.abc import Sequence
 
-from accy.interop.exporting.loops import Step, loop_rules
+from accy.interop.exporting.control import Step, control_rules
 from accy.interop.exporting.writer import Rule, write
 from accy.interop.stablehlo.writing.native import native, native_all
 from accy.interop.stablehlo.writing.text import array
-from accy.ir import Op, Region, Type
+from accy.ir import Op, Type
 from accy.tensor import regions
 from accy.tensor.indexing import counter
 from accy.tensor.positional import Node, full, reshape
-
-
-def _if(op: Op, predicate: Node, *operands: Node) -> list[Node]:
-    def branch(region: Region) -> Region:
-        return regions.build([], lambda _: write(region, operands))
-
-    bodies = list(map(branch, op.regions))
-    return native_all("if", list(map(regions.type_of, op.results)), predicate, bodies=bodies)
 
 
 def _loop(test: Step, body: Step, carries: Sequence[Node]) -> list[Node]:
@@ -58,4 +50,4 @@ def _with_row(x: Node, row: Node, at: Node) -> Node:
     return native("dynamic_update_slice", x, x, reshape(row, (1, *row.shape)), *_corner(x, at))
 
 
-RULES: dict[str, Rule] = {"if": _if, "scan": _scan, **loop_rules(_loop)}
+RULES: dict[str, Rule] = {"scan": _scan, **control_rules("stablehlo.if", _loop)}

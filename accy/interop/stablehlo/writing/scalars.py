@@ -2,12 +2,14 @@
 
 from functools import partial
 
+from accy.expand import exact
 from accy.interop.exporting import scalars
 from accy.interop.exporting.writer import Rule
 from accy.interop.stablehlo.reading.rules import OUR_OPS
 from accy.interop.stablehlo.writing.native import native
 from accy.ir import Op
 from accy.tensor.positional import Node
+from accy.tracing.value import apply
 
 
 def _plain(name: str, op: Op, *operands: Node) -> Node:
@@ -25,6 +27,12 @@ def _shift(op: Op, x: Node, amount: Node) -> Node:
     return native("shift_left" if op.name == "shl" else right, op, x, amount)
 
 
+def _ignoring_nan(op: Op, a: Node, b: Node) -> Node:
+    if a.format.is_float:
+        return scalars.composed(exact.RULES[op.name])(op, a, b)
+    return apply("minimum" if op.name == "fmin" else "maximum", a, b)
+
+
 def _bitcast(op: Op, x: Node) -> Node:
     return x if op.result.format is x.format else native("bitcast_convert", op, x)
 
@@ -37,6 +45,7 @@ RULES: dict[str, Rule] = {
     **scalars.RULES,
     **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), _compare),
     **dict.fromkeys(("shl", "shr", "ushr"), partial(scalars.shift, _shift)),
+    **dict.fromkeys(("fmin", "fmax"), _ignoring_nan),
     "abs": lambda op, x: x if x.format.kind == "unsigned" else native("abs", op, x),
     "bitcast": _bitcast,
     "convert": partial(scalars.convert, partial(native, "convert")),

@@ -1,12 +1,13 @@
-"""`while` and `iterate`, from another format's while loop."""
+"""`if`, `while` and `iterate`, from another format's branch and while loop."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from accy.interop.exporting.writer import Rule, write
+from accy.interop.exporting.writer import Rule, foreign, write
 from accy.interop.lowerings.reductions import ScalarFunction
-from accy.ir import Op, i1
+from accy.ir import Op, Region, i1
+from accy.tensor import regions
 from accy.tensor.indexing import counter
 from accy.tensor.positional import Node, full
 from accy.tensor.reductions import reduce
@@ -17,8 +18,21 @@ Step: TypeAlias = Callable[[list[Node]], list[Node]]
 Loop: TypeAlias = Callable[[Step, Step, Sequence[Node]], list[Node]]
 
 
-def loop_rules(loop: Loop) -> dict[str, Rule]:
-    return {"iterate": partial(_iterate, loop), "while": partial(_while, loop)}
+def control_rules(branch: str, loop: Loop) -> dict[str, Rule]:
+    """`branch` names an op that takes only a predicate, and whose regions see the values around."""
+    return {
+        "if": partial(_if, branch),
+        "iterate": partial(_iterate, loop),
+        "while": partial(_while, loop),
+    }
+
+
+def _if(name: str, op: Op, predicate: Node, *operands: Node) -> list[Node]:
+    def branch(region: Region) -> Region:
+        return regions.build([], lambda _: write(region, operands))
+
+    types = list(map(regions.type_of, op.results))
+    return foreign(name, types, [predicate], list(map(branch, op.regions)), {})
 
 
 def _while(loop: Loop, op: Op, *carries: Node) -> list[Node]:
