@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from accy.ir import Array, Program, Target
-from oracle.reducer import control, graphs, launches, ops, shapes, values
+from oracle.reducer import control, graphs, launches, modules, ops, shapes, values
 from oracle.reducer.candidates import Candidate, count_ops
 from oracle.reducer.safety import safety_filter
 from oracle.reducer.search import Budget, OutOfBudgetError, Pass, Predicate, Reduction, Search
@@ -63,8 +63,10 @@ def reduce(
     start = Candidate(function, tuple(inputs))
     search = Search(start, still_fails, safety_filter(start, target), budget)
     with suppress(OutOfBudgetError):
+        if not only_inputs and modules.needs_original(search):
+            _settle(search, [modules.drop_outputs, modules.cut, values.simplify_inputs])
         # Any edit would make a kernel disagree with its reference, so that has to go first.
-        if not only_inputs and (isinstance(function, Program) or launches.stand_alone(search)):
+        elif not only_inputs and (isinstance(function, Program) or launches.stand_alone(search)):
             structure = _GRAPH_PASSES if isinstance(function, Program) else _LAUNCH_PASSES
             _settle(search, [lambda search: _settle(search, structure), *_VALUE_PASSES])
         else:

@@ -49,7 +49,7 @@ class Candidate:
         if isinstance(launch := self.function, Launch):
             shape = launch.grid, launch.block, launch.shared_bytes
             return key, shape, tuple(launch.outputs), launch.reference is None
-        return key
+        return key, self.program.original
 
     def edited(self, replacements: Mapping[Op, Replacement]) -> Candidate:
         return self.with_body(edit(self.body, replacements))

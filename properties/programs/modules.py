@@ -127,7 +127,8 @@ def _pad(gen: _Module, x: Node) -> Node:
     low, high = ([gen.pick((0, 1, 2, -1, -1, -(n // 3))) * (n > 2) for n in x.shape] for _ in "lh")
     has_gaps = gen.chance(0.2)
     interior = [gen.pick((0, 1, 2)) * has_gaps for _ in x.shape]
-    fill = gen.constant(x.format, identity(gen.op, x.format) if gen.chance(0.85) else 5)
+    other = 5 if gen.op == "add" else 0
+    fill = gen.constant(x.format, identity(gen.op, x.format) if gen.chance(0.85) else other)
     return gen.write(
         "pad",
         [x, fill],

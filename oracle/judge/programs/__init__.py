@@ -142,8 +142,10 @@ class ProgramJudge:
         return Fault("wrong_value", executor.name, "", what, site=what)
 
     def _without_result(self, executor: Executor, error: FaultError) -> Outcome:
-        fault = replace(self._of_program(error), stage=executor.name, site=error.fault.cause)
-        script = executor.reproducer(self.program, self.trial.inputs, None)
+        trial = self.trial
+        site = black_box.crash_site(executor, self.program, trial.inputs, error.fault, trial.guard)
+        fault = replace(self._of_program(error), stage=executor.name, site=site)
+        script = executor.reproducer(self.program, trial.inputs, None)
         return Outcome.failed(len(self.output_names), replace(fault, reproducer=script))
 
     def _on_the_rest(self, executor: Executor, refusals: Sequence[str]) -> Outcome:
@@ -173,7 +175,10 @@ class ProgramJudge:
         wrong = (output for output, each in enumerate(whole) if each.failed)
         faults = []
         for suspect, output in zip(self._end_to_end(executor, whole), wrong, strict=False):
-            fault = black_box.place(executor, tolerance, suspect, whole[output], trial.guard)
+            source = self.program, output
+            fault = black_box.place(
+                executor, tolerance, suspect, whole[output], trial.guard, source
+            )
             due = black_box.due(output, fault, truth[output])
             script = executor.reproducer(self.program, trial.inputs, due)
             faults.append(replace(fault, reproducer=script))

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from accy.interop.stablehlo.reading.outline import Outline
 from accy.ir import SCALAR_OPS, Array, Op, Program, Var
 from oracle.executors.interface import Due, Executor
+from oracle.executors.stablehlo import StableHloExecutor
 from oracle.executors.subject import Subject
 from oracle.judge.comparison import Comparison, any_failed, native
 from oracle.judge.diagnosis import bisection
@@ -30,6 +32,14 @@ from reports import Finding
 from reports.findings import Cause
 
 _MOST_ULPS = 32
+_ALONE, _AFTER_OTHERS = "alone fails too", "is the first op to be wrong, though right alone"
+
+
+class _Culprit(NamedTuple):
+    op: Op
+    site: str
+    cause: Cause
+    fails_alone: bool
 
 
 def refusals(executor: Executor, program: Program) -> list[str]:
@@ -68,9 +78,17 @@ def _type(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
 
 
 def place(
-    executor: Executor, tolerance: Tolerance, suspect: Suspect, wrong: Comparison, guard: Guard
+    executor: Executor,
+    tolerance: Tolerance,
+    suspect: Suspect,
+    wrong: Comparison,
+    guard: Guard,
+    source: tuple[Program, int],
 ) -> Fault:
-    """The suspect's fault with its site. A subject computes just the one program."""
+    """The suspect's fault with its site. A subject computes just the one program.
+
+    `source` is the program that ran, and which of its outputs is `wrong`.
+    """
     fault, graph = replace(suspect.fault, stage=executor.name), suspect.part
     assert isinstance(graph, Program)
     if fault.cause in FREEDOM_CAUSES.values():
@@ -80,24 +98,79 @@ def place(
     if not isinstance(executor, Subject):
         site = SEVERAL_OPS
         with suppress(FaultError, SkipError), guard(executor.name, "probing"):
-            if found := _first_failing(executor, tolerance, graph, suspect.inputs):
-                op, how, cause = found
-                site = cause.value if cause in FREEDOM_CAUSES.values() else _site(op)
-                remarks.append(f"{cell(op)} {how}.")
+            found = _first_failing(executor, tolerance, graph, values_in(graph, suspect.inputs))
+            if found := found or _in_module(executor, tolerance, *source, suspect.inputs):
+                is_freedom = found.cause in FREEDOM_CAUSES.values()
+                site = found.cause.value if is_freedom else found.site
+                how = _ALONE if found.fails_alone else _AFTER_OTHERS
+                remarks.append(f"{cell(found.op)} {how}.")
     return replace(fault, site=site, detail=lines(*remarks))
+
+
+def crash_site(
+    executor: Executor, program: Program, inputs: Sequence[Array], fault: Fault, guard: Guard
+) -> str:
+    """Its cause. If the executor's own process died, the op that kills it alone is added.
+
+    A fault with no stage killed the worker, and so would a probe.
+    """
+    if fault.kind != "crash" or not fault.stage or isinstance(executor, Subject):
+        return fault.cause
+    values = values_in(program, inputs)
+
+    def crashes(ops: Sequence[Op]) -> bool:
+        operands = [values[var] for op in ops for var in op.operands]
+        try:
+            with suppress(SkipError):
+                run(executor, bisection.side_by_side(ops), operands)
+        except FaultError as error:
+            return error.fault.kind == "crash" or len(ops) > 1
+        return False
+
+    ops = [op for op in program.body.ops if op.name != "constant"]
+    with suppress(FaultError, SkipError), guard(executor.name, "probing"):
+        for op in bisection.suspects_alone(ops, crashes):
+            if crashes([op]):
+                return f"{fault.cause} in {_site(op)}"
+    return fault.cause
 
 
 def _site(op: Op) -> str:
     return op.name if op.name in ("convert", "bitcast") else cell(op).op
 
 
-def _first_failing(
-    executor: Executor, tolerance: Tolerance, graph: Program, inputs: Sequence[Array]
-) -> tuple[Op, str, Cause] | None:
-    """Each op alone on the reference's values; then, for faults of fusion, with all before it."""
-    values = values_in(graph, inputs)
+def _in_module(
+    executor: Executor, tolerance: Tolerance, program: Program, output: int, inputs: Sequence[Array]
+) -> _Culprit | None:
+    """The same search among the ops of the module that `program` came with, if it ran as that."""
+    if not (isinstance(executor, StableHloExecutor) and (outline := Outline.of(program))):
+        return None
+    graph, values = part(outline.graph, output), outline.values(inputs, values_in)
+    found = _first_failing(
+        executor, tolerance, graph, values, lambda each: executor.as_run(outline.program(each))
+    )
+    if found is None or found.op.name == "func.call":  # which may hold any ops
+        return None
+    # A compiler folds a producer into such ops, and each pair has its own code.
+    first = set(found.op.operands[:1])
+    makers = (op for op in graph.body.ops if op.operands and first.intersection(op.results))
+    if not found.fails_alone and (maker := next(makers, None)):
+        return found._replace(site=f"{found.site} after {maker.name.partition('.')[2]}")
+    return found
 
-    def failure(program: Program, operands: Sequence[Array]) -> tuple[Comparison, Model] | None:
+
+def _first_failing(
+    executor: Executor,
+    tolerance: Tolerance,
+    graph: Program,
+    values: Mapping[Var, Array],
+    runnable: Callable[[Program], Program] = lambda program: program,
+) -> _Culprit | None:
+    """Each op alone on the reference's `values`; then, for faults of fusion, with all before it."""
+    inputs = [values[var] for var in graph.body.params]
+
+    def failure(piece: Program, operands: Sequence[Array]) -> tuple[Comparison, Model] | None:
+        program = runnable(piece)
         with suppress(FaultError, SkipError):
             (observed,) = run(executor, program, operands)
             model = Model.of(program, operands, tolerance)
@@ -106,7 +179,7 @@ def _first_failing(
         return None
 
     def may_fail(ops: Sequence[Op]) -> bool:
-        program = bisection.side_by_side(ops)
+        program = runnable(bisection.side_by_side(ops))
         operands = [values[var] for op in ops for var in op.operands]
         with suppress(FaultError, SkipError):
             observed = run(executor, program, operands)
@@ -117,11 +190,11 @@ def _first_failing(
     for op in bisection.suspects_alone(ops, may_fail):
         for output in range(len(op.results)):
             if found := failure(part(alone(op), output), [values[var] for var in op.operands]):
-                return op, "alone fails too", explain(*found).cause
+                return _Culprit(op, _site(op), explain(*found).cause, fails_alone=True)
     failure_at = functools.cache(lambda var: failure(bisection.up_to(graph, var), inputs))
     first = bisection.first_wrong_value(graph, lambda var: failure_at(var) is not None)
     if first and (found := failure_at(first[1])):
-        return first[0], "is the first op to be wrong, though right alone", explain(*found).cause
+        return _Culprit(first[0], _site(first[0]), explain(*found).cause, fails_alone=False)
     return None
 
 

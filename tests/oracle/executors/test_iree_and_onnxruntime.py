@@ -80,6 +80,22 @@ def test_only_what_iree_lacks_is_a_skip(output, outcome):
     assert isinstance(diagnostics.compile_failure(output), outcome)
 
 
+class Dying(oracle.Executor):
+    name = "dying"
+
+    def run(self, program, inputs):
+        if {"sqrt", "exp"} & {op.name for op in program.body.ops}:
+            raise diagnostics.run_failure(-11, "")
+        return [each.lo for each in oracle.truth.evaluate(program, inputs)]
+
+
+@pytest.mark.parametrize("op", [accy.sqrt, accy.exp])
+def test_a_runner_that_dies_is_placed_at_the_op_that_kills_it(op):
+    program = accy.trace(lambda x: op(x * x) + x, F32)
+    (finding,) = oracle.check(program, on=[Dying()], inputs=[np.ones(2, np.float32)]).findings
+    assert finding.site == f"the process died in {op.__name__}"
+
+
 def test_iree_may_flush_only_the_least_normal_power():
     program = accy.trace(accy.exp2, accy.spec("bf16", n=2))
     x = np.array([-126, -125], accy.bf16.dtype)

@@ -14,7 +14,8 @@ from oracle.executors.registry import Panel
 from oracle.executors.xla import Xla, deviations
 from oracle.executors.xla.reproducer import script
 from oracle.judge import Trial, judge
-from oracle.reducer.findings import trial_of
+from oracle.reducer import Budget
+from oracle.reducer.findings import shrink, trial_of
 from oracle.truth import Enclosure
 from properties import values
 from reports.cases import read_case
@@ -222,6 +223,46 @@ def test_an_imported_program_runs_as_it_was_written_and_so_does_its_case(
     edited = accy.from_jax(lambda x: x[:4], x)
     (case / "program.accy").write_text(str(edited))
     assert not judge(trial_of(read_case(case)), Panel.of([xla])).findings
+
+
+def has_all(module, *ops):
+    return all(f"stablehlo.{op}" in module for op in ops)
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("triggers", "site"),
+    [
+        (["reduce_window"], "stablehlo.reduce_window"),
+        (["pad", "reduce_window"], "stablehlo.reduce_window after pad"),
+    ],
+)
+def test_a_fault_that_only_the_module_shows_is_named_and_reduced_in_it(
+    triggers, site, xla, reproduce, monkeypatch
+):
+    import jax
+
+    compile = oracle.executors.xla._compile
+
+    def faulty(module):
+        return compile(
+            module.replace("maximum", "minimum") if has_all(module, *triggers) else module
+        )
+
+    def function(x):
+        _, y = jax.lax.cond(True, lambda: (-x, x), lambda: (x, -x))
+        y = jax.lax.pad(y, 0.0, [(-1, 1, 0)])
+        return x * x, jax.lax.reduce_window(y, -np.inf, jax.lax.max, (2,), (2,), "VALID") * 2
+
+    monkeypatch.setattr("oracle.executors.xla._compile", faulty)
+    x = np.arange(8, dtype=np.float32)
+    (found,) = judge(Trial(accy.from_jax(function, x), (x,), "t", "t"), Panel.of([xla])).findings
+    assert found.site == site
+    small = shrink(found, xla, Budget(attempts=12))
+    assert small.signature == found.signature
+    assert not any(has_all(small.reproducer, op) for op in ("case", "multiply"))
+    assert has_all(small.reproducer, "pad") == ("pad" in triggers)
+    assert reproduce(small.reproducer.replace("maximum", "minimum")) == 1
 
 
 TWO_FUNCTIONS = """

@@ -237,10 +237,10 @@ def _typed(values: Iterable[ir.Value]) -> dict[Hashable, Nested]:
 def _type(type: ir.Type) -> Nested:
     if isinstance(type, ir.TupleType):
         return tuple(_type(type.get_type(at)) for at in range(type.num_types))
-    return _tensor_type(type)
+    return tensor_type(type)
 
 
-def _tensor_type(type: ir.Type) -> Type:
+def tensor_type(type: ir.Type) -> Type:
     if not isinstance(type, ir.RankedTensorType) or not type.has_static_shape:
         raise unsupported(f"{type} is not supported: it is not a tensor of a static shape")
     tensor = Type(_format(type.element_type), tuple(type.shape))
@@ -283,7 +283,7 @@ def _plain(value: Any) -> Any:
 
 def _constant(value: ir.DenseElementsAttr) -> Constant:
     """A splat stays one element, however large its shape."""
-    type = _tensor_type(value.type)
+    type = tensor_type(value.type)
     if type.size == 0:
         return Constant.full(type, 0)
     if type.format.dtype.isbuiltin == 1:

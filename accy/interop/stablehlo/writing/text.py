@@ -33,7 +33,7 @@ def module(program: Program) -> str:
     )
     lines = (
         f"module @{_string(program.name or 'program')} {{",
-        f"  func.func public @main({_joined(params)}) -> ({_types(body.yields)}) {{",
+        f"  func.func public @main({_joined(params)}) -> ({types_of(body.yields)}) {{",
         *(f"    {line}" for line in _block(body, names, "func.return")),
         "  }",
         "}",
@@ -44,7 +44,7 @@ def module(program: Program) -> str:
 def _block(region: Region, names: dict[Var, str], end: str) -> Iterator[str]:
     for op in region.ops:
         yield from _op(op, names)
-    yield f'"{end}"({_joined(names[x] for x in region.yields)}) : ({_types(region.yields)}) -> ()'
+    yield f'"{end}"({_joined(names[x] for x in region.yields)}) : ({types_of(region.yields)}) -> ()'
 
 
 def _op(op: Op, names: dict[Var, str]) -> Iterator[str]:
@@ -62,8 +62,8 @@ def _op(op: Op, names: dict[Var, str]) -> Iterator[str]:
         line = "})"
     if op.attrs:
         line += f" {{{_joined(f'{key} = {value}' for key, value in op.attrs.items())}}}"
-    returned = _types(op.results) if len(op.results) == 1 else f"({_types(op.results)})"
-    yield f"{line} : ({_types(op.operands)}) -> {returned}"
+    returned = types_of(op.results) if len(op.results) == 1 else f"({types_of(op.results)})"
+    yield f"{line} : ({types_of(op.operands)}) -> {returned}"
 
 
 def _dense(value: Constant) -> str:
@@ -95,7 +95,7 @@ def _type(var: Var) -> str:
     return f"tensor<{''.join(f'{extent}x' for extent in var.shape)}{format_name(var.format)}>"
 
 
-def _types(vars: Iterable[Var]) -> str:
+def types_of(vars: Iterable[Var]) -> str:
     return _joined(map(_type, vars))
 
 
