@@ -58,7 +58,7 @@ def _power(op: Op, power: Enclosure, *operands: Enclosure) -> Enclosure:
 
 # StableHLO says nothing of a NaN's bits.
 _NARROW_NAN = leeways.nan_bits("a narrow NaN's bits", bf16, f16, f8e4m3, f8e5m2)
-_SEEN_TO_CHANGE_NANS = "abs neg select"
+_SEEN_TO_CHANGE_NANS = "abs iterate neg select"  # `iterate` is written with `select`
 
 OPEN_CASES = MappingProxyType(
     {

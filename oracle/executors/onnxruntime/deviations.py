@@ -90,7 +90,7 @@ def _remainder_of_zero(op: Op, remainder: Enclosure, x: Enclosure, y: Enclosure)
 
 # ONNX says nothing of a NaN's bits, and these formats pass through f32.
 _NARROW_NAN = leeways.nan_bits("a narrow NaN's bits", f16, bf16, f8e4m3, f8e5m2)
-_SEEN_TO_CHANGE_NANS = "abs neg pad select"
+_SEEN_TO_CHANGE_NANS = "abs iterate neg pad select"  # `iterate` is written with `select`
 _TIED = Leeway("the sign of an extreme of zeros", _tied_zeros)
 _REDUCED = Leeway("the sign of a reduction of zeros", _zeros_of_a_reduction)
 

@@ -43,7 +43,7 @@ ULPS = MappingProxyType(
 
 # StableHLO says nothing of a NaN's bits, and XLA moves these formats by way of wider ones.
 _NARROW_NAN = leeways.nan_bits("a narrow NaN's bits", bf16, f8e5m2)
-_SEEN_TO_CHANGE_NANS = "abs concatenate neg pad scan scatter select while"
+_SEEN_TO_CHANGE_NANS = "abs concatenate iterate neg pad scan scatter select while"
 
 OPEN_CASES = MappingProxyType(
     {

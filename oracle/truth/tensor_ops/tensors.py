@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from accy.ir import ELEMENTWISE, OPS, AccyError, Array, Format, Op, Shape, f64, find_custom_call, i1
-from oracle.truth.enclosure import Enclosure, masked
+from oracle.truth.enclosure import Enclosure, masked, rearrange
 from oracle.truth.intervals import Span
 from oracle.truth.latitude import TolerancePolicy
 from oracle.truth.scalar_ops import elementwise, floats, integers, ordering
@@ -180,7 +180,11 @@ def _dot(op: Op, policy: TolerancePolicy, a: Value, b: Value) -> Value:
         total = terms.sum(axis=-2 if a.weight else -1, keepdims=True)
         overflows = np.broadcast_to(2 * total > to.max, op.result.shape)
         product = product.including(overflows, -np.inf, np.inf).or_nan(overflows)
-    return Value(product.enclosure(to).compact())
+    factors = None
+    if "contract" in policy and to is format and a.enclosure.shape[-1] == 1:
+        spread = partial(np.broadcast_to, shape=op.result.shape)
+        factors = rearrange(spread, a.enclosure), rearrange(spread, b.enclosure)
+    return Value(product.enclosure(to).compact(), factors)
 
 
 def call_reference(op: Op, operands: Sequence[Array]) -> list[Array] | None:

@@ -80,6 +80,24 @@ def test_a_narrow_nan_may_change_its_bits_but_must_stay_a_nan(format, is_fixed):
     assert (negated.is_nan, negated.exact_nan) == (True, is_fixed)
 
 
+def test_a_narrow_nan_may_change_its_bits_in_an_iterate():
+    program = accy.trace(
+        lambda x: accy.iterate(lambda y: (y, y == y), x, max_steps=1), accy.spec("f8e5m2", n=1)
+    )
+    nan = np.full(1, np.nan, accy.f8e5m2.dtype)
+    (kept,) = oracle.truth.evaluate(program, [nan], open_cases=deviations.OPEN_CASES)
+    assert (kept.is_nan.all(), kept.exact_nan.any()) == (True, False)
+
+
+@pytest.mark.parametrize(("allow", "greatest"), [((), 0), ("contract", 2.0**-24)])
+def test_a_contraction_of_one_term_is_a_product_that_may_be_fused(allow, greatest):
+    specs = accy.spec("f32", m=2, k=1), accy.spec("f32", k=1, n=3)
+    program = accy.trace(lambda a, b: a.contract(b, "k") - (1 + 2.0**-11), *specs)
+    inputs = [np.full(spec.shape, 1 + 2.0**-12, np.float32) for spec in specs]
+    (difference,) = oracle.truth.evaluate(program, inputs, allow=allow)
+    assert (difference.lo.min(), difference.hi.max()) == (0, greatest)
+
+
 def test_only_a_signalling_nan_to_the_power_of_zero_may_be_a_nan():
     program = accy.trace(lambda x: x**0, accy.spec("f32", n=3))
     x = np.array([0x7F800001, 0x7FC00001, 0x3F800001], np.uint32).view(np.float32)
