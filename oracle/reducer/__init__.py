@@ -64,7 +64,7 @@ def reduce(
     search = Search(start, still_fails, safety_filter(start, target), budget)
     with suppress(OutOfBudgetError):
         if not only_inputs and modules.needs_original(search):
-            _settle(search, [modules.drop_outputs, modules.cut, values.simplify_inputs])
+            _settle(search, [modules.shrink, values.simplify_inputs])
         # Any edit would make a kernel disagree with its reference, so that has to go first.
         elif not only_inputs and (isinstance(function, Program) or launches.stand_alone(search)):
             structure = _GRAPH_PASSES if isinstance(function, Program) else _LAUNCH_PASSES

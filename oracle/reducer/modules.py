@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from accy.interop.stablehlo.reading.outline import Outline
-from accy.ir import Array, Op, Program, Region, Var
+from accy.ir import AccyError, Array, Op, Program, Region, Var
 from accy.tracing import prune
 from oracle.reducer.candidates import Candidate
 from oracle.reducer.edits import used_in
@@ -22,12 +23,18 @@ def needs_original(search: Search) -> bool:
     return not search.attempt(replace(best, function=best.function.with_original("")))
 
 
-def drop_outputs(search: Search) -> None:
-    base = search.best
-    if not (outline := Outline.of(base.program)):
-        return
+def shrink(search: Search) -> None:
+    for each in _drop_outputs, _cut:
+        search.check_budget()
+        if outline := Outline.of(search.best.program):
+            # A part may not import, as when another function calls `main`.
+            with suppress(AccyError):
+                each(search, outline)
+
+
+def _drop_outputs(search: Search, outline: Outline) -> None:
     body = outline.graph.body
-    values = dict(zip(body.params, base.inputs, strict=True))
+    values = dict(zip(body.params, search.best.inputs, strict=True))
 
     def without(gone: list[int]) -> Candidate | None:
         yields = tuple(var for at, var in enumerate(body.yields) if at not in gone)
@@ -36,16 +43,12 @@ def drop_outputs(search: Search) -> None:
     search.remove(range(len(body.yields)), without)
 
 
-def cut(search: Search) -> None:
+def _cut(search: Search, outline: Outline) -> None:
     """Ops go. What they gave becomes an input, and what only they used becomes an output.
 
     What is made from constants alone stays, since rewrites look for those.
     """
-    search.check_budget()
-    base = search.best
-    if not (outline := Outline.of(base.program)):
-        return
-    body, values = outline.graph.body, outline.values(base.inputs, values_in)
+    body, values = outline.graph.body, outline.values(search.best.inputs, values_in)
     static: set[Var] = set()
     for op in body.ops:
         if static.issuperset(op.operands):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accy.interop.stablehlo.reading.outline import Outline
-from accy.ir import SCALAR_OPS, Array, Op, Program, Var
+from accy.ir import SCALAR_OPS, AccyError, Array, Op, Program, Var
 from oracle.executors.interface import Due, Executor
 from oracle.executors.stablehlo import StableHloExecutor
 from oracle.executors.subject import Subject
@@ -145,10 +145,12 @@ def _in_module(
     """The same search among the ops of the module that `program` came with, if it ran as that."""
     if not (isinstance(executor, StableHloExecutor) and (outline := Outline.of(program))):
         return None
-    graph, values = part(outline.graph, output), outline.values(inputs, values_in)
-    found = _first_failing(
-        executor, tolerance, graph, values, lambda each: executor.as_run(outline.program(each))
-    )
+    graph, found = part(outline.graph, output), None
+    with suppress(AccyError):  # a part may not import, as when another function calls `main`
+        values = outline.values(inputs, values_in)
+        found = _first_failing(
+            executor, tolerance, graph, values, lambda each: executor.as_run(outline.program(each))
+        )
     if found is None or found.op.name == "func.call":  # which may hold any ops
         return None
     # A compiler folds a producer into such ops, and each pair has its own code.

@@ -307,6 +307,18 @@ def test_any_function_of_a_module_keeps_its_original(first, xla):
 
 
 @pytest.mark.extras
+def test_a_module_that_cannot_be_cut_is_still_reported(xla, monkeypatch):
+    compile = oracle.executors.xla._compile
+    monkeypatch.setattr(
+        "oracle.executors.xla._compile",
+        lambda text: compile(text.replace("negate", "abs") if "call" in text else text),
+    )
+    program = accy.from_stablehlo(TWO_FUNCTIONS.replace("FIRST", "main"))
+    (finding,) = oracle.check(program, on="xla", inputs=[ONES]).findings
+    assert finding.site == "several ops"
+
+
+@pytest.mark.extras
 def test_xla_may_round_a_narrow_sum_as_the_original_says(xla):
     import jax
 

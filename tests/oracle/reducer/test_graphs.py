@@ -231,7 +231,9 @@ def test_generated_programs_get_the_same_valid_candidates_every_time():
         name = names_in(program)[count_ops(program) // 2]
         reduced, asked = attempts_on(program, inputs, name)
         assert len(set(asked)) == len(asked)
-        assert attempts_on(accy.parse(str(program)), inputs, name)[1] == asked
+        # A program that came with a module is first tried without it.
+        again = attempts_on(accy.parse(str(program)), inputs, name)[1]
+        assert again == asked[bool(program.original) :]
         assert name in names_in(reduced.function)
         assert reduced.is_complete
 
