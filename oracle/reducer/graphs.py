@@ -21,6 +21,15 @@ def drop_outputs(search: Search) -> None:
     search.remove(range(len(base.body.yields)), without)
 
 
+def from_constants(body: Region) -> set[Var]:
+    """The values that depend on no input."""
+    static: set[Var] = set()
+    for op in body.ops:
+        if static.issuperset(op.operands):
+            static.update(op.results)
+    return static
+
+
 def cut(search: Search) -> None:
     """Ops go. What they gave becomes an input, and what only they used becomes an output.
 
@@ -29,10 +38,7 @@ def cut(search: Search) -> None:
     search.check_budget()
     base, body = search.best, search.best.body
     values = observe(base)
-    static: set[Var] = set()
-    for op in body.ops:
-        if static.issuperset(op.operands):
-            static.update(op.results)
+    static = from_constants(body)
     read = {var for op in body.ops for var in op.operands}
 
     def without(removed: list[Op]) -> Candidate | None:

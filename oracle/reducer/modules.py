@@ -11,6 +11,7 @@ from accy.ir import AccyError, Array, Op, Program, Region, Var
 from accy.tracing import prune
 from oracle.reducer.candidates import Candidate
 from oracle.reducer.edits import used_in
+from oracle.reducer.graphs import from_constants
 from oracle.reducer.search import Search
 from oracle.truth.stepwise import values_in
 
@@ -49,10 +50,7 @@ def _cut(search: Search, outline: Outline) -> None:
     What is made from constants alone stays, since rewrites look for those.
     """
     body, values = outline.graph.body, outline.values(search.best.inputs, values_in)
-    static: set[Var] = set()
-    for op in body.ops:
-        if static.issuperset(op.operands):
-            static.update(op.results)
+    static = from_constants(body)
     read = {var for op in body.ops for var in op.operands}
 
     def without(removed: list[Op]) -> Candidate | None:
