@@ -14,7 +14,8 @@ from oracle.executors.registry import Panel
 from oracle.executors.xla import Xla, deviations
 from oracle.executors.xla.reproducer import script
 from oracle.judge import Trial, judge
-from oracle.reducer.findings import trial_of
+from oracle.reducer import Budget
+from oracle.reducer.findings import shrink, trial_of
 from oracle.truth import Enclosure
 from properties import values
 from reports.cases import read_case
@@ -77,6 +78,24 @@ def test_a_narrow_nan_may_change_its_bits_but_must_stay_a_nan(format, is_fixed):
     nan = np.array(np.nan, format.dtype)
     (negated,) = oracle.truth.evaluate(program, [nan], open_cases=deviations.OPEN_CASES)
     assert (negated.is_nan, negated.exact_nan) == (True, is_fixed)
+
+
+def test_a_narrow_nan_may_change_its_bits_in_an_iterate():
+    program = accy.trace(
+        lambda x: accy.iterate(lambda y: (y, y == y), x, max_steps=1), accy.spec("f8e5m2", n=1)
+    )
+    nan = np.full(1, np.nan, accy.f8e5m2.dtype)
+    (kept,) = oracle.truth.evaluate(program, [nan], open_cases=deviations.OPEN_CASES)
+    assert (kept.is_nan.all(), kept.exact_nan.any()) == (True, False)
+
+
+@pytest.mark.parametrize(("allow", "greatest"), [((), 0), ("contract", 2.0**-24)])
+def test_a_contraction_of_one_term_is_a_product_that_may_be_fused(allow, greatest):
+    specs = accy.spec("f32", m=2, k=1), accy.spec("f32", k=1, n=3)
+    program = accy.trace(lambda a, b: a.contract(b, "k") - (1 + 2.0**-11), *specs)
+    inputs = [np.full(spec.shape, 1 + 2.0**-12, np.float32) for spec in specs]
+    (difference,) = oracle.truth.evaluate(program, inputs, allow=allow)
+    assert (difference.lo.min(), difference.hi.max()) == (0, greatest)
 
 
 def test_only_a_signalling_nan_to_the_power_of_zero_may_be_a_nan():
@@ -224,6 +243,46 @@ def test_an_imported_program_runs_as_it_was_written_and_so_does_its_case(
     assert not judge(trial_of(read_case(case)), Panel.of([xla])).findings
 
 
+def has_all(module, *ops):
+    return all(f"stablehlo.{op}" in module for op in ops)
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("triggers", "site"),
+    [
+        (["reduce_window"], "stablehlo.reduce_window"),
+        (["pad", "reduce_window"], "stablehlo.reduce_window after pad"),
+    ],
+)
+def test_a_fault_that_only_the_module_shows_is_named_and_reduced_in_it(
+    triggers, site, xla, reproduce, monkeypatch
+):
+    import jax
+
+    compile = oracle.executors.xla._compile
+
+    def faulty(module):
+        return compile(
+            module.replace("maximum", "minimum") if has_all(module, *triggers) else module
+        )
+
+    def function(x):
+        _, y = jax.lax.cond(True, lambda: (-x, x), lambda: (x, -x))
+        y = jax.lax.pad(y, 0.0, [(-1, 1, 0)])
+        return x * x, jax.lax.reduce_window(y, -np.inf, jax.lax.max, (2,), (2,), "VALID") * 2
+
+    monkeypatch.setattr("oracle.executors.xla._compile", faulty)
+    x = np.arange(8, dtype=np.float32)
+    (found,) = judge(Trial(accy.from_jax(function, x), (x,), "t", "t"), Panel.of([xla])).findings
+    assert found.site == site
+    small = shrink(found, xla, Budget(attempts=12))
+    assert small.signature == found.signature
+    assert not any(has_all(small.reproducer, op) for op in ("case", "multiply"))
+    assert has_all(small.reproducer, "pad") == ("pad" in triggers)
+    assert reproduce(small.reproducer.replace("maximum", "minimum")) == 1
+
+
 TWO_FUNCTIONS = """
 func.func @FIRST(%x: tensor<8xf32>) -> tensor<8xf32> {
   %y = stablehlo.negate %x : tensor<8xf32>
@@ -245,6 +304,18 @@ def test_any_function_of_a_module_keeps_its_original(first, xla):
     assert "call" in program.original
     assert xla.run(program, [ONES])[0].tolist() == [-2] * 8
     assert all(each.program.original for each in for_checking(text, "f.mlir").values())
+
+
+@pytest.mark.extras
+def test_a_module_that_cannot_be_cut_is_still_reported(xla, monkeypatch):
+    compile = oracle.executors.xla._compile
+    monkeypatch.setattr(
+        "oracle.executors.xla._compile",
+        lambda text: compile(text.replace("negate", "abs") if "call" in text else text),
+    )
+    program = accy.from_stablehlo(TWO_FUNCTIONS.replace("FIRST", "main"))
+    (finding,) = oracle.check(program, on="xla", inputs=[ONES]).findings
+    assert finding.site == "several ops"
 
 
 @pytest.mark.extras
