@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from accy.ir import require
 from oracle.cli.console import say
-from oracle.cli.options import Status
+from oracle.cli.options import TIMEOUT, Status
 from oracle.hunting import MutationRun, hunt_all
 from oracle.hunting.mutants import sample
 from oracle.hunting.pool import run_mutants
@@ -93,7 +93,7 @@ def run_sample(count: int, seed: int, budget: float, jobs: int) -> Status:
     """A survivor is no failure, since it may change only the speed of the code."""
     chosen, runs, errors = sample(count, seed), [], 0
     say(f"{'':10}{'reached':>8}{'tried':>7}{'changed':>8}  mutant")
-    for mutant, each in run_mutants(chosen, seed=seed, budget=budget, jobs=jobs):
+    for mutant, each in run_mutants(chosen, seed=seed, budget=budget, patience=TIMEOUT, jobs=jobs):
         if isinstance(each, Exception):
             errors += 1
             say(f"{'ERROR':33}  {mutant}: {each}")

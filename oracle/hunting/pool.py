@@ -67,21 +67,22 @@ class _MutantJob:
     sample: tuple[Mutant, ...]
     seed: int
     budget: float
+    patience: float
     on: Sequence[str] = DEFAULT_EXECUTORS
     timeout: float = math.inf  # it keeps to its budget itself
 
     def results(self, mark: Mark) -> Iterator[MutantRun]:
-        yield run_mutant(self.mutant, self.sample, self.seed, self.budget)
+        yield run_mutant(self.mutant, self.sample, self.seed, self.budget, self.patience)
 
     def resumed(self, done: int, death: Death | None) -> _MutantJob | None:
         return None if death or done else self
 
 
 def run_mutants(
-    sample: Sequence[Mutant], *, seed: int, budget: float, jobs: int
+    sample: Sequence[Mutant], *, seed: int, budget: float, patience: float, jobs: int
 ) -> Iterator[tuple[Mutant, MutantRun | Exception]]:
     """Each mutant's run or what ended it, as they finish, until a signal interrupts them."""
-    work = (_MutantJob(mutant, tuple(sample), seed, budget) for mutant in sample)
+    work = (_MutantJob(mutant, tuple(sample), seed, budget, patience) for mutant in sample)
     with Runner.local(jobs) as runner:
         for job, result in filter(None, runner.events(work)):
             assert isinstance(job, _MutantJob)

@@ -25,7 +25,6 @@ from oracle.running.units import suite_units
 # The other suites have one flat kernel to a program, or no program at all.
 _SUITES = "thresholds", "programs"
 _THROUGH_SPEND = DEFAULT.through("spend")
-_LAUNCH_SECONDS = 20
 
 
 class Fate(StrEnum):
@@ -71,8 +70,14 @@ class _Found(BaseException):
     """The judge has a fault, and has started to look for its stage."""
 
 
-def run_mutant(mutant: Mutant, sample: tuple[Mutant, ...], seed: int, budget: float) -> MutantRun:
-    """`budget` is in seconds of CPU time. A process indexes the cases once for the `sample`."""
+def run_mutant(
+    mutant: Mutant, sample: tuple[Mutant, ...], seed: int, budget: float, patience: float
+) -> MutantRun:
+    """`budget` is in seconds of CPU time. A process indexes the cases once for the `sample`.
+
+    A launch has hung after `patience` seconds. If that were less than `accy check` allows, a
+    mutant that is only slow would count as caught.
+    """
     cases = [
         each for each in _index(sample, seed) if (mutant.path, mutant.position) in each.reached
     ]
@@ -87,8 +92,8 @@ def run_mutant(mutant: Mutant, sample: tuple[Mutant, ...], seed: int, budget: fl
             if compiled != case.outline:
                 fate, changed = Fate.SURVIVED, changed + 1
                 with mutated:
-                    is_found = _has_finding(case)
-                if is_found and not _has_finding(case):
+                    is_found = _has_finding(case, patience)
+                if is_found and not _has_finding(case, patience):
                     fate = Fate.RAISED if compiled is None else Fate.CAUGHT
                     return MutantRun(mutant, fate, len(cases), tried + 1, changed)
             tried += 1
@@ -118,14 +123,14 @@ def _index(sample: tuple[Mutant, ...], seed: int) -> list[_Compiled]:
     return index
 
 
-def _has_finding(case: _Compiled) -> bool:
+def _has_finding(case: _Compiled, patience: float) -> bool:
     def guard(executor: str, phase: str) -> AbstractContextManager[None]:
         if phase not in (RUNNING, "validating"):
             raise _Found
         return nullcontext()
 
     # An executor remembers what it compiled last, so this is a new one.
-    panel = Panel((isolated(DeviceExecutor(case.executor.device), _LAUNCH_SECONDS),), {})
+    panel = Panel((isolated(DeviceExecutor(case.executor.device), patience),), {})
     trials = (replace(trial, derivations=(), guard=guard) for trial in case.trials)
     try:
         return any(judge(trial, panel).findings for trial in trials)

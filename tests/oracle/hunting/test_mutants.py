@@ -1,6 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
 from accy.schedules.codegen import loops
+from oracle.cli import faults
+from oracle.cli.options import TIMEOUT
 from oracle.hunting import mutants, sampling, sources
 from oracle.hunting.sampling import Fate, run_mutant
 from oracle.running.units import SuiteUnit
@@ -56,12 +60,30 @@ def one_case(monkeypatch):
 )
 def test_each_fate(one_case, old, new, fate):
     chosen = mutant(old, new)
-    run = run_mutant(chosen, (chosen,), seed=0, budget=600)
+    run = run_mutant(chosen, (chosen,), seed=0, budget=600, patience=300)
     assert (run.fate, run.is_cut_short) == (fate, False)
 
 
 def test_a_run_that_passes_its_budget_is_cut_short_and_leaves_the_compiler_sound(one_case):
     chosen = mutant("not tail", "True")
-    run = run_mutant(chosen, (chosen,), seed=0, budget=1e-6)
+    run = run_mutant(chosen, (chosen,), seed=0, budget=1e-6, patience=300)
     assert run.is_cut_short
     assert all(x.__code__ is old for x, old, _ in chosen.applied().codes)
+
+
+def test_a_mutants_launch_has_as_long_as_in_a_default_check(one_case, monkeypatch):
+    limits = set()
+
+    def isolated(executor, seconds):
+        limits.add(seconds)
+        return executor
+
+    class InThisProcess:
+        def events(self, jobs):
+            return ((job, next(job.results(None))) for job in jobs)
+
+    monkeypatch.setattr(sampling, "isolated", isolated)
+    monkeypatch.setattr(faults, "sample", lambda count, seed: [mutant("count <= unroll", "False")])
+    monkeypatch.setattr("oracle.hunting.pool.Runner.local", lambda _: nullcontext(InThisProcess()))
+    faults.run_sample(1, seed=0, budget=600, jobs=1)
+    assert limits == {TIMEOUT}
