@@ -102,7 +102,11 @@ class FileUnit:
         if imported and (imported.recorded is None or self.inputs == _RECORDED):
             trial = replace(trial, checks=imported.checks)
         kind = "" if isinstance(self.inputs, Path) else self.inputs
-        yield replace(trial, input_kind=kind, is_informative=is_informative(kind))
+        trial = replace(trial, input_kind=kind, is_informative=is_informative(kind))
+        yield trial
+        if imported and imported.unlifted and self.inputs == _RECORDED:
+            unlifted = imported.unlifted.with_math(function.math)
+            yield replace(trial, function=unlifted, inputs=(), origin=name)
 
     def _arrays(self, function: Program | Launch) -> tuple[Array, ...]:
         if isinstance(self.inputs, Path):

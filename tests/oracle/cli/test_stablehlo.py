@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from accy.interop.stablehlo.reading import for_checking
+from oracle.discovery.sources import Source
 from oracle.executors.registry import Panel
+from oracle.executors.stablehlo import module
 from oracle.judge import Trial, judge
+from oracle.running.units import file_units
 
 pytest.importorskip("jax")
 pytestmark = pytest.mark.extras
@@ -128,3 +131,20 @@ def test_the_public_corpus_passes_or_is_refused(run, stride):
     assert (result.status, result.report["findings"]) == (3 if refused else 0, []), result.out
     for tally in result.report["executors"].values():
         assert tally["passed"] >= 0.85 * len(files[::stride])
+
+
+def test_a_function_without_arguments_also_reaches_xla_as_it_was_written(tmp_path):
+    (path := tmp_path / "f.mlir").write_text(
+        """func.func @main() -> tensor<1xi32> {
+          %x = stablehlo.constant dense<[1, 2]> : tensor<2xi32>
+          %z = stablehlo.constant dense<0> : tensor<i32>
+          %y = stablehlo.pad %x, %z, low = [-1], high = [0], interior = [0]
+            : (tensor<2xi32>, tensor<i32>) -> tensor<1xi32>
+          return %y : tensor<1xi32>
+        }"""
+    )
+    (unit,) = file_units([Source(path, "main")], seed=0, cases=None, math=None)
+    lifted, unlifted = unit.trials()
+    assert (len(lifted.inputs), len(unlifted.inputs)) == (1, 0)
+    assert "low = [-1]" in module(unlifted.function)
+    assert judge(unlifted, Panel.of("xla")).ok

@@ -42,12 +42,14 @@ class Imported:
     """A function of a file, ready to be judged.
 
     The values that its `checks` compare are among the outputs. If it took no arguments, its
-    constants have become the program's inputs, and their values are `recorded`.
+    constants have become the program's inputs, and their values are `recorded`. It is then also
+    judged `unlifted`, if it has an original: only in that form can XLA run the file's own text.
     """
 
     program: Program
     recorded: tuple[Array, ...] | None
     checks: tuple[Check, ...]
+    unlifted: Program | None = None
 
 
 @in_default_mode
@@ -78,10 +80,7 @@ def for_checking(text: str, file: str) -> dict[str, Imported]:
         found = {}
         for entry in _entries(reader):
             translated = _translate(reader, entry, widens=not has_checks)
-            found[entry] = imported = _with_checks(entry, *translated)
-            if not imported.recorded:  # or else it has inputs that the function lacks
-                program = imported.program.with_original(_original(reader, entry, *translated))
-                found[entry] = replace(imported, program=program)
+            found[entry] = _with_checks(entry, *translated, _original(reader, entry, *translated))
         return found
 
 
@@ -214,7 +213,7 @@ def _program(
 
 
 def _with_checks(
-    entry: str, translation: Translation, params: tuple[Any, ...], results: list[Any]
+    entry: str, translation: Translation, params: tuple[Any, ...], results: list[Any], original: str
 ) -> Imported:
     outputs: list[Node] = flatten(results)[0]
     constants: dict[Var, Constant] = {
@@ -239,13 +238,16 @@ def _with_checks(
 
     checks = tuple(check(call, *operands) for call, operands in translation.checks)
     body = _finish(translation, outputs)
+    whole = _program(entry, body, params, _bare(outputs)).with_original(original)
     if params:
-        return Imported(_program(entry, body, params, _bare(outputs)), None, checks)
-    lifted = _constant_inputs(body, constants, translation.inputs)
+        return Imported(whole, None, checks)
+    if not (lifted := _constant_inputs(body, constants, translation.inputs)):
+        return Imported(whole, (), checks)
     kept = tuple(op for op in body.ops if lifted.keys().isdisjoint(op.results))
     body = Region(tuple(lifted), kept, body.yields)
     recorded = tuple(value.array for value in lifted.values())
-    return Imported(_program(entry, body, body.params, _bare(outputs)), recorded, checks)
+    program = _program(entry, body, body.params, _bare(outputs))
+    return Imported(program, recorded, checks, whole if original else None)
 
 
 def _constant_inputs(
