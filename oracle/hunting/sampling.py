@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -143,6 +144,11 @@ def _limited(seconds: float) -> Iterator[None]:
     def stop(number: int, frame: object) -> None:
         raise _OutOfTime
 
+    def unraisable(raised: sys.UnraisableHookArgs) -> None:
+        if raised.exc_type is not _OutOfTime:
+            hook(raised)
+
+    hook, sys.unraisablehook = sys.unraisablehook, unraisable
     before = signal.signal(signal.SIGPROF, stop)
     signal.setitimer(signal.ITIMER_PROF, seconds, 1)  # again, if a finalizer swallowed it
     try:
@@ -150,3 +156,4 @@ def _limited(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, before)
+        sys.unraisablehook = hook

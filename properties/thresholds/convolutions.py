@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import accy
-from accy.ir import Format, f16, f32, f64
+from accy.ir import Format, bf16, f16, f32, f64
 from accy.tensor.named import Tensor, named, plain
 from accy.tensor.positional import Node, cut
 from accy.tensor.windows import Window, slide
-from properties.thresholds.rows import ALL, CPU, GPU, LARGE_CPU, Builder, row
+from properties.thresholds.rows import ALL, AVX512, CPU, GPU, LARGE_CPU, Builder, row
 
 _IMAGES = {"nchw": ("batch", "in", "row", "col"), "nhwc": ("batch", "row", "col", "in")}
 _KERNELS = {"nchw": ("out", "in", "row", "col"), "nhwc": ("row", "col", "in", "out")}
@@ -134,4 +134,5 @@ ROWS = (
     row(_conv, LARGE_CPU, 3, 4, 806, 16, layout="nhwc"),
     row(_conv, LARGE_CPU, 2, 4, 888, 45, layout="nhwc"),
     row(_pool, CPU, 12, 64, layout="nhwc"),
+    row(_conv, AVX512, 1, 10, 29, 16, layout="nhwc", format=bf16),
 )

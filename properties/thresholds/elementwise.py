@@ -141,4 +141,6 @@ ROWS = (
     row(_padded, AVX512, 3, 37),
     row(_padded, AVX512, 2, 9, interior=2),
     row(_inside_the_padding, AVX512, 3),
+    row(_scatter, GPU, 3, 9, op="maximum"),
+    row(_scatter, GPU, 3, 9, op="minimum", format=i32),
 )

@@ -149,4 +149,5 @@ ROWS = (
     row(_reduce, CPU, 9, 3, 2, axes=(0, 2), format=u8, op="maximum"),
     row(_cumsum, AVX512, 37, format=u8),
     row(_repeated_rows, GPU, 1, 131),
+    row(_cumsum, LARGE_GPU, 35 * 4096, format=i32),  # looks back over more tiles than a warp reads
 )
