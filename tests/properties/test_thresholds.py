@@ -34,7 +34,7 @@ EXCLUDED = [
     ("passes.pipeline:Pipeline.replace", "", "for those who change the pipeline"),
     ("passes.pipeline:_on_launches", "", "it runs as the module is imported"),
     ("passes.pipeline:Pipeline._position", "raise AccyError", "an error"),
-    ("passes.planner:_custom_call", "never runs", "errors"),
+    *(("passes.planner:_custom_call", line, "errors") for line in ("except", "raise", "wanted")),
     ("*", "raise AssertionError", "it cannot happen"),
     ("passes.reuse:_moved", "never leads to the end", "there is no other kind of step"),
     ("passes.fold:_folded", "`0 < type.size` is never False", "`simplify` removes empty results"),
