@@ -86,6 +86,12 @@ def _repeated(b: Builder, count: int, times: int) -> Node:
     return b.reshape(b.broadcast_in_dim(b.x(count), (count, times), (0,)), (count * times,))
 
 
+def _tiled(b: Builder, count: int) -> Node:
+    """A slice of a repeated tensor, as a window is, but one whose index is not linear."""
+    repeated = b.reshape(b.broadcast_in_dim(b.x(count), (3, count), (1,)), (3 * count,))
+    return b.slice(repeated, (2,), (3 * count - 1,)) + 1
+
+
 def _scatter_one(b: Builder) -> Node:
     return b.scatter(b.x(5, 3), b.x(1, format=i32), b.x(1, 3))
 
@@ -143,4 +149,5 @@ ROWS = (
     row(_inside_the_padding, AVX512, 3),
     row(_scatter, GPU, 3, 9, op="maximum"),
     row(_scatter, GPU, 3, 9, op="minimum", format=i32),
+    row(_tiled, ALL, 9),
 )
