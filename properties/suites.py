@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from properties import kernels, ops, programs, thresholds
 from properties.cases import Case, Cell
+from properties.programs import chains
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,14 @@ class Suite:
     """`cases(seed, batch)` yields one batch. A default run takes batches 0 to `batches - 1`.
 
     Later batches are valid too, and make new cases. A default run fills all of `cells`.
+    Under a budget it takes `timed_batches`, if given, while the others take their default ones.
     """
 
     name: str
     batches: int
     cases: Callable[[int, int], Iterator[Case]]
     cells: tuple[Cell, ...] = ()
+    timed_batches: int | None = None
 
 
 SUITES = {
@@ -29,5 +32,6 @@ SUITES = {
         Suite("kernels", kernels.BATCHES, kernels.cases),
         Suite("programs", programs.BATCHES, programs.cases),
         Suite("thresholds", thresholds.BATCHES, thresholds.cases),
+        Suite("chains", chains.BATCHES, chains.cases, timed_batches=chains.TIMED_BATCHES),
     )
 }

@@ -57,7 +57,13 @@ def run(request: Request, options: Options) -> Status:
     require(not (rules and suites), "bad_usage", message)
     seed, cases, is_timed = options.seed, request.cases, options.budget is not None
     generated = suite_units(
-        suites, seed=seed, cases=cases, math=math, endless=is_timed, shard=options.shard
+        suites,
+        seed=seed,
+        cases=cases,
+        math=math,
+        endless=is_timed,
+        is_timed=is_timed,
+        shard=options.shard,
     )
     supersede(options.out)
     found = sources.find(request.paths, standard)

@@ -188,16 +188,19 @@ def suite_units(
     cases: int | None = None,
     math: Freedoms | None = None,
     endless: bool = False,
+    is_timed: bool = False,
     shard: tuple[int, int] | None = None,
 ) -> Iterator[SuiteUnit]:
     """The suites' default batches; or enough for `cases` trials of each; or batches without end.
 
     The suites advance together, each in an order that the seed shuffles, so that a run which is
-    cut short has still sampled all of them. A `shard` has its share of each suite.
+    cut short has still sampled all of them. A `shard` has its share of each suite. If the run
+    `is_timed`, a suite advances by its `timed_batches`.
     """
 
     def units(suite: str) -> Iterator[tuple[float, SuiteUnit]]:
         count = SUITES[suite].batches
+        lap = (is_timed and SUITES[suite].timed_batches) or count
         order = np.random.default_rng(seed).permutation(count).tolist()
         starts = itertools.count(0, count) if endless or cases else [0]
         batches = (start + batch for start in starts for batch in order)
@@ -206,7 +209,7 @@ def suite_units(
         if cases is not None:
             every = _enough(every, cases, most=max(1, cases // (shard[1] if shard else 1)))
         for position, unit in enumerate(share(every, shard, list(SUITES).index(suite))):
-            yield position / count, unit
+            yield position / lap, unit
 
     for suite in suites:
         if suite not in SUITES:

@@ -13,7 +13,6 @@ from accy.ir.graph_ops import Combiner
 from accy.tensor.positional import Node
 from properties import values
 from properties.choices import Chooser
-from properties.transforms import Name
 
 _MOST_RANK = 5
 _MOST_DEPTH = 2
@@ -31,21 +30,13 @@ class Step:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What Hypothesis draws. `seed` decides the rest.
+    """What a program is made from. `seed` decides the rest."""
 
-    `template` makes the first tensor, and `size` of `steps` follow it.
-    """
-
-    template: Callable[[ProgramGenerator], Node]
     formats: tuple[Format, ...]
     extents: tuple[int, ...]
     most_elements: int
-    size: int
     steps: tuple[Step, ...]
     math: Freedoms
-    transforms: tuple[Name, ...]
-    fixed_share: float
-    kinds: tuple[str, ...]
     seed: int
 
 
@@ -71,6 +62,15 @@ class ProgramGenerator(Chooser):
                 self._used.add(source.var)
                 self.tensors.append(made)
                 count -= 1
+
+    def step(self, steps: Sequence[Step], x: Node) -> Node:
+        """The result of one of `steps` on `x`."""
+        made = None
+        while made is None or made.var is x.var:
+            made = self.weighted(steps, [step.weight for step in steps]).grow(self, x)
+        self._use(x)
+        self.tensors.append(made)
+        return made
 
     def keep(self, x: Node) -> Node:
         """Offer a tensor from the middle of a step to later steps, and as an output."""

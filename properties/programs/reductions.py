@@ -40,7 +40,7 @@ def _reduced(gen: ProgramGenerator, x: Node, op: Combiner, axes: tuple[int, ...]
     return gen.builder.reduce(x, op, init, axes, accumulate=_accumulator(gen, x))
 
 
-def _some_axes(gen: ProgramGenerator, x: Node) -> tuple[int, ...]:
+def some_axes(gen: ProgramGenerator, x: Node) -> tuple[int, ...]:
     if gen.chance(0.4):
         return (x.rank - 1,)
     return gen.axes(x.rank, gen.pick((1, 1, 2, x.rank)))
@@ -53,7 +53,7 @@ def across(gen: ProgramGenerator, x: Node, op: Combiner, axes: tuple[int, ...]) 
 
 
 def _reduce(gen: ProgramGenerator, x: Node) -> Node | None:
-    return _reduced(gen, x, gen.combiner(x.format), _some_axes(gen, x)) if x.rank else None
+    return _reduced(gen, x, gen.combiner(x.format), some_axes(gen, x)) if x.rank else None
 
 
 def masked(gen: ProgramGenerator, x: Node, op: Combiner, axes: tuple[int, ...]) -> Node:
@@ -66,7 +66,7 @@ def masked(gen: ProgramGenerator, x: Node, op: Combiner, axes: tuple[int, ...]) 
 def _reduce_masked(gen: ProgramGenerator, x: Node) -> Node | None:
     if not x.rank:
         return None
-    op, axes = gen.combiner(x.format), _some_axes(gen, x)
+    op, axes = gen.combiner(x.format), some_axes(gen, x)
     return _reduced(gen, masked(gen, x, op, axes), op, axes)
 
 
@@ -74,13 +74,13 @@ def _centre(gen: ProgramGenerator, x: Node) -> Node | None:
     """Uses a tensor both before and after its reduction."""
     if not x.rank or x.format is i1:
         return None
-    return x - across(gen, x, gen.combiner(x.format), _some_axes(gen, x))
+    return x - across(gen, x, gen.combiner(x.format), some_axes(gen, x))
 
 
 def _softmax(gen: ProgramGenerator, x: Node) -> Node | None:
     if not x.rank or not x.format.is_float:
         return None
-    axes = _some_axes(gen, x)
+    axes = some_axes(gen, x)
     powers = gen.keep(accy.exp(x - across(gen, x, "maximum", axes)))
     return powers / across(gen, powers, "add", axes)
 
@@ -89,7 +89,7 @@ def _normalize(gen: ProgramGenerator, x: Node) -> Node | None:
     """As a layer norm or an RMS norm does."""
     if not x.rank or not x.format.is_float:
         return None
-    axes = _some_axes(gen, x)
+    axes = some_axes(gen, x)
     if x.type.size and gen.chance(0.5):
         x = x - across(gen, x, "add", axes) / math.prod(x.shape[axis] for axis in axes)
     scale = accy.rsqrt(across(gen, x * x, "add", axes) + 1)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
 from accy.ir import FLOATS, FORMATS, FREEDOMS, Program, as_freedoms, bf16, f16, f32, f64, i32
+from accy.tensor.positional import Node
 from accy.tracing import prune
 from properties.cases import Case
 from properties.choices import Chooser, mostly
@@ -25,7 +27,7 @@ from properties.programs import (
     rewrite_triggers,
 )
 from properties.programs.generator import ProgramGenerator, Recipe
-from properties.programs.templates import AIMED, ANY, NARROW_INTEGERS, Template
+from properties.programs.templates import AIMED, ANY, Template
 from properties.programs.transform_templates import RULES
 from properties.transforms import Derivation, Name, Transform
 
@@ -48,8 +50,19 @@ _STEPS = mostly(
 )
 
 
+@dataclass(frozen=True)
+class _Drawn(Recipe):
+    """What Hypothesis draws. `template` makes the first tensor, and `size` steps follow it."""
+
+    template: Callable[[ProgramGenerator], Node]
+    size: int
+    transforms: tuple[Name, ...]
+    fixed_share: float
+    kinds: tuple[str, ...]
+
+
 @st.composite
-def _recipes(draw: st.DrawFn, template: Template) -> Recipe:
+def _recipes(draw: st.DrawFn, template: Template) -> _Drawn:
     transforms = draw(st.sampled_from(template.transforms))
     needs_floats = template in RULES or bool({"jvp", "grad"} & {*transforms})
     first = draw(st.sampled_from(_MOVING_FORMATS if needs_floats else _FORMATS))
@@ -60,7 +73,7 @@ def _recipes(draw: st.DrawFn, template: Template) -> Recipe:
         kinds = tuple(_MILDER.get(kind, kind) for kind in kinds)
     # Each transform multiplies the ops, or the elements.
     most_steps = math.ceil(template.most_steps / (1 + len(transforms)))
-    return Recipe(
+    return _Drawn(
         template=template.start,
         formats=(first, draw(st.sampled_from(_FORMATS))),
         extents=draw(st.tuples(*[st.sampled_from(_EXTENTS)] * 3)),
@@ -75,7 +88,7 @@ def _recipes(draw: st.DrawFn, template: Template) -> Recipe:
     )
 
 
-def _source(recipe: Recipe) -> Program:
+def _source(recipe: _Drawn) -> Program:
     gen = ProgramGenerator(recipe)
     gen.tensors.append(recipe.template(gen))
     gen.steps(recipe.size)
@@ -93,7 +106,7 @@ def _derived(chooser: Chooser, source: Program, name: Name, share: float) -> Der
     return next((each for each in derivations if each.is_defined), None)
 
 
-def _program(recipe: Recipe) -> tuple[Program, tuple[Derivation, ...]]:
+def _program(recipe: _Drawn) -> tuple[Program, tuple[Derivation, ...]]:
     chooser, program = Chooser(recipe.seed), _source(recipe)
     derivations = []
     # A transform that raises leaves its source to be run. The judge meets the same exception.
@@ -105,7 +118,7 @@ def _program(recipe: Recipe) -> tuple[Program, tuple[Derivation, ...]]:
     return program, tuple(derivations)
 
 
-def _case(recipe: Recipe) -> Case:
+def _case(recipe: _Drawn) -> Case:
     program, derivations = _program(recipe)
     inputs = choose_inputs(program, seed=recipe.seed, kinds=recipe.kinds)
     return Case(program.name, program, inputs, derivations=derivations)
@@ -118,13 +131,11 @@ programs = (
 )
 
 
-def _batch(seed: int, batch: int) -> tuple[Recipe, ...]:
+def _batch(seed: int, batch: int) -> tuple[_Drawn, ...]:
     aimed = (AIMED[turn % len(AIMED)] for turn in (2 * batch, 2 * batch + 1))
     templates = ANY, ANY, ANY, *aimed, RULES[batch % len(RULES)]
     (recipes,) = generate(st.tuples(*map(_recipes, templates)), 1, "programs", seed, batch)
-    if batch % 2:
-        return recipes
-    return *recipes, *generate(_recipes(NARROW_INTEGERS), 1, "narrow integers", seed, batch)
+    return recipes
 
 
 def _module_seed(seed: int, batch: int) -> int:

@@ -9,10 +9,9 @@ from functools import partial
 from typing import TypeAlias
 
 import accy
-from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i8, i16, i32, other_axes, u8, u16
+from accy.ir import Format, Shape, bf16, f16, f32, f64, i1, i32, other_axes
 from accy.ir.graph_ops import Combiner, identity
 from accy.tensor.positional import Node
-from accy.tracing import apply
 from properties.inputs import INPUT_KINDS
 from properties.programs import movement, reductions, rewrite_triggers, windows
 from properties.programs.generator import ProgramGenerator
@@ -225,29 +224,12 @@ def _collisions(gen: ProgramGenerator) -> Node:
     return gen.builder.scatter(x, indices, updates, op=gen.combiner(format))
 
 
-def _narrow_integers(gen: ProgramGenerator) -> Node:
-    """Reductions of values that wrap, along rows that end inside a vector.
-
-    An op with a constant comes first, after which a lane past the end no longer holds zero.
-    """
-    for _ in range(4):
-        format, length = gen.pick((u8, u8, i8, i8, u16, i16)), _around(gen, 5, 18, 34, 66, 130)
-        shape, axis = _either_way(gen, gen.pick((1, 1, 2, 3)), length)
-        operands = [_input(gen, *shape, format=format), gen.pick((1, 2, 7, 100, format.max))]
-        name = gen.pick(("sub", "sub", "sub", "add", "mul", "xor"))
-        op = gen.pick((*_EXTREMES, *_EXTREMES, gen.combiner(format)))
-        x: Node = apply(name, *gen.shuffled(operands))
-        gen.tensors.append(gen.builder.reduce(x, op, identity(op, format), (axis,)))
-    return gen.tensors.pop()
-
-
 _SINGLE: _Chains = (("grad",), ("jvp",), ("vmap",))
 _COMPOSED: _Chains = (
     *(("grad", "vmap"), ("vmap", "grad"), ("grad", "jvp"), ("grad", "grad")),
     *(("jvp", "vmap"), ("vmap", "vmap"), ("jvp", "grad")),
 )
 ANY = Template(_any_tensor, 9, transforms=(*[()] * 32, *_SINGLE * 4, *_COMPOSED))
-NARROW_INTEGERS = Template(_narrow_integers, 0, (("random",), ("positive_integers",), _EXACT))
 _USUAL = (
     Template(_wide, 5),
     Template(_transposed, 4),

@@ -1,11 +1,11 @@
-"""Generated programs that come with a StableHLO module, and reductions of narrow integers."""
+"""Generated programs that come with a StableHLO module."""
 
 import re
 
 import pytest
 
 import accy
-from properties import SUITES, choose_inputs, programs
+from properties import SUITES, choose_inputs
 from properties.programs.modules import module
 
 
@@ -15,13 +15,6 @@ def test_modules_have_each_layer_and_every_kind_of_padding():
     assert set(re.findall(r'"stablehlo\.(\w+)"', text)) >= layers
     assert re.search(r"edge_padding_low = array<[^>]*-", text)
     assert re.search(r"interior_padding = array<i64: [^>]*[12]", text)
-
-
-def test_a_batch_reduces_narrow_integers_after_an_op_with_a_constant():
-    *_, narrow, imported = programs.functions(3, 0)
-    assert imported.original
-    assert {port.format.bits for port in narrow.inputs} <= {8, 16}
-    assert sum(op.name == "reduce" for op in narrow.body.ops) == 4
 
 
 @pytest.mark.extras
