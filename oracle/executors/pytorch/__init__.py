@@ -11,8 +11,9 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from types import TracebackType
 from typing import Any
 
 from accy.host.extras import EXTRAS, require_extra
@@ -49,7 +50,7 @@ class Torch(Executor):
         from accy.interop.pytorch.dtypes import to_array, to_tensor
 
         tensors = map(to_tensor, inputs, (port.format for port in program.inputs))
-        return list(map(to_array, _function(self.source(program))(*tensors)))
+        return list(map(to_array, _written(self.source(program))(*tensors)))
 
     def refusal(self, op: Op) -> str:
         return refusal(op)
@@ -129,10 +130,27 @@ def _zeros(program: Program, resized: dict[int, int]) -> str:
     )
 
 
-# A compile takes seconds, and serves every set of inputs that is tried on its program.
-@functools.lru_cache(maxsize=128)
-def _function(source: str) -> Callable[..., Any]:
-    namespace: dict[str, Any] = {"__name__": "written"}
-    exec(source, namespace)
-    function: Callable[..., Any] = namespace["f"]
-    return function
+class _Written:
+    """The function that a source defines. A compile serves every call, and so does its failure."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._namespace: dict[str, Any] = {}
+        self._failure: tuple[Exception, TracebackType | None] | None = None
+
+    def __call__(self, *tensors: Any) -> Any:
+        if self._failure:
+            error, traceback = self._failure
+            raise error.with_traceback(traceback)
+        try:
+            if not self._namespace:
+                exec(self._source, namespace := {"__name__": "written"})
+                self._namespace = namespace
+            return self._namespace["f"](*tensors)
+        except Exception as error:
+            if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                self._failure = error, error.__traceback__
+            raise
+
+
+_written = functools.lru_cache(maxsize=128)(_Written)
