@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from accy.ir import Array, Program
+from accy.ir import Array, Op, Program
 from accy.passes.plan import Launch, Plan
 from accy.runtime.executable import Capture, Executable, Record
 from accy.runtime.interp import InterpreterDevice
@@ -172,13 +172,18 @@ class ProgramJudge:
             return list(map(Comparison, allowed, outputs))
 
         whole = list(map(Comparison, truth, outputs))
-        wrong = (output for output, each in enumerate(whole) if each.failed)
-        faults = []
-        for suspect, output in zip(self._end_to_end(executor, whole), wrong, strict=False):
-            source = self.program, output
-            fault = black_box.place(
-                executor, tolerance, suspect, whole[output], trial.guard, source
+        run = partial(black_box.run, executor, self.program)
+        faults: list[Fault] = []
+        blamed: set[Op | None] = set()
+        for output in (at for at, each in enumerate(whole) if each.failed):
+            # One wrong op may spoil many outputs, which must not crowd out the other faults.
+            if len(faults) == _MOST_EXPLAINED or not blamed.isdisjoint(cone(self.program, output)):
+                continue
+            suspect = self._suspect(executor, self.scene, output, whole[output], run)
+            fault, op = black_box.place(
+                executor, tolerance, suspect, whole[output], trial.guard, (self.program, output)
             )
+            blamed.add(op)
             due = black_box.due(output, fault, truth[output])
             script = executor.reproducer(self.program, trial.inputs, due)
             faults.append(replace(fault, reproducer=script))

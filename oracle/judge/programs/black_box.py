@@ -84,15 +84,16 @@ def place(
     wrong: Comparison,
     guard: Guard,
     source: tuple[Program, int],
-) -> Fault:
-    """The suspect's fault with its site. A subject computes just the one program.
+) -> tuple[Fault, Op | None]:
+    """The suspect's fault with its site, and the op there. A subject computes only one program.
 
     `source` is the program that ran, and which of its outputs is `wrong`.
     """
     fault, graph = replace(suspect.fault, stage=executor.name), suspect.part
     assert isinstance(graph, Program)
     if fault.cause in FREEDOM_CAUSES.values():
-        return replace(fault, site=fault.cause)
+        return replace(fault, site=fault.cause), None
+    found = None
     remarks = [fault.detail, _ulps_needed(tolerance, graph, suspect.inputs, wrong)]
     site = fault.what if fault.cause == Cause.UNKNOWN else fault.cause
     if not isinstance(executor, Subject):
@@ -104,7 +105,7 @@ def place(
                 site = found.cause.value if is_freedom else found.site
                 how = _ALONE if found.fails_alone else _AFTER_OTHERS
                 remarks.append(f"{cell(found.op)} {how}.")
-    return replace(fault, site=site, detail=lines(*remarks))
+    return replace(fault, site=site, detail=lines(*remarks)), found.op if found else None
 
 
 def crash_site(

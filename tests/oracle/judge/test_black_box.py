@@ -164,3 +164,17 @@ def test_of_many_terms_a_nan_is_shown(function):
     program = accy.trace(function, accy.spec("f32", m=3, n=5))
     (finding,) = oracle.check(program, subject=lambda x: 1.0, inputs=x).findings
     assert [each.index for each in finding.mismatch.operands if each.name == "x"] == [(0, 3)]
+
+
+def test_an_op_that_spoils_many_outputs_does_not_hide_another_fault():
+    def both(trace, op):
+        return ignoring_nan(trace, op) or cancelling(trace, op)
+
+    def function(a, b):
+        larger = accy.maximum(a, b)
+        return *(larger + n for n in range(1, 6)), abs(a) * b / b
+
+    assert {each.site for each in findings(Rewriting(both), function, "edges")} == {
+        "maximum",
+        "div",
+    }
