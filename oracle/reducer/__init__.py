@@ -54,11 +54,12 @@ def reduce(
     budget: Budget = _DEFAULT_BUDGET,
     only_inputs: bool = False,
     target: Target | None = None,
+    wrong_output: str | None = None,
 ) -> Reduction:
     """The smallest case that `still_fails` accepted within `budget`, or else the given one.
 
     It is asked only about valid candidates that end, and that the sanitizer, for `target`, treats
-    as it does the given case.
+    as it does the given case. A program's `wrong_output` is tried alone first.
     """
     start = Candidate(function, tuple(inputs))
     search = Search(start, still_fails, safety_filter(start, target), budget)
@@ -67,6 +68,8 @@ def reduce(
             _settle(search, [modules.drop_outputs, modules.cut, values.simplify_inputs])
         # Any edit would make a kernel disagree with its reference, so that has to go first.
         elif not only_inputs and (isinstance(function, Program) or launches.stand_alone(search)):
+            if isinstance(function, Program):
+                graphs.keep_output(search, wrong_output)
             structure = _GRAPH_PASSES if isinstance(function, Program) else _LAUNCH_PASSES
             _settle(search, [lambda search: _settle(search, structure), *_VALUE_PASSES])
         else:

@@ -125,6 +125,7 @@ def shrink(
         budget=budget,
         only_inputs=isinstance(executor, Subject),
         target=executor.device.target if isinstance(executor, DeviceExecutor) else None,
+        wrong_output=finding.mismatch.output if finding.mismatch else None,
     )
     if reduction.function not in smallest:
         return finding

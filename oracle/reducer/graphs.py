@@ -11,6 +11,14 @@ from oracle.reducer.observed import observe
 from oracle.reducer.search import Search
 
 
+def keep_output(search: Search, name: str | None) -> None:
+    """This takes one attempt, where halving the outputs would take several costly ones."""
+    base = search.best
+    for port, var in zip(base.program.outputs, base.body.yields, strict=True):
+        if port.name == name:
+            search.attempt(base.with_body(replace(base.body, yields=(var,))))
+
+
 def drop_outputs(search: Search) -> None:
     base = search.best
 

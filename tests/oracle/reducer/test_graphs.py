@@ -251,3 +251,9 @@ def test_a_lost_tail_comes_down_to_a_few_elements():
     assert still_fails(reduced.function, reduced.inputs)
     assert count_ops(reduced.function) <= 1
     assert math.prod(reduced.function.outputs[0].shape) <= 33
+
+
+def test_the_wrong_output_is_alone_after_one_attempt():
+    name = NETWORK[0].outputs[2].name
+    reduced = reduce(*NETWORK, having("sub"), budget=Budget(attempts=1), wrong_output=name)
+    assert names_in(reduced.function) == ["sub"]
