@@ -38,7 +38,7 @@ from reports.records import decode
 from reports.settings import require_well_formed
 
 CASES, CASE, INPUTS, REPRODUCER = "cases", "case.json", "inputs.npz", "reproduce.py"
-_PROGRAM, _PTX, _REFERENCE = "program.accy", "program.ptx", "reference.accy"
+PROGRAM, _PTX, _REFERENCE = "program.accy", "program.ptx", "reference.accy"
 _ORIGINAL = "original.mlir"
 _MEMORY = "memory.npz"
 
@@ -80,7 +80,7 @@ def case_files(finding: Finding, folder_name: str) -> dict[str, bytes]:
     function = finding.program
     template = "subject_test" if finding.executor == SUBJECT else "replay_test"
     texts = {
-        _PTX if isinstance(function, PtxKernel) else _PROGRAM: function,
+        _PTX if isinstance(function, PtxKernel) else PROGRAM: function,
         _ORIGINAL: function.original if isinstance(function, Program) else None,
         _REFERENCE: finding.reference,
         REPRODUCER: finding.reproducer,
@@ -127,7 +127,7 @@ def read_case(folder: Path) -> Finding:
     with errors_in(folder / CASE):
         found = from_record(record, "", but=_OF_RUN)
         listed = decode(list[str], record.get("files"), "files")
-    function = _ptx(folder / _PTX) if _PTX in listed else load(plain_file(folder / _PROGRAM))
+    function = _ptx(folder / _PTX) if _PTX in listed else load(plain_file(folder / PROGRAM))
     with errors_in(folder / CASE):
         require_well_formed(found.get("settings", {}), is_launch=not isinstance(function, Program))
         types = _input_types(function, record)
@@ -149,7 +149,7 @@ def written_files(folder: Path) -> tuple[str, list[Path]]:
     """The signature of the case in `folder`, and the files that accy wrote, case.json last."""
     if folder.is_symlink() or not contains_mark(folder / CASE, records.MARK):
         return "", []
-    signature, listed = "", [_PROGRAM, INPUTS, _test_name(folder.name)]
+    signature, listed = "", [PROGRAM, INPUTS, _test_name(folder.name)]
     with suppress(AccyError):
         record = records.read_file(folder / CASE)
         signature = str(record.get("signature"))

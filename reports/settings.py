@@ -58,6 +58,8 @@ class _Settings(NamedTuple):
     has_outside_reference: bool = False
     # Whether it is a race between launches, copies or the host, which no saved launch shows.
     needs_whole_program: bool = False
+    # Whether the fault is in a run of the PyTorch function that the program was imported from.
+    needs_function: bool = False
     identity: Identity | None = None
     standard: Standard = Standard.DEFAULT
     # That of the statistical test, for a case that may need one.

@@ -152,7 +152,7 @@ class Command(NamedTuple):
 
 def commands(finding: Finding, case: PurePath) -> Iterator[Command]:
     """Commands that reproduce the fault. A subject is not saved, so a test must supply it."""
-    if not finding.settings.get("needs_whole_program"):
+    if not any(map(finding.settings.get, ("needs_whole_program", "needs_function"))):
         yield Command("replay", "pytest" if finding.executor == SUBJECT else "accy replay", case)
     if finding.reproducer:
         yield Command("script", "python", case / REPRODUCER)

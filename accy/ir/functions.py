@@ -91,14 +91,17 @@ class Program(Function):
     results: Tree
     # The StableHLO that it was imported from. `replace` drops it, since an edit makes it stale.
     original: str = field(default="", init=False)
+    # The same for the PyTorch function, as a `TorchFunction`. No file holds it.
+    torch_function: Any = field(default=None, init=False)
 
-    def with_original(self, text: str) -> Self:
+    def with_original(self, text: str = "", torch_function: Any = None) -> Self:
         copy = replace(self)
         object.__setattr__(copy, "original", text)
+        object.__setattr__(copy, "torch_function", torch_function)
         return copy
 
     def with_math(self, math: Math) -> Self:
-        return super().with_math(math).with_original(self.original)
+        return super().with_math(math).with_original(self.original, self.torch_function)
 
     @staticmethod
     def of(name: str, body: Region, math: Math = "strict") -> Program:

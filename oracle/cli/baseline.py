@@ -62,6 +62,8 @@ def compare(report: Report, baseline: Report, runner: Runner) -> None:
 
 
 def _obstacle(saved: Finding, report: Report) -> str:
+    if saved.settings.get("needs_function"):
+        return "its case does not hold the PyTorch function"
     if lacks_reference(saved):
         return "its case does not hold the launch's reference"
     available = {REFERENCE, *report.executor_names} - report.unavailable.keys()

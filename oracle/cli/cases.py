@@ -77,7 +77,7 @@ def own_target(saved: Finding) -> Target | None:
 def lacks_reference(saved: Finding) -> bool:
     """Whether the case cannot be judged without something that it does not hold."""
     has_outside = bool(saved.settings.get("has_outside_reference")) and saved.reference is None
-    return has_outside or bool(saved.settings.get("needs_whole_program"))
+    return has_outside or any(map(saved.settings.get, ("needs_whole_program", "needs_function")))
 
 
 def is_fixed(saved: Finding, replayed: Report) -> bool:

@@ -72,6 +72,15 @@ def _without_reference(saved: Finding) -> Status:
         say(f"A race between {saved.what} shows only in the whole program. Emulate that again.")
         return Status.INCOMPLETE
     inputs = shell_word(Path(saved.origin, cases.INPUTS))
+    if saved.settings.get("needs_function"):
+        program = shell_word(Path(saved.origin, cases.PROGRAM))
+        say(
+            "This failure is in a PyTorch function, which the saved case does not include. "
+            f"Repeat the run that found it, with --inputs {inputs}\n"
+            "accy's own PyTorch code for the program may fail too, and can be reduced: "
+            f"accy check {program} --on {shell_word(saved.executor)} --inputs {inputs}"
+        )
+        return Status.INCOMPLETE
     say(
         f"This failure needs the reference of {saved.what}, which the saved case does not include. "
         f"Repeat the run that found it; for a launch of your own, with --inputs {inputs}"

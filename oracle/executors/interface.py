@@ -48,6 +48,10 @@ class Executor(ABC):
         """The program that its results are held to, if it runs another form of it."""
         return program
 
+    def for_original(self, program: Program) -> Executor:
+        """What runs in its place, if it takes the user's function that `program` came from."""
+        return self
+
     def refusal(self, op: Op) -> str:
         """Why it cannot run `op`, if it cannot. The outputs that need that op are skipped."""
         return ""

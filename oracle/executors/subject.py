@@ -43,6 +43,25 @@ class Computed(Subject):
         return self.function()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Original(Subject):
+    """The `function` that the program was imported from, as `executor` runs it through `call`.
+
+    `uncompiled` is the same function without the compiler, if there is one.
+    """
+
+    executor: Executor
+    call: Callable[[Program, Sequence[Array]], Sequence[Any]]
+    uncompiled: Original | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("name", "freedoms", "ulps", "open_cases"):
+            object.__setattr__(self, name, getattr(self.executor, name))
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Any]:
+        return list(map(_typed, self.call(program, inputs), program.outputs))
+
+
 def _is_wrapped(value: Any, port: Port) -> bool:
     """Other compilers' graphs return even a lone result in a tuple."""
     is_single = isinstance(value, tuple | list) and len(value) == 1

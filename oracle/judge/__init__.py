@@ -12,7 +12,7 @@ from accy.ir import Program
 from oracle.executors.device import DeviceExecutor
 from oracle.executors.interface import Executor
 from oracle.executors.registry import Panel
-from oracle.executors.subject import Subject
+from oracle.executors.subject import Original, Subject
 from oracle.judge.diagnosis.blame import SEVERAL_OPS
 from oracle.judge.diagnosis.mismatches import composed_of
 from oracle.judge.identity import identify
@@ -28,7 +28,7 @@ from oracle.judge.outcomes import (
     Trial,
     back_end,
 )
-from oracle.judge.programs import ProgramJudge, checks, transforms
+from oracle.judge.programs import ProgramJudge, checks, originals, transforms
 from oracle.judge.sizes import require_within_limits
 from properties import INPUT_KINDS, Launch
 from reports import Finding, Report
@@ -57,13 +57,15 @@ def _judge(trial: Trial, panel: Panel) -> Report:
     bench: _Judge
     if isinstance(function := trial.function, Program):
         bench = ProgramJudge(trial, function)
+        executors = tuple(each.for_original(function) for each in panel.executors)
+        panel = replace(panel, executors=executors)
     else:
         bench = LaunchJudge(trial, function, panel.executors)
     count = len(bench.output_names)
     outcomes = {name: Outcome.skipped(count, "it is unavailable") for name in panel.unavailable}
     for executor in panel.executors:
         try:
-            outcomes[executor.name] = bench.outcome(executor)
+            outcomes[executor.name] = _outcome(bench, executor)
         except FaultError as error:
             outcomes[executor.name] = Outcome.failed(count, error.fault)
         except SkipError as error:
@@ -88,6 +90,12 @@ def _judge(trial: Trial, panel: Panel) -> Report:
         rank = (*INPUT_KINDS, kind).index(kind)
         report.findings = [replace(x, sort_key=(*x.sort_key, rank)) for x in report.findings]
     return report
+
+
+def _outcome(bench: _Judge, executor: Executor) -> Outcome:
+    if isinstance(executor, Original) and isinstance(bench, ProgramJudge):
+        return originals.outcome(bench.trial, bench.program, executor)
+    return bench.outcome(executor)
 
 
 def _count(report: Report, bench: _Judge, name: str, outcome: Outcome) -> None:
@@ -129,6 +137,8 @@ def _finding(
         if fault.stage == back_end(executor.device.backend.language):
             # The emulator and a GPU share a back end, but either may itself be at fault.
             fault = replace(fault, site=f"{fault.site} on {executor.device.name.partition(':')[0]}")
+    if isinstance(executor, Original):
+        settings["needs_function"] = True
     if fault.stage != checks.STAGE:
         # Any other finding is reduced and replayed without them.
         settings.pop("checks", None)

@@ -85,11 +85,14 @@ def _trial(finding: Finding, function: Program | Launch, inputs: Sequence[Array]
 def is_reducible(finding: Finding) -> bool:
     """Each step towards a smaller hang would take the whole timeout.
 
-    PTX is not edited. A function's results and a file's checks hold only for their own inputs.
+    PTX and a PyTorch function are not edited.
+    A function's results and a file's checks hold only for their own inputs.
     An output that is never written would stay so in an empty kernel.
     A smaller case would weaken a statistical verdict, down to the very limit of the test.
     """
     if finding.cause in (Cause.NEVER_WRITTEN, *Cause.statistical()):
+        return False
+    if finding.settings.get("needs_function"):
         return False
     is_recorded = any(map(finding.settings.get, ("has_outside_reference", "checks")))
     return not (finding.kind == "hang" or isinstance(finding.program, PtxKernel) or is_recorded)

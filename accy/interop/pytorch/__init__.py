@@ -17,5 +17,7 @@ def from_torch(fn: Callable[..., Any], /, *examples: Any, math: Math = "strict")
     """
     require_extra("torch", "accy.from_torch")
     from accy.interop.pytorch.importing import import_function
+    from accy.interop.pytorch.originals import TorchFunction
 
-    return import_function(fn, examples, math)
+    program = import_function(fn, examples, math).program
+    return program.with_original(torch_function=TorchFunction(fn, examples))

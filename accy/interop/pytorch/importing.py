@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +24,15 @@ from accy.tracing import Trace, prune
 _NUMBER_FORMATS = {bool: i1, int: i64, float: f64}
 
 
-def import_function(fn: Callable[..., Any], examples: tuple[Any, ...], math: Math) -> Program:
+class Imported(NamedTuple):
+    """A program, with the real objects and tensors that its trace met."""
+
+    program: Program
+    snapshot: Snapshot
+    tensors: Tensors
+
+
+def import_function(fn: Callable[..., Any], examples: tuple[Any, ...], math: Math) -> Imported:
     freedoms = as_freedoms(math)
     leaves, arguments = flatten(plain(examples, _argument))
     names = input_names(_with_signature(fn), arguments)
@@ -55,7 +63,7 @@ def import_function(fn: Callable[..., Any], examples: tuple[Any, ...], math: Mat
     name = program_name(type(fn) if isinstance(fn, torch.nn.Module) else fn)
     program = prune(Program(name, body, freedoms, inputs, ports, arguments, results))
     verify(program)
-    return program
+    return Imported(program, snapshot, tensors)
 
 
 def _argument(leaf: Any) -> Any:

@@ -43,6 +43,13 @@ class Snapshot:
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
         self._undo: list[Callable[[], None]] = []
+        self._holders_of_fakes: set[int] = set()
+        self.has_backward = False
+
+    @property
+    def may_free_a_graph(self) -> bool:
+        """Whether a real call might free the autograd graph of a tensor from outside."""
+        return self.has_backward and any(_is_real(x) and x.grad_fn for x in self._seen.values())
 
     def keep(self, value: Any, depth: int = 0, is_module_state: bool = False) -> None:
         """Remember `value`, and the objects, containers and tensors that it leads to."""
@@ -54,7 +61,7 @@ class Snapshot:
             self._keep_tensor(value)
         if isinstance(value, dict | list | set):
             contents = dict(value) if isinstance(value, dict) else list(value)
-            self._undo.append(functools.partial(_refill, value, contents, is_module_state))
+            self._undo.append(functools.partial(self._refill, value, contents, is_module_state))
         is_owned = is_owner or (is_module_state and isinstance(value, dict | list | tuple))
         for part in _parts(value):
             self.keep(part, 0 if is_owner else depth + 1, is_owned)
@@ -68,7 +75,22 @@ class Snapshot:
                 state = x._version, x.is_leaf, x.requires_grad, grad
                 self._undo.append(functools.partial(_restore_tensor, x, *state))
 
+    def _refill(self, container: Any, contents: Any, is_module_state: bool) -> None:
+        """A container outside a module may be anyone's, so only one that got a fake is reset."""
+        if _identities(container) == _identities(contents):
+            return
+        if not is_module_state and holds_tensor(container, FakeTensor):
+            self._holders_of_fakes.add(id(container))
+        if is_module_state or id(container) in self._holders_of_fakes:
+            container.clear()
+            if isinstance(container, dict):  # A ModelOutput, for one, has no `update`.
+                for key, item in contents.items():
+                    container[key] = item
+            else:
+                (container.extend if isinstance(container, list) else container.update)(contents)
+
     def restore(self) -> None:
+        """After the trace, and again after any real call of the same function."""
         for undo in self._undo:
             undo()
 
@@ -90,21 +112,8 @@ def _parts(value: Any) -> list[Any]:
     return [vars(value)] if not is_opaque and hasattr(value, "__dict__") else []
 
 
-def _refill(container: Any, contents: Any, is_module_state: bool) -> None:
-    """Other containers than a module's may be anyone's, so only one that got a fake is reset."""
-
-    def identities(each: Any) -> list[int]:
-        return list(map(id, [*each, *each.values()] if isinstance(each, dict) else each))
-
-    if identities(container) == identities(contents):
-        return
-    if is_module_state or holds_tensor(container, FakeTensor):
-        container.clear()
-        if isinstance(container, dict):  # A ModelOutput, for one, has no `update`.
-            for key, item in contents.items():
-                container[key] = item
-        else:
-            (container.extend if isinstance(container, list) else container.update)(contents)
+def _identities(each: Any) -> list[int]:
+    return list(map(id, [*each, *each.values()] if isinstance(each, dict) else each))
 
 
 def _restore_tensor(x: Any, version: int, was_leaf: bool, requires_grad: bool, grad: Any) -> None:
@@ -133,6 +142,7 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
         name = getattr(func, "__name__", "")
         if func in _BACKWARD:  # A captured tensor's own graph must not be freed.
             kwargs = {**kwargs, "retain_graph": True}
+            self._snapshot.has_backward = True
         elif name in _INDEXING:
             func = functools.partial(_INDEXING[name], self._tensors)
         elif func == torch.Tensor.data.__set__ and any(map(_is_real, args)):

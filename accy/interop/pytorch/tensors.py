@@ -145,6 +145,10 @@ class Tensors:
         fake = self._captured.get(id(real))
         return fake is not None and self._externals[fake.untyped_storage()].is_written
 
+    def written_constants(self) -> list[Any]:
+        """The captured tensors that a real call would change."""
+        return [each.real for each in self._externals.values() if self.is_written(each.real)]
+
     def is_partial(self, fake: Any) -> bool:
         """Whether the real storage holds other elements than the fake's, or in other places."""
         external = self._externals.get(fake.untyped_storage())

@@ -13,15 +13,13 @@ import sys
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from types import TracebackType
-from typing import Any
 
 from accy.host.extras import EXTRAS, require_extra
 from accy.interop.pytorch.writing import refusal, sorts, to_torch
 from accy.interop.pytorch.writing.code import Style, dtype
 from accy.ir import AccyError, Array, Op, Program, Target
 from oracle.executors.interface import Due, Executor
-from oracle.executors.pytorch import deviations
+from oracle.executors.pytorch import calls, deviations, originals
 from oracle.executors.pytorch.reproducer import script
 
 # torch.compile unrolls a Python loop, and each copy of the body may cost a run of the C++ compiler.
@@ -50,7 +48,10 @@ class Torch(Executor):
         from accy.interop.pytorch.dtypes import to_array, to_tensor
 
         tensors = map(to_tensor, inputs, (port.format for port in program.inputs))
-        return list(map(to_array, _written(self.source(program))(*tensors)))
+        return list(map(to_array, calls.written(self.source(program))(*tensors)))
+
+    def for_original(self, program: Program) -> Executor:
+        return originals.eager(self, program) if program.torch_function else self
 
     def refusal(self, op: Op) -> str:
         return refusal(op)
@@ -74,6 +75,13 @@ class Inductor(Torch):
 
     def source(self, program: Program) -> str:
         return _compiled_source(program)
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Array]:
+        calls.require_compiling()
+        return super().run(program, inputs)
+
+    def for_original(self, program: Program) -> Executor:
+        return originals.compiled(self, program) if program.torch_function else self
 
     def refusal(self, op: Op) -> str:
         if op.name == "scan" and op.attrs["length"] > _MOST_UNROLLED and not sorts.network(op):
@@ -128,29 +136,3 @@ def _zeros(program: Program, resized: dict[int, int]) -> str:
         f"torch.zeros({[resized.get(n, n) for n in port.shape]}, dtype={dtype(port.format)})"
         for port in program.inputs
     )
-
-
-class _Written:
-    """The function that a source defines. A compile serves every call, and so does its failure."""
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self._namespace: dict[str, Any] = {}
-        self._failure: tuple[Exception, TracebackType | None] | None = None
-
-    def __call__(self, *tensors: Any) -> Any:
-        if self._failure:
-            error, traceback = self._failure
-            raise error.with_traceback(traceback)
-        try:
-            if not self._namespace:
-                exec(self._source, namespace := {"__name__": "written"})
-                self._namespace = namespace
-            return self._namespace["f"](*tensors)
-        except Exception as error:
-            if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
-                self._failure = error, error.__traceback__
-            raise
-
-
-_written = functools.lru_cache(maxsize=128)(_Written)
