@@ -76,7 +76,9 @@ def _without_reference(saved: Finding) -> Status:
         program = shell_word(Path(saved.origin, cases.PROGRAM))
         say(
             "This failure is in a PyTorch function, which the saved case does not include. "
-            f"Repeat the run that found it, with --inputs {inputs}\n"
+            f"Repeat the run that found it, with --inputs {inputs}"
+        )
+        say(
             "accy's own PyTorch code for the program may fail too, and can be reduced: "
             f"accy check {program} --on {shell_word(saved.executor)} --inputs {inputs}"
         )

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import runpy
 import sys
 import traceback
+import zlib
 from argparse import Namespace
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
+from types import MappingProxyType, MemberDescriptorType, ModuleType, SimpleNamespace
 
 import numpy as np
 
@@ -28,12 +28,19 @@ _ROOT = str(Path(__file__).parents[2])
 
 
 def run_script(path: Path) -> dict[str, object]:
-    """A script's globals. It sees its folder and no arguments, but is not `__main__`."""
+    """A script's globals. It sees its folder and no arguments, but is not `__main__`.
+
+    It stays in `sys.modules` under a name of its own, where torch.compile looks for its globals.
+    """
     _require_own_neighbours(path)
+    name = f"{_MODULE}{zlib.crc32(bytes(path)):08x}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
     arguments, sys.argv = sys.argv, [str(path)]
     try:
         with _beside(path), contextlib.chdir("."), contextlib.redirect_stdout(sys.stderr):
-            return runpy.run_path(str(path), run_name=_MODULE)
+            exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+            return dict(vars(module))
     except (Exception, SystemExit) as error:
         raise AccyError("bad_file", _explain(path, error)) from None
     finally:
@@ -87,8 +94,10 @@ def _items(value: object) -> Iterator[tuple[str, object]]:
 def _is_from_user(value: object) -> bool:
     """Whether it is a class that a script or a module of its project defines, or an instance."""
     module = str((value if isinstance(value, type) else type(value)).__module__)
-    if module == _MODULE or module.partition(".")[0] in (*PACKAGES, *sys.stdlib_module_names):
-        return module == _MODULE
+    if module.startswith(_MODULE):
+        return True
+    if module.partition(".")[0] in (*PACKAGES, *sys.stdlib_module_names):
+        return False
     file = getattr(sys.modules.get(module), "__file__", None)
     return file is not None and "site-packages" not in Path(file).parts
 

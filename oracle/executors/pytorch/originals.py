@@ -41,8 +41,10 @@ def _run_compiled(program: Program, inputs: Sequence[Array]) -> list[Any]:
     try:
         new = calls.Written(_COMPILED, function=original.function)
         return call(_compiled.setdefault(original, new))
-    except (exc.Unsupported, exc.UserError, exc.FailOnRecompileLimitHit) as error:
-        reason = f"torch.compile would run part of the function eagerly: {_first_line(error)}"
+    except exc.ShortenTraceback:  # the back end's own failure
+        raise
+    except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:
+        reason = f"torch.compile cannot trace the function as one graph: {_first_line(error)}"
         raise SkipError(reason) from None
 
 

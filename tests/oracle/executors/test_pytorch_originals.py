@@ -9,6 +9,7 @@ import pytest
 import accy
 import oracle
 from oracle.cli.cases import lacks_reference, open_case
+from oracle.discovery.sources import Source
 from oracle.executors.pytorch import originals
 
 torch = pytest.importorskip("torch")
@@ -59,6 +60,16 @@ def test_other_formulas_cause_no_false_alarm(on):
     assert oracle.check(accy.from_torch(torch.nn.Sequential(*layers), torch.ones(4, 8)), on=on).ok
 
 
+def test_each_script_is_compiled_with_its_own_globals(quickly, tmp_path):
+    for scale in 2, 3:
+        (path := tmp_path / f"times_{scale}.py").write_text(
+            f"import accy, torch\nSCALE = {scale}\n"
+            "program = accy.from_torch(lambda x: x * SCALE, torch.ones(3))"
+        )
+        program = Source(path, "program").load()
+        assert oracle.check(program, on="inductor", inputs=[torch.ones(3)]).ok
+
+
 @dataclass
 class Batch:
     x: torch.Tensor
@@ -102,7 +113,7 @@ def test_a_training_step_is_undone_and_is_not_passed_off_as_compiled(quickly):
         return layer.weight
 
     assert oracle.check(step, on="torch", inputs=[x]).ok
-    assert "eagerly" in skipped(oracle.check(step, on="inductor", inputs=[x]))
+    assert "one graph" in skipped(oracle.check(step, on="inductor", inputs=[x]))
     assert (layer.weight.tolist(), layer.weight.grad, optimizer.state) == (before, None, {})
 
 
