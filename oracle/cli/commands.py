@@ -64,7 +64,7 @@ OnOption = Annotated[
 ]
 SuiteOption = Annotated[
     list[str] | None,
-    Option("--suite", metavar="NAMES", help="Any of ops,kernels,programs,thresholds."),
+    Option("--suite", metavar="NAMES", help="Any of ops,kernels,programs,thresholds,chains."),
 ]
 MathOption = Annotated[
     str | None,
@@ -366,7 +366,7 @@ def qualify(
     ] = None,
     suite: Annotated[
         list[str] | None,
-        Option(metavar="NAMES", help="Any of ops,kernels,programs,thresholds,forms."),
+        Option(metavar="NAMES", help="Any of ops,kernels,programs,thresholds,chains,forms."),
     ] = None,
     answers: Annotated[
         Path | None,

@@ -80,7 +80,7 @@ def _without_reference(saved: Finding) -> Status:
         )
         say(
             "accy's own PyTorch code for the program may fail too, and can be reduced: "
-            f"accy check {program} --on {shell_word(saved.executor)} --inputs {inputs}"
+            f"accy check {program} --on {shell_word(Path(saved.executor))} --inputs {inputs}"
         )
         return Status.INCOMPLETE
     say(

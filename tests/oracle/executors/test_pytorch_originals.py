@@ -151,6 +151,5 @@ def test_an_edit_or_a_file_drops_the_function():
     program = accy.from_torch(lambda x: x.sum(), torch.ones(3))
     assert program.with_math("fast").torch_function is copy.deepcopy(program).torch_function
     assert program.torch_function
-    gradient = accy.trace(accy.grad(program), accy.spec("f32", **program.inputs[0].axes))
-    others = gradient, replace(program), pickle.loads(pickle.dumps(program))
+    others = accy.parse(str(program)), replace(program), pickle.loads(pickle.dumps(program))
     assert [each.torch_function for each in others] == [None] * 3

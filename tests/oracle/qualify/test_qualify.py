@@ -90,7 +90,7 @@ def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
     ("arguments", "words"),
     [
         (["--on", "emu"], "must name a GPU"),
-        (["--suite", "opps"], "ops, kernels, programs, thresholds, forms"),
+        (["--suite", "opps"], "ops, kernels, programs, thresholds, chains, forms"),
         (["--answers", __file__], "test_qualify.py"),
         (["--answers", f"{__file__}/a.json.xz"], "cannot write in"),
     ],
