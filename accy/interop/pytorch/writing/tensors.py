@@ -21,7 +21,9 @@ def _broadcast(code: Code, op: Op, x: str) -> str:
 
 def span(start: int, count: int, step: int, extent: int) -> str:
     """A slice of `count` elements, from an axis that has `extent`."""
-    stop = start + (count - 1) * step + 1 if count else start
+    if not count:
+        return ":0"
+    stop = start + (count - 1) * step + 1
     return f"{start or ''}:{stop if stop + step <= extent else ''}" + f":{step}" * (step != 1)
 
 

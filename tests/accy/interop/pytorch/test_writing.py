@@ -110,6 +110,13 @@ def test_generated_integer_programs_agree_to_the_bit():
     assert count >= 10
 
 
+def test_a_pad_of_an_empty_axis_is_all_fill():
+    builder = accy.Builder("empty")
+    x, fill = builder.input(accy.i16, (0, 8)), builder.input(accy.i16, ())
+    program = builder.finish(builder.pad(x, fill, (0, 3), (1, 0), (1, 2)))
+    assert_agrees(program, *whole_numbers(program))
+
+
 def test_branches_and_loops_agree():
     def function(x):
         halved = accy.iterate(lambda n: (n // 2, n > 2), x, max_steps=3)
