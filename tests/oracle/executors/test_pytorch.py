@@ -10,7 +10,7 @@ import accy
 import oracle
 from oracle.executors import pytorch
 from oracle.executors.interface import Due
-from oracle.executors.pytorch import Inductor, Torch, deviations
+from oracle.executors.pytorch import Inductor, Torch, calls, deviations
 from oracle.executors.registry import Panel
 from oracle.truth import Enclosure
 from properties import values
@@ -117,6 +117,7 @@ def test_one_compile_serves_several_sizes_and_all_inputs(reproduce, monkeypatch)
 
     monkeypatch.setattr(pytorch, "_choice", lambda program: 0)
     program = accy.trace(function, accy.spec("i32", row=5, col=11))
+    calls.require_compiling()  # whose own graph is not to be counted
     source, before = Inductor().source(program), counters["stats"]["unique_graphs"]
     assert "f(torch.zeros([5, 30], dtype=torch.int32))" in source
     assert ".copy_(" in source
