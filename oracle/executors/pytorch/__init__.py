@@ -11,16 +11,15 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from accy.host.extras import EXTRAS, require_extra
 from accy.interop.pytorch.writing import refusal, sorts, to_torch
 from accy.interop.pytorch.writing.code import Style, dtype
 from accy.ir import AccyError, Array, Op, Program, Target
 from oracle.executors.interface import Due, Executor
-from oracle.executors.pytorch import deviations
+from oracle.executors.pytorch import calls, deviations, originals
 from oracle.executors.pytorch.reproducer import script
 
 # torch.compile unrolls a Python loop, and each copy of the body may cost a run of the C++ compiler.
@@ -49,7 +48,10 @@ class Torch(Executor):
         from accy.interop.pytorch.dtypes import to_array, to_tensor
 
         tensors = map(to_tensor, inputs, (port.format for port in program.inputs))
-        return list(map(to_array, _function(self.source(program))(*tensors)))
+        return list(map(to_array, calls.written(self.source(program))(*tensors)))
+
+    def for_original(self, program: Program) -> Executor:
+        return originals.eager(self, program) if program.torch_function else self
 
     def refusal(self, op: Op) -> str:
         return refusal(op)
@@ -73,6 +75,13 @@ class Inductor(Torch):
 
     def source(self, program: Program) -> str:
         return _compiled_source(program)
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Sequence[Array]:
+        calls.require_compiling()
+        return super().run(program, inputs)
+
+    def for_original(self, program: Program) -> Executor:
+        return originals.compiled(self, program) if program.torch_function else self
 
     def refusal(self, op: Op) -> str:
         if op.name == "scan" and op.attrs["length"] > _MOST_UNROLLED and not sorts.network(op):
@@ -127,12 +136,3 @@ def _zeros(program: Program, resized: dict[int, int]) -> str:
         f"torch.zeros({[resized.get(n, n) for n in port.shape]}, dtype={dtype(port.format)})"
         for port in program.inputs
     )
-
-
-# A compile takes seconds, and serves every set of inputs that is tried on its program.
-@functools.lru_cache(maxsize=128)
-def _function(source: str) -> Callable[..., Any]:
-    namespace: dict[str, Any] = {"__name__": "written"}
-    exec(source, namespace)
-    function: Callable[..., Any] = namespace["f"]
-    return function
