@@ -5,12 +5,8 @@ import pytest
 
 # Each core has a worker. Idle BLAS threads spin, and would take time from the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-def pytest_collection_finish():
-    """At the default pace, a tenth of a run goes to garbage collection among the test items."""
-    gc.freeze()
-    gc.set_threshold(50_000)
+# At the default pace, a tenth of a run goes to garbage collection.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

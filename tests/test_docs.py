@@ -55,6 +55,7 @@ def test_the_test_in_the_readme_passes():
 
 
 @needs_nvrtc
+@pytest.mark.extras
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     """Follow the page: save each titled block, apply each diff, and run each console block."""
     statuses = []

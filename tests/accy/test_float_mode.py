@@ -145,6 +145,7 @@ for name in sorted(name for name in sys.modules if name.startswith(OURS)):
 """
 
 
+@pytest.mark.extras
 def test_constants_do_not_depend_on_the_mode_at_import():
     def constants(bits):
         command = [sys.executable, "-c", CONSTANTS, str(WORD), str(bits)]

@@ -82,5 +82,6 @@ def test_a_lane_does_not_depend_on_its_neighbours_or_the_target(name, format):
     assert_all(same(alone, together), together, *operands)
 
 
+@pytest.mark.extras
 def test_the_coefficients_are_those_that_the_script_derives():
     assert Path(coefficients.__file__).read_text(encoding="utf-8") == derive.source()

@@ -116,6 +116,7 @@ def test_a_report_that_cannot_be_read_is_bad_input(run, arguments):
     assert not Path("accy-report").exists()
 
 
+@pytest.mark.extras
 def test_a_cases_test_fails_until_its_fault_is_fixed(run, unfixed):
     """One of each: a fault that is still there, one that is gone, and a subject's."""
     double = accy.trace(lambda x: x + x, SPEC)

@@ -52,6 +52,7 @@ def test_a_damaged_snapshot_is_refused(tmp_path):
     assert (done.returncode, "outside its allocation" in done.stderr) == (2, True)
 
 
+@pytest.mark.extras
 def test_under_pytest_the_launching_test_fails_unless_its_fault_is_known(faulty, tmp_path):
     (race,) = (each for each in faulty[2].findings if each.kind == "race")
     (tmp_path / "known.toml").write_text(f'[[known]]\nsignature="{race.signature}"\nreason="seen"')
@@ -91,6 +92,7 @@ def test_a_childs_fault_is_not_lost(tmp_path, line):
     assert (done.returncode, [each.kind for each in report.findings]) == (1, ["race"])
 
 
+@pytest.mark.extras
 def test_a_process_that_outlives_the_program_is_no_pass(tmp_path):
     (tmp_path / "run").write_text('#!/bin/sh\n"$@" right\nsleep 99 >&- 2>&- &\necho $! >pid')
     (tmp_path / "run").chmod(0o755)

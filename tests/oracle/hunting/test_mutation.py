@@ -22,6 +22,7 @@ def only(monkeypatch, *units):
     ("name", "stage"),
     [("slice-gradient-unreversed", "grad"), ("ptx-wrap-skipped", "ptx back end")],
 )
+@pytest.mark.extras
 def test_a_fault_is_caught_blamed_and_reduced(name, stage):
     catch = hunt(FAULTS[name], 0, PATIENT).catch
     assert (catch.finding.stage, catch.is_blamed_rightly) == (stage, True)

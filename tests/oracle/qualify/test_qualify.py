@@ -57,6 +57,7 @@ def test_the_stand_in_does_not_replace_a_real_gpus_answers(tmp_path):
     assert (done.returncode, Answers.read(file).is_real_gpu) == (2, True)
 
 
+@pytest.mark.extras
 def test_it_reports_each_injected_fault_and_finishes_the_rest(tmp_path):
     (script := tmp_path / "few.py").write_text(FEW_FORMS)
     options = "--suite", "forms", "-j", 1, "--timeout", "15s", "--out", tmp_path / "out"
