@@ -13,7 +13,7 @@ test: .venv/test
 test-all: test test-engines test-extras
 
 test-engines: .venv/test
-	ACCY_EMULATOR_ENGINE=both $(BIN)/pytest -n auto --accy-on emu tests/accy/sanitizer \
+	ACCY_EMULATOR_ENGINE=both $(BIN)/pytest -n auto tests/accy/sanitizer \
 		tests/fakegpu/emulator tests/fakegpu/compilers tests/test_suites.py
 
 test-extras: .venv/test-all

@@ -3,17 +3,28 @@
 import itertools
 from collections import Counter
 
+import pytest
+
 from accy.ir import FORMATS
-from oracle.running.units import suite_units
+from oracle.executors.registry import Panel
+from oracle.judge import judge
+from oracle.running.units import SuiteUnit, suite_units
 from properties import INPUT_KINDS, SUITES
 from properties.programs.chains import bundle
 
 
 def test_a_program_starts_from_every_format_and_gets_every_kind_of_input():
-    first, second = SUITES["chains"].cases(3, 0)
+    first, second, _ = SUITES["chains"].cases(3, 0)
     assert first.function is second.function
     assert {port.format for port in first.function.inputs} == set(FORMATS.values())
     assert sorted(each.kind for each in first.inputs + second.inputs) == sorted(INPUT_KINDS)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_default_batch_has_a_conclusive_case_on_any_one_device(seed):
+    *_, exact = SuiteUnit("chains", seed, 0).trials()
+    assert not exact.devices.leaves_out("emu")
+    assert judge(exact, Panel.of("interp")).ok
 
 
 def test_every_format_has_a_reduction_of_an_op_along_a_row_that_ends_inside_a_vector():
