@@ -16,8 +16,9 @@ test-engines: .venv/test
 	ACCY_EMULATOR_ENGINE=both $(BIN)/pytest -n auto tests/accy/sanitizer \
 		tests/fakegpu/emulator tests/fakegpu/compilers tests/test_suites.py
 
+# The longest of these come last, so an idle worker must take some from the other.
 test-extras: .venv/test-all
-	$(BIN)/pytest -n auto -m "extras and not slow"
+	$(BIN)/pytest -n auto --dist worksteal -m "extras and not slow"
 
 test-install: .venv/test
 	$(BIN)/pytest -n auto -m extras tests/test_install.py
