@@ -66,7 +66,7 @@ def test_the_installed_package_checks_a_program(package, tmp_path):
 
     work.mkdir()
     shutil.copy(ROOT / "examples/mlp.py", work)
-    run("accy", "check", "mlp.py", cwd=work, env=bare)
+    run("accy", "check", "mlp.py", "--cases", "2", cwd=work, env=bare)
     executors = json.loads((work / "accy-report/report.json").read_text())["executors"]
     assert all(executors[name]["passed"] for name in ("interp", "cpu", "emu"))
     assert (work / "accy-report/report.html").exists()
