@@ -96,13 +96,14 @@ def _chain(gen: ProgramGenerator, format: Format) -> list[Node]:
     return gen.unused()
 
 
-def bundle(seed: int, *, is_exact: bool = False) -> Program:
-    """A chain for each format, each on inputs of its own. If `is_exact`, those without floats."""
+def bundle(seed: int) -> Program:
+    """A chain for each format, each on inputs of its own."""
     gen = ProgramGenerator(Recipe(_FORMATS, _EXTENTS, _MOST_ELEMENTS, (), frozenset(), seed))
     results = [x for format in gen.shuffled(_FORMATS) for x in _chain(gen, format)]
-    program = prune(gen.builder.finish(tuple(results)))
-    if not is_exact:
-        return program
+    return prune(gen.builder.finish(tuple(results)))
+
+
+def _without_floats(program: Program) -> Program:
     inexact = {var for var in program.body.params if var.format.is_float}
     for op in program.body.ops:
         if any(var in inexact or var.format.is_float for var in (*op.operands, *op.results)):
@@ -119,5 +120,5 @@ def cases(seed: int, batch: int) -> Iterator[Case]:
     yield Case(program.name, program, rest, devices=Devices(("cpu",), is_large=True))
     if batch < BATCHES:
         # One wide enclosure makes a case inconclusive, and a default run has few cases.
-        exact = bundle(own, is_exact=True)
+        exact = _without_floats(program)
         yield Case(exact.name, exact, choose_inputs(exact, seed=own, kinds=_EVERYWHERE[:1]))
